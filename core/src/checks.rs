@@ -1,6 +1,217 @@
 //! Checks on a transcript.
 
+mod content;
+mod extract;
+mod json_path;
+mod judge;
+mod pattern;
+mod slot;
+mod tools;
+
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub use self::content::{Comparison, ContentRule};
+pub use self::extract::Extract;
+pub use self::judge::{Criterion, JudgeContext, JudgeReplyError, JudgeRequest, Verdicts};
+pub(crate) use self::slot::Slot;
+pub use self::tools::ToolRule;
+use crate::result::{CheckResult, Grade};
+use crate::spec::{Case, Scenario};
+use crate::trace::{Ending, Transcript};
+
+/// A scenario with one case's values filled in.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Task {
+    pub prompt: String,
+    pub checks: Checks,
+}
+
+impl Scenario {
+    pub fn task(&self, case: &Case) -> Task {
+        let mut checks = self.checks.clone();
+        let Some(values) = &case.values else {
+            return Task { prompt: self.prompt.clone(), checks };
+        };
+        checks.fill(values);
+        Task { prompt: Slot::Text.fill(&self.prompt, values), checks }
+    }
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Checks {}
+#[serde(default)]
+pub struct Checks {
+    pub list: Vec<Check>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub context: JudgeContext,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extract: Vec<Extract>,
+    /// The ids of the scenario's servers, which give `server:tool` its meaning.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub rule: Rule,
+    pub weight: f64,
+    /// Without one, the rule's description serves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+/// Its serialised form feeds [`Checks::hash`], so a new field must be left out at its default.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rule {
+    Response(ContentRule),
+    Tools(ToolRule),
+    Judged { criterion: Criterion, threshold: Option<f64> },
+}
+
+/// What one rule made of a job.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Finding {
+    pub passed: bool,
+    pub score: f64,
+    pub actual: String,
+}
+
+impl Finding {
+    fn new(passed: bool, actual: impl Into<String>) -> Self {
+        Self { passed, score: f64::from(u8::from(passed)), actual: actual.into() }
+    }
+
+    fn into_result(self, kind: String, label: String, weight: f64, expected: String) -> CheckResult {
+        let actual = excerpt(&self.actual, EXCERPT_CHARS);
+        CheckResult { kind, label, passed: self.passed, score: self.score, weight, expected, actual }
+    }
+}
+
+impl Rule {
+    fn kind(&self) -> String {
+        match self {
+            Self::Response(rule) => format!("response_{}", rule.kind()),
+            Self::Tools(rule) => rule.kind(),
+            Self::Judged { criterion, .. } => criterion.kind().to_owned(),
+        }
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Response(rule) => format!("answer {rule}"),
+            Self::Tools(rule) => rule.to_string(),
+            Self::Judged { criterion, threshold: None } => criterion.to_string(),
+            Self::Judged { criterion, threshold: Some(least) } => format!("{criterion} (score {least} or more)"),
+        }
+    }
+
+    /// Visits every text that may hold `{{name}}`.
+    pub(crate) fn slots(&mut self, visit: &mut dyn FnMut(Slot, &mut String)) {
+        match self {
+            Self::Response(rule) => rule.slots(visit),
+            Self::Tools(rule) => rule.slots(visit),
+            Self::Judged { criterion, .. } => criterion.slots(visit),
+        }
+    }
+
+    pub(crate) fn is_judged(&self) -> bool {
+        matches!(self, Self::Judged { .. })
+    }
+}
+
+impl Check {
+    fn label(&self) -> String {
+        self.label.clone().unwrap_or_else(|| excerpt(&self.rule.describe(), LABEL_CHARS))
+    }
+}
+
+impl Checks {
+    /// Covers what decides the verdict and the score, and so not labels, `extract` or the choice of servers.
+    pub fn hash(&self) -> String {
+        let rules: Vec<_> = self.list.iter().map(|check| (&check.rule, check.weight)).collect();
+        let context = self.needs_judge().then_some(self.context);
+        let json = serde_json::to_vec(&(rules, context)).expect("rules have only string keys");
+        hex::encode(&Sha256::digest(json)[..8])
+    }
+
+    pub fn needs_judge(&self) -> bool {
+        self.list.iter().any(|check| check.rule.is_judged())
+    }
+
+    /// Without `verdicts`, model-graded checks fail.
+    pub fn grade(&self, transcript: &Transcript, verdicts: Option<&Verdicts>) -> Grade {
+        let mut verdicts = verdicts.into_iter().flat_map(|verdicts| &verdicts.0);
+        let results = self.list.iter().map(|check| {
+            let finding = match &check.rule {
+                Rule::Response(rule) => rule.apply(transcript.answer),
+                Rule::Tools(rule) => rule.apply(&transcript.tool_calls, &self.servers),
+                Rule::Judged { .. } => verdicts.next().cloned().unwrap_or_else(|| Finding::new(false, "not judged")),
+            };
+            finding.into_result(check.rule.kind(), check.label(), check.weight, check.rule.describe())
+        });
+        Grade {
+            checks: ending_failure(transcript).into_iter().chain(results).collect(),
+            extracted: self.extract.iter().map(|rule| (rule.name.clone(), rule.apply(transcript.answer))).collect(),
+        }
+    }
+
+    fn fill(&mut self, values: &BTreeMap<String, String>) {
+        let mut fill = |slot: Slot, text: &mut String| *text = slot.fill(text, values);
+        for check in &mut self.list {
+            check.label = Some(check.label());
+            check.rule.slots(&mut fill);
+        }
+        for extract in &mut self.extract {
+            fill(Slot::Pattern, &mut extract.pattern);
+        }
+    }
+}
+
+fn ending_failure(transcript: &Transcript) -> Option<CheckResult> {
+    let calls = transcript.tool_calls.len();
+    let (kind, label, actual) = match transcript.ending {
+        Ending::Answered => return None,
+        Ending::TurnLimit => {
+            ("turn_limit", "answers within the turn limit", format!("no answer after {calls} tool calls"))
+        }
+        Ending::Timeout => {
+            let seconds = transcript.working_ms / 1000.0;
+            ("timeout", "answers within the time limit", format!("no answer after {seconds:.1} s"))
+        }
+        Ending::Refusal => ("refusal", "does not refuse", format!("the model refused. {}", transcript.answer)),
+        Ending::Truncated => {
+            ("truncated", "answers within max_tokens", format!("cut off at: {}", tail(transcript.answer, 200)))
+        }
+        Ending::ContextOverflow => {
+            ("context_overflow", "stays within the context window", format!("too long after {calls} tool calls"))
+        }
+    };
+    Some(Finding::new(false, actual.trim_end()).into_result(kind.into(), label.into(), 1.0, label.into()))
+}
+
+const EXCERPT_CHARS: usize = 300;
+const LABEL_CHARS: usize = 200;
+
+/// The start of `text`, in at most `chars` characters.
+fn excerpt(text: &str, chars: usize) -> String {
+    let mut ends = text.char_indices().skip(chars - 1);
+    match (ends.next(), ends.next()) {
+        (Some((end, _)), Some(_)) => format!("{}…", &text[..end]),
+        _ => text.to_owned(),
+    }
+}
+
+/// The end of `text`, in at most `chars` characters.
+fn tail(text: &str, chars: usize) -> String {
+    match text.char_indices().nth_back(chars - 2) {
+        Some((start, _)) if start > 0 => format!("…{}", &text[start..]),
+        _ => text.to_owned(),
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

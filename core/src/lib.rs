@@ -1,6 +1,15 @@
 //! Eval files, checks, trace events and the farm's decisions, as pure code.
 
 pub mod checks;
+pub mod files;
+pub mod load;
 pub mod result;
 pub mod spec;
+mod template;
 pub mod trace;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

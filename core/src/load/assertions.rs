@@ -1,0 +1,232 @@
+//! Turns a scenario's `eval` and `extract` into checks.
+
+use serde_json::Value;
+
+use super::entry::refuse_other_keys;
+use super::format::{Assertion, AssertionKind as Kind, EvalEntry, ExtractEntry, ToolConstraints, ToolSequence};
+use super::problem::{At, Report};
+use super::shape::{Field, Number, Placed};
+use crate::checks::{Check, Checks, Comparison, ContentRule, Criterion, Extract, JudgeContext, Rule, Slot, ToolRule};
+use crate::template;
+
+const DEFAULT_SIMILARITY: f64 = 0.8;
+
+/// A text that each row of a dataset fills.
+pub struct Template {
+    pub slot: Slot,
+    pub text: String,
+    /// What it is to the user, such as "the prompt".
+    pub role: &'static str,
+    pub at: At,
+}
+
+pub struct ChecksBuilder<'r> {
+    report: &'r mut Report,
+    has_dataset: bool,
+    pub checks: Checks,
+    pub templates: Vec<Template>,
+    pub first_judged: Option<At>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    Response,
+    ToolInput,
+    ToolOutput,
+}
+
+impl<'r> ChecksBuilder<'r> {
+    pub fn new(has_dataset: bool, report: &'r mut Report) -> Self {
+        Self { report, has_dataset, checks: Checks::default(), templates: Vec::new(), first_judged: None }
+    }
+
+    /// Verifies a text now, or keeps it to be verified with each row.
+    pub fn verify(&mut self, slot: Slot, text: &str, role: &'static str, at: At) {
+        let mut verified = Ok(());
+        if self.has_dataset && template::placeholders(text).next().is_some() {
+            self.templates.push(Template { slot, text: text.to_owned(), role, at });
+            // A fault in the text around the placeholders belongs to the eval file, and not to every row.
+            if !template::is_one_placeholder(text) {
+                verified = slot.verify(&slot.fill_with(text, |_| "1"));
+            }
+        } else {
+            verified = slot.verify(text);
+        }
+        if let Err(error) = verified {
+            self.report.error(at, format!("{role} {error}"), error.help());
+            self.templates.last_mut().filter(|last| last.at == at).into_iter().for_each(|last| last.slot = Slot::Text);
+        }
+    }
+
+    pub fn add_eval(&mut self, eval: EvalEntry) {
+        eval.tool_constraints.value.into_iter().for_each(|constraints| self.add_constraints(constraints));
+        let at = eval.tool_sequence.at;
+        let (steps, allow, weight) = match eval.tool_sequence.value {
+            Some(ToolSequence::Steps(steps)) => (Some(steps), None, None),
+            Some(ToolSequence::Entry(entry)) => (entry.steps.value, entry.allow.value, entry.weight.value),
+            None => (None, None, None),
+        };
+        let steps = steps.filter(|steps| !steps.is_empty()).map(ToolRule::Sequence);
+        let allow = allow.filter(|allow| !allow.is_empty()).map(ToolRule::AllowedSequences);
+        steps.into_iter().chain(allow).for_each(|rule| self.add(Rule::Tools(rule), weight, None, at));
+        for (subject, assertions) in [
+            (Subject::ToolInput, eval.tool_input_assertions),
+            (Subject::ToolOutput, eval.tool_output_assertions),
+            (Subject::Response, eval.response_assertions),
+        ] {
+            for mut assertion in assertions.value.unwrap_or_default() {
+                let texts = [&assertion.pattern, &assertion.path, &assertion.value];
+                let at = texts.iter().find(|field| field.given).map_or(assertion.at, |field| field.at);
+                if let Some(rule) = self.rule(&mut assertion, subject) {
+                    self.add(rule, assertion.weight.value, assertion.label.value, at);
+                }
+            }
+        }
+        for assertion in eval.agent_assertions.value.unwrap_or_default() {
+            let Some(prompt) = assertion.prompt.value else { continue };
+            let rule = Rule::Judged { criterion: Criterion::Assertion(prompt), threshold: None };
+            self.add(rule, assertion.weight.value, assertion.label.value, assertion.prompt.at);
+        }
+        if let Some(context) = eval.agent_context.value {
+            self.checks.context = JudgeContext {
+                prompt: context.include_prompt.value == Some(true),
+                tool_sequence: context.include_tool_sequence.value == Some(true),
+                tool_inputs: context.include_tool_inputs.value == Some(true),
+                tool_outputs: context.include_tool_outputs.value == Some(true),
+            };
+        }
+    }
+
+    pub fn add_extract(&mut self, entry: ExtractEntry) {
+        let (Some(name), Some(pattern)) = (entry.name.value, entry.regex.value) else { return };
+        self.verify(Slot::Pattern, &pattern, "the extract's pattern", entry.regex.at);
+        if self.checks.extract.iter().any(|known| known.name == name) {
+            self.report.error(entry.name.at, format!("`{name}` is extracted twice"), "give each its own name");
+        }
+        self.checks.extract.push(Extract { name, pattern });
+    }
+
+    fn add_constraints(&mut self, constraints: ToolConstraints) {
+        let mut add = |rule, at| self.add(Rule::Tools(rule), constraints.weight.value, None, at);
+        for Placed(tool, at) in constraints.required_tools.value.unwrap_or_default() {
+            add(ToolRule::Required(tool), at);
+        }
+        for Placed(tool, at) in constraints.forbidden_tools.value.unwrap_or_default() {
+            add(ToolRule::Forbidden(tool), at);
+        }
+        if constraints.no_tool_errors.value == Some(true) {
+            add(ToolRule::NoErrors, constraints.no_tool_errors.at);
+        }
+        if let Some(limit) = constraints.max_calls.value {
+            add(ToolRule::MaxCalls(limit), constraints.max_calls.at);
+        }
+    }
+
+    fn add(&mut self, mut rule: Rule, weight: Option<Number<1_000_000>>, label: Option<String>, at: At) {
+        rule.slots(&mut |slot, text| self.verify(slot, text, "the check's value", at));
+        if rule.is_judged() {
+            self.first_judged.get_or_insert(at);
+        }
+        self.checks.list.push(Check { rule, weight: weight.map_or(1.0, |weight| weight.0), label });
+    }
+
+    fn rule(&mut self, assertion: &mut Assertion, subject: Subject) -> Option<Rule> {
+        let kind = assertion.r#type.value?;
+        let on_tool = subject != Subject::Response;
+        if on_tool && !matches!(kind, Kind::Contains | Kind::Regex | Kind::Path) {
+            let message = "this type of check does not apply to a tool's input or output";
+            self.report.error(assertion.r#type.at, message, "use contains, regex or jsonpath");
+            return None;
+        }
+        let common: &[&str] = if on_tool { &["tool", "type", "label", "weight"] } else { &["type", "label", "weight"] };
+        refuse_other_keys(&assertion.keys, &[keys_of(kind), common], "this type of check", self.report);
+        if !on_tool {
+            return self.response_rule(kind, assertion, false);
+        }
+        let tool = self.needed(&mut assertion.tool, "tool");
+        let Rule::Response(rule) = self.response_rule(kind, assertion, kind == Kind::Regex)? else { return None };
+        Some(Rule::Tools(match subject {
+            Subject::ToolInput => ToolRule::Input { tool: tool?, rule },
+            _ => ToolRule::Output { tool: tool?, rule },
+        }))
+    }
+
+    fn response_rule(&mut self, kind: Kind, assertion: &mut Assertion, case_sensitive: bool) -> Option<Rule> {
+        let Assertion { value, pattern, path, expected, .. } = assertion;
+        let case_sensitive = assertion.case_sensitive.value.unwrap_or(case_sensitive);
+        let text = |comparison, value| ContentRule::Text { comparison, value, case_sensitive };
+        let threshold = assertion.threshold.value.map(|threshold| threshold.0);
+        let judged = |criterion| Some(Rule::Judged { criterion, threshold });
+        Some(Rule::Response(match kind {
+            Kind::Contains => text(Comparison::Contains, self.needed(value, "value")?),
+            Kind::NotContains => text(Comparison::NotContains, self.needed(value, "value")?),
+            Kind::StartsWith => text(Comparison::StartsWith, self.needed(value, "value")?),
+            Kind::EndsWith => text(Comparison::EndsWith, self.needed(value, "value")?),
+            Kind::Equals => text(Comparison::Equals, self.needed(value, "value")?),
+            Kind::Regex => text(Comparison::Regex, self.needed_or_value(pattern, "pattern", value)?),
+            Kind::Path => match (self.needed(path, "path")?, assertion.equals.value.take()) {
+                (path, None) => ContentRule::PathExists(path),
+                (path, Some(Value::String(cell))) if self.has_dataset && template::is_one_placeholder(&cell) => {
+                    ContentRule::PathEqualsCell { path, cell }
+                }
+                (path, Some(value)) => ContentRule::PathEquals { path, value },
+            },
+            Kind::PathExists => ContentRule::PathExists(self.needed(path, "path")?),
+            Kind::PathAbsent => ContentRule::PathAbsent(self.needed(path, "path")?),
+            Kind::IsJson => ContentRule::IsJson,
+            Kind::JsonSchema => ContentRule::JsonSchema(self.schema(&mut assertion.schema)?),
+            Kind::LengthMin => ContentRule::LengthMin(self.needed(value, "value")?),
+            Kind::LengthMax => ContentRule::LengthMax(self.needed(value, "value")?),
+            Kind::Rubric => return judged(Criterion::Rubric(self.needed(value, "value")?)),
+            Kind::Factuality => {
+                return judged(Criterion::Factuality(self.needed_or_value(expected, "expected", value)?));
+            }
+            Kind::Relevance => return judged(Criterion::Relevance(assertion.input.value.take())),
+            Kind::Similarity => {
+                let criterion = Criterion::Similarity(self.needed_or_value(expected, "expected", value)?);
+                return Some(Rule::Judged { criterion, threshold: threshold.or(Some(DEFAULT_SIMILARITY)) });
+            }
+        }))
+    }
+
+    fn schema(&mut self, field: &mut Field<Value>) -> Option<Value> {
+        let schema = self.needed(field, "schema")?;
+        if let Err(error) = ContentRule::validator(&schema) {
+            let help = "write the schema in place; a $ref can only point inside it";
+            self.report.error(field.at, format!("this is not a valid JSON Schema: {error}"), help);
+        }
+        Some(schema)
+    }
+
+    fn needed<T>(&mut self, field: &mut Field<T>, key: &str) -> Option<T> {
+        if !field.given {
+            self.report.error(field.at, format!("this check needs `{key}`"), format!("add `{key}`"));
+        }
+        field.value.take()
+    }
+
+    /// mcp-prompt-lab calls every check's argument `value`.
+    fn needed_or_value(&mut self, field: &mut Field<String>, key: &str, value: &mut Field<String>) -> Option<String> {
+        if field.given && value.given {
+            self.report.error(value.at, format!("`value` and `{key}` mean the same here"), "keep one of the two");
+        }
+        self.needed(if value.given { value } else { field }, key)
+    }
+}
+
+fn keys_of(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::Contains | Kind::NotContains | Kind::StartsWith | Kind::EndsWith | Kind::Equals => {
+            &["value", "case_sensitive"]
+        }
+        Kind::Regex => &["pattern", "value", "case_sensitive"],
+        Kind::Path => &["path", "equals"],
+        Kind::PathExists | Kind::PathAbsent => &["path"],
+        Kind::IsJson => &[],
+        Kind::JsonSchema => &["schema"],
+        Kind::LengthMin | Kind::LengthMax => &["value"],
+        Kind::Rubric => &["value", "threshold"],
+        Kind::Factuality | Kind::Similarity => &["expected", "value", "threshold"],
+        Kind::Relevance => &["input", "threshold"],
+    }
+}
