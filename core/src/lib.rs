@@ -3,10 +3,15 @@
 pub mod checks;
 pub mod files;
 pub mod load;
+pub mod numbering;
 pub mod result;
+pub mod row;
 pub mod spec;
+pub mod tally;
 mod template;
+pub mod text;
 pub mod trace;
+pub mod trust;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

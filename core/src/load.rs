@@ -15,6 +15,7 @@ mod secrets;
 mod servers;
 mod shape;
 mod transport;
+mod trust_file;
 mod yaml;
 
 use std::io;
@@ -31,8 +32,11 @@ use self::library::Library;
 use self::problem::{At, Report};
 pub use self::problem::{Problem, Problems};
 use self::scenarios::Draft;
+pub use self::secrets::is_secret_name;
 use self::servers::Servers;
+pub use self::servers::is_pool_name;
 use self::shape::{Field, Placed, Shape};
+pub use self::trust_file::load_policy;
 use crate::files::{Files, folder_of, normalize};
 use crate::spec::{Agent, Case, Literals, Spec};
 

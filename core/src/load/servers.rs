@@ -177,8 +177,12 @@ fn report_conflict(first: &Rc<Definition>, second: &Rc<Definition>, report: &mut
     }
 }
 
+pub fn is_pool_name(name: &str) -> bool {
+    (1..=64).contains(&name.len()) && name.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+}
+
 fn verify_pool(pool: &str, at: At, report: &mut Report) {
-    if !(1..=64).contains(&pool.len()) || !pool.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-')) {
+    if !is_pool_name(pool) {
         report.error(at, format!("{} cannot name a pool", quoted(pool)), "use 1 to 64 of a-z, 0-9, _ and -");
     }
 }

@@ -1,0 +1,154 @@
+//! Staying with runs until they end, or leaving them to run.
+
+use std::collections::VecDeque;
+use std::process::Stdio;
+use std::time::Duration;
+
+use evalfarm_core::tally::Verdict;
+use evalfarm_proto::{Run, RunRequest, state};
+use tokio_util::sync::CancellationToken;
+
+use crate::args::{Exports, Format};
+use crate::engine::Engine;
+use crate::farm::Farm;
+use crate::follow::follow;
+use crate::show::{self, remark};
+use crate::{Error, Result, signals};
+
+/// Runs that this command started. A signal cancels them.
+pub struct Attendance<'a> {
+    farm: &'a Farm,
+    exports: &'a Exports,
+    format: Format,
+    engine: Option<Engine>,
+    interrupt: CancellationToken,
+    open: VecDeque<u64>,
+    ended: Vec<Run>,
+}
+
+fn verdict<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Verdict {
+    runs.into_iter().map(|run| run.ruling().unwrap_or(Verdict::Incomplete)).max().unwrap_or(Verdict::Incomplete)
+}
+
+impl<'a> Attendance<'a> {
+    pub async fn begin(farm: &'a Farm, exports: &'a Exports, concurrency: Option<u32>, format: Format) -> Result<Self> {
+        exports.prepare()?;
+        let engine = match &farm.local {
+            Some(local) => Some(Engine::start(local, concurrency).await?),
+            None => None,
+        };
+        let [interrupt] = signals::listen()?;
+        Ok(Self { farm, exports, format, engine, interrupt, open: VecDeque::new(), ended: Vec::new() })
+    }
+
+    pub fn add(&mut self, run: Run) {
+        self.open.push_back(run.id);
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.is_cancelled()
+    }
+
+    /// Waits for every run added so far, and gives the verdict of all.
+    pub async fn follow(&mut self) -> Result<Verdict> {
+        while let Some(&id) = self.open.front() {
+            let trouble = futures::future::OptionFuture::from(self.engine.as_ref().map(Engine::trouble));
+            let run = tokio::select! {
+                run = follow(self.farm, id, true) => run?,
+                Some(trouble) = trouble => return Err(Error::Stalled { run: id, trouble }),
+                () = self.interrupt.cancelled() => {
+                    remark("Cancelling. Another signal leaves at once.");
+                    self.cancel_open().await?;
+                    break;
+                }
+            };
+            self.open.pop_front();
+            if run.state != state::CANCELLED {
+                self.summarize(&run)?;
+            }
+            self.ended.push(run);
+        }
+        Ok(verdict(&self.ended))
+    }
+
+    async fn cancel_open(&mut self) -> Result<()> {
+        for run_id in std::mem::take(&mut self.open) {
+            let run = self.farm.client().cancel_run(RunRequest { run_id }).await;
+            let run = run.inspect_err(|_| remark(format!("Run {run_id} may still be running. Try: evalfarm cancel {run_id}")))?;
+            if run.get_ref().state != state::CANCELLED {
+                self.summarize(run.get_ref())?;
+            }
+            self.ended.push(run.into_inner());
+        }
+        Ok(())
+    }
+
+    fn summarize(&self, run: &Run) -> Result<()> {
+        if self.format == Format::Text { show::out(format!("\n{}", show::run::summary(run))) } else { Ok(()) }
+    }
+
+    pub async fn end(mut self, attended: Result<Verdict>, is_batch: bool) -> Result<u8> {
+        if let Some(engine) = self.engine.take() {
+            engine.stop().await;
+        }
+        attended?;
+        // A cancelled run is shown last, when the jobs that it had in flight have been recorded.
+        for place in 0..self.ended.len() {
+            let Run { id, state, .. } = &self.ended[place];
+            if state == state::CANCELLED {
+                if let Some(local) = &self.farm.local {
+                    local.coordinator.settle(*id).await?;
+                }
+                self.ended[place] = self.farm.run(*id).await?;
+                self.summarize(&self.ended[place])?;
+            }
+        }
+        self.exports.write(self.farm, &self.ended).await?;
+        match self.format {
+            Format::Text if self.ended.len() > 1 => show::out(format!("\n{}", show::run::list(&self.ended)))?,
+            format => show::runs(format, &self.ended, is_batch, |_| String::new())?,
+        }
+        // A signal between two files of a batch leaves no cancelled run, yet the batch is not whole.
+        let least = if self.is_interrupted() { Verdict::Incomplete } else { Verdict::Passed };
+        Ok(verdict(&self.ended).max(least).exit_code())
+    }
+}
+
+/// Follows a run that something else started. A signal leaves it running.
+pub async fn watch(run_id: u64, exports: &Exports, farm: &Farm, format: Format) -> Result<u8> {
+    exports.prepare()?;
+    let runs = [follow(farm, run_id, false).await?];
+    exports.write(farm, &runs).await?;
+    show::runs(format, &runs, false, show::run::summary)?;
+    Ok(verdict(&runs).exit_code())
+}
+
+pub async fn detach(farm: &Farm, runs: Vec<Run>, is_batch: bool, format: Format) -> Result<u8> {
+    for run in runs.iter().filter(|run| run.is_running()) {
+        if let Some(local) = &farm.local
+            && local.coordinator.let_go(run.id).await?
+        {
+            resume_in_background(farm, run.id).await?;
+        }
+        remark(format!("Follow it with: evalfarm watch {}", run.id));
+    }
+    show::runs(format, &runs, is_batch, |run| format!("{}\n", run.id))?;
+    Ok(0)
+}
+
+/// Returns once the new process has the run, so that `watch` and `cancel` find it running.
+async fn resume_in_background(farm: &Farm, run_id: u64) -> Result<()> {
+    let mut command = std::process::Command::new(std::env::current_exe().map_err(Error::Runtime)?);
+    command.args(["resume", &run_id.to_string()]).env("EVALFARM_URL", "");
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map_err(Error::Runtime)?;
+    loop {
+        let has_exited = child.try_wait().map_err(Error::Runtime)?.is_some();
+        match farm.run(run_id).await?.state.as_str() {
+            state::RUNNING | state::COMPLETED => return Ok(()),
+            _ if has_exited => return Err(Error::Usage(format!("the run did not start. See why with: evalfarm resume {run_id}"))),
+            _ => tokio::time::sleep(Duration::from_millis(10)).await,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! `results list` and `results show`.
+
+use evalfarm_dashboard::figures::duration;
+use evalfarm_proto::{JobResult, ListResultsRequest, ListRunsRequest, ListRunsResponse};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::args::{Exports, Format};
+use crate::farm::Farm;
+use crate::show::{self, remark, table};
+use crate::{Error, Result, export};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List runs, newest first
+    List {
+        /// Only this suite, and those below it
+        #[arg(long)]
+        suite: Option<String>,
+        #[arg(long)]
+        tag: Option<String>,
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        limit: usize,
+    },
+    /// Show a run's summary or its jobs, or export it
+    Show(Show),
+}
+
+#[derive(clap::Args)]
+pub struct Show {
+    /// [default: the newest]
+    #[arg(value_name = "RUN")]
+    id: Option<u64>,
+    /// The same as RUN
+    #[arg(long, conflicts_with = "id")]
+    run: Option<u64>,
+    /// List its jobs. Each filter below does so too
+    #[arg(long)]
+    jobs: bool,
+    #[arg(long, visible_alias = "status", value_parser = ["passed", "failed", "errored", "cancelled"])]
+    outcome: Option<String>,
+    #[command(flatten)]
+    filter: JobFilter,
+    /// The most jobs to list
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    limit: usize,
+    #[command(flatten)]
+    exports: Exports,
+}
+
+#[derive(clap::Args)]
+pub struct JobFilter {
+    /// A case, or a scenario with all of its cases
+    #[arg(long, visible_alias = "scenario", value_name = "ID")]
+    case: Option<String>,
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
+}
+
+impl JobFilter {
+    pub fn request(&self, run_id: u64, outcome: &str) -> ListResultsRequest {
+        let (case_id, agent) = (self.case.clone().unwrap_or_default(), self.agent.clone().unwrap_or_default());
+        ListResultsRequest { run_id, case_id, agent, outcome: outcome.to_owned(), ..Default::default() }
+    }
+}
+
+async fn list(farm: &Farm, mut request: ListRunsRequest, limit: usize) -> Result<ListRunsResponse> {
+    let mut runs = Vec::new();
+    while runs.len() < limit {
+        request.limit = (limit - runs.len()).min(1000) as u32;
+        let page = farm.client().list_runs(request.clone()).await?.into_inner().runs;
+        let Some(last) = page.last() else { break };
+        request.before_id = Some(last.id);
+        runs.extend(page);
+    }
+    Ok(ListRunsResponse { runs })
+}
+
+pub async fn results(command: Command, farm: &Farm, format: Format) -> Result<()> {
+    match command {
+        Command::Show(args) => show(args, farm, format).await,
+        Command::List { suite, tag, limit } => {
+            let request = ListRunsRequest { suite: suite.unwrap_or_default(), tag: tag.unwrap_or_default(), ..Default::default() };
+            format.print(&list(farm, request, limit).await?.runs, |runs| match runs.as_slice() {
+                [] => "No runs. Start one with `evalfarm run -c FILE`, or try `evalfarm demo`.\n".to_owned(),
+                runs => show::run::list(runs),
+            })
+        }
+    }
+}
+
+async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
+    let run_id = match args.id.or(args.run) {
+        Some(id) => id,
+        None => {
+            let newest = list(farm, ListRunsRequest::default(), 1).await?.runs.pop();
+            newest.ok_or_else(|| Error::Usage("there are no runs yet".to_owned()))?.id
+        }
+    };
+    let run = farm.run(run_id).await?;
+    if !args.exports.is_empty() {
+        args.exports.prepare()?;
+        args.exports.write(farm, std::slice::from_ref(&run)).await?;
+    }
+    if !args.jobs && args.outcome.is_none() && args.filter.case.is_none() && args.filter.agent.is_none() {
+        return format.print(&run, show::run::summary);
+    }
+    let request = args.filter.request(run_id, args.outcome.as_deref().unwrap_or_default());
+    let mut jobs: Vec<_> = export::results(farm, request).take(args.limit.saturating_add(1)).try_collect().await?;
+    if jobs.len() > args.limit {
+        jobs.pop();
+        remark(format!("These are the first {}. --limit shows more.", args.limit));
+    }
+    format.print(&jobs, |jobs| table(["job", "case", "agent", "repeat", "outcome", "score", "time", "cause"], jobs.iter().map(row)))
+}
+
+fn row(job: &JobResult) -> [String; 8] {
+    let score = job.score.map_or("-".to_owned(), |score| format!("{score:.2}"));
+    let JobResult { case_id, agent, outcome, cause, .. } = job.clone();
+    [job.job.to_string(), case_id, agent, job.repeat.to_string(), outcome, score, duration(job.latency_ms), cause]
+}

@@ -1,0 +1,224 @@
+//! `run`, `resume` and `retry`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evalfarm_coordinator::Submission;
+use evalfarm_core::files::Disk;
+use evalfarm_core::load::Options;
+use evalfarm_core::tally::Verdict;
+use evalfarm_dashboard::figures::{counted, full_name};
+use evalfarm_proto::{ResumeRunRequest, Run, RunOptions, SubmitRunRequest};
+
+use super::attend::{Attendance, detach};
+use super::validate::{Config, check};
+use crate::args::{Exports, Format};
+use crate::farm::Farm;
+use crate::show::{self, remark};
+use crate::{Error, Result, git, upload};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub config: Config,
+    /// Run only these scenarios
+    #[arg(short, long = "scenario", value_name = "ID", value_delimiter = ',')]
+    pub scenarios: Vec<String>,
+    /// How often to run each case with each agent
+    #[arg(short = 'n', long = "runs", visible_alias = "repeats", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    repeats: Option<u32>,
+    /// Agents from the file or the library, or as provider:model
+    #[arg(long, value_name = "ID,…", value_delimiter = ',')]
+    agents: Vec<String>,
+    /// Every agent of the file and the library
+    #[arg(long, conflicts_with = "agents")]
+    agents_all: bool,
+    /// Other servers for one scenario
+    #[arg(long = "server-override", value_name = "SCENARIO=SERVER,…")]
+    server_overrides: Vec<String>,
+    /// Other servers for all scenarios
+    #[arg(long, value_name = "SERVER,…", value_delimiter = ',')]
+    server_override_all: Vec<String>,
+    /// Another address for a server, such as that of this commit's build
+    #[arg(long = "server-url", value_name = "ID=URL")]
+    server_urls: Vec<String>,
+    /// Pass when each agent reaches this rate, such as 0.9 or 90% [default: every job must pass]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    min_pass_rate: Option<f64>,
+    /// More attempts for a job whose error may pass [default: 1]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// A label to find the run by
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// A note to keep with the run
+    #[arg(long, value_name = "TEXT")]
+    run_note: Option<String>,
+    /// The workers that are to run it, on a farm
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    /// Submitting again with this key gives the same run
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// In a folder, stop after the first file that does not pass
+    #[arg(long, conflicts_with = "detach")]
+    bail: bool,
+    /// Choose the eval file and its scenarios from lists
+    #[arg(long)]
+    interactive: bool,
+    /// Check the file and count its jobs, without running any
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    attending: Attending,
+}
+
+#[derive(clap::Args)]
+pub struct Again {
+    run: u64,
+    #[command(flatten)]
+    attending: Attending,
+}
+
+#[derive(clap::Args)]
+struct Attending {
+    /// The most jobs in flight
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    concurrency: Option<u32>,
+    /// Print the run's id and leave it running
+    #[arg(long, conflicts_with_all = ["runs_dir", "junit"])]
+    detach: bool,
+    #[command(flatten)]
+    exports: Exports,
+}
+
+fn rate(text: &str) -> std::result::Result<f64, String> {
+    // An exponent, unlike a division, gives 57% as exactly the number that 0.57 gives.
+    let rate = text.strip_suffix('%').map_or_else(|| text.parse(), |percent| format!("{}e-2", percent.trim()).parse());
+    rate.ok().filter(|rate| (0.0..=1.0).contains(rate)).ok_or_else(|| "write a rate such as 0.9 or 90%".to_owned())
+}
+
+impl Args {
+    pub fn agent_choice(&self) -> Options {
+        Options { agents: self.agents.clone(), agents_all: self.agents_all, ..Options::default() }
+    }
+
+    async fn options(&self, config: &Path) -> Result<RunOptions> {
+        let (git_commit, git_branch) = git::commit_and_branch(config).await;
+        let trimmed = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
+        Ok(RunOptions {
+            scenarios: trimmed(&self.scenarios),
+            repeats: self.repeats,
+            agents: trimmed(&self.agents),
+            agents_all: self.agents_all,
+            server_overrides: self.server_overrides.clone(),
+            server_override_all: trimmed(&self.server_override_all),
+            server_urls: self.server_urls.clone(),
+            tags: trimmed(&self.tags),
+            note: self.run_note.clone().unwrap_or_default(),
+            min_pass_rate: self.min_pass_rate,
+            concurrency: self.attending.concurrency,
+            pool: self.pool.clone().unwrap_or_default(),
+            libraries_dir: self.config.libraries_dir()?.map(|folder| folder.to_string_lossy().into_owned()).unwrap_or_default(),
+            dry_run: self.dry_run,
+            git_commit,
+            git_branch,
+            retries: self.retries,
+        })
+    }
+}
+
+/// One eval file, ready to submit.
+struct Eval {
+    config: PathBuf,
+    /// What a farm must be sent.
+    files: Vec<PathBuf>,
+    idempotency_key: Option<String>,
+}
+
+async fn submit(farm: &Farm, eval: Eval, options: RunOptions) -> Result<Run> {
+    let Eval { config, files, idempotency_key } = eval;
+    let run = match &farm.local {
+        Some(local) => {
+            let (files, idempotency_key) = (Arc::new(Disk), idempotency_key.unwrap_or_default());
+            local.coordinator.submit(Submission { files, config, options, idempotency_key, submitted_by: String::new() }).await?
+        }
+        None => {
+            let request = SubmitRunRequest {
+                config_path: config.to_string_lossy().into_owned(),
+                options: Some(options),
+                idempotency_key: idempotency_key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+                ..Default::default()
+            };
+            upload::submit(farm, &files, request).await?
+        }
+    };
+    run.notices.iter().for_each(|notice| remark(format!("notice: {notice}")));
+    if run.id != 0 {
+        remark(format!("Run {}, {}: {}", run.id, full_name(&run), show::run::size(&run)));
+    }
+    Ok(run)
+}
+
+pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
+    if args.interactive {
+        super::interactive::choose(&mut args)?;
+    }
+    let (configs, is_batch) = args.config.files()?;
+    let options = args.options(&configs[0]).await?;
+    let mut read = vec![Vec::new(); configs.len()];
+    // One local file is checked as it is submitted. A batch must not spend anything before its last file is known good.
+    if is_batch || farm.local.is_none() {
+        let loading = Options { refuse_literal_secrets: farm.local.is_none(), ..options.for_loading()? };
+        read = check(&configs, &loading)?.into_iter().map(|checked| checked.read).collect();
+    }
+    let folder = args.config.given().map(super::validate::absolute).transpose()?.unwrap_or_default();
+    let key_for = |config: &Path| {
+        let key = args.idempotency_key.as_ref()?;
+        Some(if is_batch { format!("{key}/{}", config.strip_prefix(&folder).unwrap_or(config).display()) } else { key.clone() })
+    };
+    let mut evals = configs.into_iter().zip(read).map(|(config, files)| Eval { idempotency_key: key_for(&config), config, files });
+
+    let Attending { concurrency, detach: detaches, exports } = &args.attending;
+    if args.dry_run || *detaches {
+        let mut runs = Vec::new();
+        for eval in evals {
+            runs.push(submit(farm, eval, options.clone()).await?);
+        }
+        if !args.dry_run {
+            return detach(farm, runs, is_batch, format).await;
+        }
+        show::runs(format, &runs, is_batch, show::run::summary)?;
+        return Ok(0);
+    }
+
+    let mut attendance = Attendance::begin(farm, exports, *concurrency, format).await?;
+    let attended = async {
+        while let Some(eval) = evals.next().filter(|_| !attendance.is_interrupted()) {
+            attendance.add(submit(farm, eval, options.clone()).await?);
+            if args.bail && attendance.follow().await? != Verdict::Passed {
+                if let left @ 1.. = evals.len() as u64 {
+                    remark(format!("--bail: {} not run", counted(left, "eval file")));
+                }
+                break;
+            }
+        }
+        attendance.follow().await
+    };
+    let attended = attended.await;
+    attendance.end(attended, is_batch).await
+}
+
+pub async fn again(Again { run: run_id, attending }: Again, retry_errored: bool, farm: &Farm, format: Format) -> Result<u8> {
+    let request = ResumeRunRequest { run_id, retry_errored, concurrency: attending.concurrency };
+    attending.exports.prepare()?;
+    let run = farm.client().resume_run(request).await.map_err(Error::from)?.into_inner();
+    remark(format!("Run {run_id}, {}: {} left", full_name(&run), counted(run.counts().open, "job")));
+    if attending.detach {
+        return detach(farm, vec![run], false, format).await;
+    }
+    let mut attendance = Attendance::begin(farm, &attending.exports, run.concurrency, format).await?;
+    attendance.add(run);
+    let attended = attendance.follow().await;
+    attendance.end(attended, false).await
+}

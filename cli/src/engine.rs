@@ -1,0 +1,72 @@
+//! A local run's coordinator and worker, at work in this process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use evalfarm_coordinator::Coordinator;
+use evalfarm_worker::{MOST_SLOTS, Settings, Trust, Worker};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::Result;
+use crate::farm::Local;
+
+const DEFAULT_SLOTS: usize = 16;
+const PACK_DELAY: Duration = Duration::from_millis(200);
+/// A farm waits for its operator. On one machine a disk that keeps failing is full or broken, and the user should hear.
+const TROUBLE_BORNE: Duration = Duration::from_secs(2);
+
+pub struct Engine {
+    coordinator: Coordinator,
+    worker: Arc<Worker>,
+    working: JoinHandle<std::result::Result<(), evalfarm_worker::Error>>,
+    coordinating: JoinHandle<()>,
+    shutdown: CancellationToken,
+}
+
+impl Engine {
+    pub async fn start(local: &Local, concurrency: Option<u32>) -> Result<Self> {
+        let settings = Settings {
+            name: "local".to_owned(),
+            pools: vec![evalfarm_coordinator::LOCAL_POOL.to_owned()],
+            slots: concurrency.map_or(DEFAULT_SLOTS, |slots| slots as usize).clamp(1, MOST_SLOTS),
+            requests_per_minute: None,
+            pack_delay: PACK_DELAY,
+            trust: Trust::Own(local.contexts.clone()),
+        };
+        let worker = Worker::new(settings, local.queue.clone(), local.storage.clone())?;
+        let shutdown = CancellationToken::new();
+        let coordinating = tokio::spawn(local.coordinator.start(shutdown.clone()).await?);
+        let working = tokio::spawn(worker.clone().run());
+        Ok(Self { coordinator: local.coordinator.clone(), worker, working, coordinating, shutdown })
+    }
+
+    /// Resolves when storing or recording has kept failing.
+    pub fn trouble(&self) -> impl Future<Output = String> + use<> {
+        let (worker, coordinator) = (self.worker.clone(), self.coordinator.clone());
+        async move {
+            let mut fine_at = Instant::now();
+            loop {
+                sleep(TROUBLE_BORNE / 20).await;
+                match worker.trouble().or_else(|| coordinator.trouble()) {
+                    Some(trouble) if fine_at.elapsed() > TROUBLE_BORNE => return trouble,
+                    Some(_) => {}
+                    None => fine_at = Instant::now(),
+                }
+            }
+        }
+    }
+
+    /// Ends what still runs, and waits until its traces are stored and its sessions closed.
+    pub async fn stop(mut self) {
+        self.worker.abort();
+        let trouble = self.trouble();
+        tokio::select! {
+            _ = &mut self.working => {}
+            _ = trouble => {}
+        }
+        self.shutdown.cancel();
+        self.coordinating.await.ok();
+    }
+}

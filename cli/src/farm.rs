@@ -1,0 +1,124 @@
+//! The way to the service: over the network to a coordinator, or to one in this process.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{self, HeaderValue, header};
+use etcetera::BaseStrategy;
+use evalfarm_coordinator::Coordinator;
+use evalfarm_core::trust::LocalContexts;
+use evalfarm_proto::farm_client::FarmClient;
+use evalfarm_proto::{MOST_MESSAGE_BYTES, Run, RunRequest};
+use evalfarm_queue::InProcess;
+use evalfarm_traces::Storage;
+use tonic::body::Body;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt};
+
+use crate::args::Global;
+use crate::{Error, Result};
+
+type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, BoxError>;
+pub type Client = FarmClient<Transport>;
+
+pub struct Farm {
+    client: Client,
+    pub local: Option<Local>,
+}
+
+pub struct Local {
+    pub coordinator: Coordinator,
+    pub queue: Arc<InProcess>,
+    pub storage: Storage,
+    pub contexts: LocalContexts,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// The folder of the local history. Traces hold whatever the tools returned, so only its owner may enter it.
+pub fn home() -> Result<PathBuf> {
+    let of_platform = || Some(etcetera::base_strategy::choose_native_strategy().ok()?.data_dir().join("evalfarm"));
+    let home = variable("EVALFARM_HOME").map(PathBuf::from).or_else(of_platform);
+    let home = home.ok_or_else(|| Error::Usage("there is no home folder. Set EVALFARM_HOME".to_owned()))?;
+    let mut folders = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+    folders.recursive(true).create(&home).and_then(|()| home.canonicalize()).map_err(Error::at(&home))
+}
+
+impl Global {
+    pub fn farm_url(&self) -> Option<&str> {
+        self.url.as_deref().map(str::trim).filter(|url| !url.is_empty())
+    }
+}
+
+impl Farm {
+    pub async fn connect(global: &Global) -> Result<Self> {
+        let (transport, local) = match global.farm_url() {
+            Some(url) => (remote(url, global)?, None),
+            None => {
+                let local = Local::open().await?;
+                (Transport::new(ServiceExt::<http::Request<Body>>::map_err(local.coordinator.service(), BoxError::from)), Some(local))
+            }
+        };
+        Ok(Self { client: FarmClient::new(transport).max_decoding_message_size(MOST_MESSAGE_BYTES), local })
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    pub async fn run(&self, run_id: u64) -> Result<Run> {
+        Ok(self.client().get_run(RunRequest { run_id }).await?.into_inner())
+    }
+
+    pub async fn close(self) {
+        if let Some(local) = self.local {
+            local.coordinator.close().await;
+        }
+    }
+}
+
+impl Local {
+    async fn open() -> Result<Self> {
+        let home = home()?;
+        let (storage, queue) = (Storage::in_folder(&home.join("traces"))?, Arc::new(InProcess::default()));
+        let contexts = LocalContexts::default();
+        let coordinator = Coordinator::local(&home, storage.clone(), queue.clone(), contexts.clone()).await?;
+        Ok(Self { coordinator, queue, storage, contexts })
+    }
+}
+
+fn remote(url: &str, global: &Global) -> Result<Transport> {
+    let malformed = || Error::Usage("EVALFARM_URL must be like https://farm.example:8787 or http://127.0.0.1:8787".to_owned());
+    let mut endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| malformed())?;
+    match endpoint.uri().scheme_str() {
+        Some("http") => {}
+        Some("https") => {
+            let tls = match &global.ca_file {
+                Some(file) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(std::fs::read(file).map_err(Error::at(file))?)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            };
+            endpoint = endpoint.tls_config(tls).map_err(|error| Error::Usage(format!("cannot set up TLS: {error}")))?;
+        }
+        _ => return Err(malformed()),
+    }
+    let channel = endpoint
+        .connect_timeout(Duration::from_secs(10))
+        .http2_keep_alive_interval(Duration::from_secs(15))
+        .keep_alive_timeout(Duration::from_secs(15))
+        .http2_adaptive_window(true)
+        .connect_lazy();
+    // Only from the environment, since other users can read a command line.
+    let bearer = variable("EVALFARM_TOKEN").map(|token| HeaderValue::try_from(format!("Bearer {token}"))).transpose();
+    let bearer = bearer.map_err(|_| Error::Usage("EVALFARM_TOKEN holds characters that no token has".to_owned()))?;
+    let with_token = channel.map_request(move |mut request: http::Request<Body>| {
+        request.headers_mut().extend(bearer.clone().map(|bearer| (header::AUTHORIZATION, bearer)));
+        request
+    });
+    Ok(Transport::new(with_token.map_err(BoxError::from)))
+}

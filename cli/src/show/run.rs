@@ -1,0 +1,82 @@
+//! Runs as text.
+
+use console::style;
+use evalfarm_core::tally::Verdict;
+use evalfarm_core::text::excerpt;
+use evalfarm_dashboard::figures::{AGENT_COLUMNS, agent_cells, count, counted, duration, full_name, percent, standing, totals};
+use evalfarm_proto::{FailureGroup, Run, state};
+use jiff::Timestamp;
+
+use super::table;
+
+const FAILURES_SHOWN: usize = 5;
+
+/// Such as `40 jobs (20 cases, 2 agents, 1 repeat)`.
+pub fn size(run: &Run) -> String {
+    let (cases, agents) = (counted(run.cases, "case"), counted(run.agents.len() as u64, "agent"));
+    format!("{} ({cases}, {agents}, {})", counted(run.counts().planned, "job"), counted(run.repeats.into(), "repeat"))
+}
+
+pub fn local_time(rfc3339: &str) -> String {
+    let time = rfc3339.parse::<Timestamp>().map(|time| time.to_zoned(jiff::tz::TimeZone::system()));
+    time.map(|time| time.strftime("%Y-%m-%d %H:%M").to_string()).unwrap_or_default()
+}
+
+fn took(run: &Run) -> Option<String> {
+    let elapsed = run.ended_at.parse::<Timestamp>().ok()?.duration_since(run.created_at.parse().ok()?);
+    Some(format!(", after {}", duration(elapsed.as_millis().try_into().ok()?)))
+}
+
+pub fn summary(run: &Run) -> String {
+    if run.state == state::DRY_RUN {
+        let agents = run.agents.iter().map(|agent| {
+            [agent.agent.clone(), format!("{}:{}", agent.provider, agent.model), count(agent.jobs.unwrap_or_default().planned)]
+        });
+        return format!("{} would run {}.\n\n{}", full_name(run), size(run), table(["agent", "model", "jobs"], agents));
+    }
+    let standing = match run.ruling() {
+        Some(Verdict::Passed) => style(standing(run)).green(),
+        Some(Verdict::Failed) => style(standing(run)).red(),
+        _ => style(standing(run)).yellow(),
+    };
+    let mut text = format!("Run {}, {}: {}{}\n", run.id, full_name(run), standing.bold(), took(run).unwrap_or_default());
+    text += &format!("{}\n", totals(run));
+    if !run.waiting_for.is_empty() {
+        text += &format!("Waiting for {}\n", excerpt(&run.waiting_for, 500));
+    }
+    text += &format!("\n{}", table(AGENT_COLUMNS, run.agents.iter().map(agent_cells)));
+    if !run.top_failures.is_empty() {
+        text += &format!("\n{}\n", style("Top failures").bold());
+        text.extend(run.top_failures.iter().take(FAILURES_SHOWN).filter_map(|group| failure(run, group)));
+    }
+    if run.top_failures.len() > FAILURES_SHOWN {
+        text += &format!("\nAll jobs: evalfarm results show {} --jobs\n", run.id);
+    }
+    match run.state.as_str() {
+        state::CANCELLED | state::INTERRUPTED => text + &format!("\nGo on with: evalfarm resume {}\n", run.id),
+        state::COMPLETED if run.counts().errored > 0 => text + &format!("\nRun the errored jobs again: evalfarm retry {}\n", run.id),
+        _ => text,
+    }
+}
+
+fn failure(run: &Run, group: &FailureGroup) -> Option<String> {
+    let job = group.example.as_ref()?;
+    let mut text = format!("  {} × {}: {}\n", count(group.jobs), excerpt(&job.agent, 100), style(&job.cause).bold());
+    let trace = format!("evalfarm trace {} {}", run.id, job.job);
+    let actual = if job.error_source.is_empty() { "actual" } else { "error" };
+    let lines = [("case", &excerpt(&job.case_id, 200)), ("expected", &job.expected), (actual, &job.actual), ("see", &trace)];
+    for (name, value) in lines.into_iter().filter(|(_, value)| !value.is_empty()) {
+        text += &format!("      {} {value}\n", style(format!("{name:<8}")).dim());
+    }
+    Some(text)
+}
+
+pub fn list(runs: &[Run]) -> String {
+    let row = |run: &Run| {
+        let jobs = run.counts();
+        let pass_rate = if jobs.scored() == 0 { "-".to_owned() } else { percent(jobs.passed as f64 / jobs.scored() as f64) };
+        let scored = format!("{}/{}", count(jobs.scored()), count(jobs.planned));
+        [run.id.to_string(), local_time(&run.created_at), full_name(run), standing(run), pass_rate, scored, run.tags.join(", ")]
+    };
+    table(["run", "started", "eval", "verdict", "pass rate", "scored", "tags"], runs.iter().map(row))
+}

@@ -1,0 +1,69 @@
+//! A trace as a conversation.
+
+use console::style;
+use evalfarm_core::result::JobResult;
+use evalfarm_core::text::{excerpt, printable};
+use evalfarm_core::trace::{Event, ModelCall};
+use evalfarm_dashboard::figures::{count, counted, duration};
+
+/// Text from outside is indented, so that it cannot pass for one of our headings.
+fn block(heading: &str, detail: &str, text: &str) -> String {
+    let body: String = printable(text).lines().map(|line| format!("    {line}\n")).collect();
+    format!("\n{} {}\n{body}", style(excerpt(heading, 300)).bold(), style(excerpt(detail, 1000)).dim())
+}
+
+fn call_detail(call: &ModelCall) -> String {
+    let tokens = call.usage.map_or("tokens unknown".to_owned(), |usage| {
+        format!("{} tokens in, {} out", count(usage.input), count(usage.output))
+    });
+    format!("{}, {tokens}, {}", duration(call.duration_ms as u64), call.finish_reason)
+}
+
+fn result(result: &JobResult) -> String {
+    let mut lines = String::new();
+    for check in &result.grade.checks {
+        lines += &format!("{} {}\n", if check.passed { "pass" } else { "FAIL" }, excerpt(&check.label, 300));
+        if !check.passed {
+            lines += &format!("       expected {}\n       actual   {}\n", excerpt(&check.expected, 2000), excerpt(&check.actual, 2000));
+        }
+    }
+    for (name, value) in &result.grade.extracted {
+        lines += &format!("extracted {name} = {value}\n");
+    }
+    if let Some(error) = &result.error {
+        lines += &format!("{} error: {error}\n", error.origin.name());
+    }
+    let score = if result.outcome.is_scored() { format!("score {:.2}, ", result.grade.score()) } else { String::new() };
+    block(&format!("Result: {}", result.outcome.name()), &format!("{score}{}", duration(result.latency_ms)), &lines)
+}
+
+pub fn event(event: &Event) -> String {
+    match event {
+        Event::Start(start) => {
+            let (run, job, model) = (start.run, start.job, format!("{}:{}", start.provider.name(), start.model));
+            let line = format!("Run {run}, job {job}: {}, by {} ({model}), repeat {}", start.case, start.agent, start.repeat);
+            excerpt(&line, 1000) + "\n"
+        }
+        Event::Session(session) => {
+            let tools = counted(session.tools.len() as u64, "tool");
+            let detail = format!("{} {}, MCP {}, {tools}", session.server_name, session.server_version, session.protocol);
+            block(&format!("Server {}", session.server), &detail, "")
+        }
+        Event::Prompt(prompt) => {
+            let attached: Vec<_> = prompt.attachments.iter().map(|attachment| format!("+ {}", attachment.name)).collect();
+            let system = prompt.system.as_deref().map(|system| block("System", "", system));
+            system.unwrap_or_default() + &block("User", &attached.join(" "), &prompt.text)
+        }
+        Event::ModelCall(call) => block("Model", &call_detail(call), &call.text),
+        Event::Retry(retry) => block("Retry", &format!("after {}", duration(retry.delay_ms as u64)), &retry.reason),
+        Event::ToolCall(call) => {
+            let heading = format!("Tool {}{}", call.tool, if call.is_error { " (error)" } else { "" });
+            let detail = format!("{}, {}", call.server.as_deref().unwrap_or("no server"), duration(call.duration_ms as u64));
+            block(&heading, &detail, &format!("{}\n→ {}", call.arguments, call.text))
+        }
+        Event::End(_) => String::new(),
+        Event::JudgeCall(judged) => block(&format!("Judge {}", judged.judge), &call_detail(&judged.call), &judged.call.text),
+        Event::Restart(restart) => block("Attempt given up", "the job starts again", &restart.error.message),
+        Event::Result(ended) => result(ended),
+    }
+}

@@ -1,0 +1,152 @@
+//! Who may call what.
+
+use evalfarm_core::text::printable;
+use evalfarm_core::trust::is_loopback;
+use evalfarm_proto::Token;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use crate::store::TokenRow;
+use crate::{Error, Result, Store, now_ms, timestamp};
+
+/// Each role may do all that the ones before it may.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Read,
+    Submit,
+    Admin,
+}
+
+impl Role {
+    const ALL: [Self; 3] = [Self::Read, Self::Submit, Self::Admin];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Submit => "submit",
+            Self::Admin => "admin",
+        }
+    }
+
+    /// The role that a request's path needs. Whatever is not named here needs the highest.
+    pub fn needed_for(path: &str) -> Option<Self> {
+        match path.trim_start_matches('/').split_once('/').unwrap_or((path, "")) {
+            ("/healthz" | "/readyz" | "grpc.health.v1.Health", _) => None,
+            ("/metrics" | "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _)
+            | (
+                "evalfarm.v1.Farm",
+                "GetRun" | "WatchRun" | "WaitRun" | "ListRuns" | "ListResults" | "GetTrace" | "ExportTraces"
+                | "GetStatus",
+            ) => Some(Self::Read),
+            ("evalfarm.v1.Farm", "SubmitRun" | "UploadRun" | "CancelRun" | "ResumeRun") => Some(Self::Submit),
+            _ => Some(Self::Admin),
+        }
+    }
+}
+
+/// The name of the token that a request came with.
+#[derive(Clone)]
+pub struct Caller(pub String);
+
+/// A page on another site may send requests here, but its browser then names it in `Origin`.
+pub fn is_same_origin(origin: &str, host: &str) -> bool {
+    origin.split_once("://").is_some_and(|(_, origin)| origin.eq_ignore_ascii_case(host))
+}
+
+/// A page can also point its own host name at this machine, and `Host` then gives it away.
+pub fn names_loopback(host: &str) -> bool {
+    !host.contains(['@', '/']) && Url::parse(&format!("http://{host}")).is_ok_and(|url| is_loopback(&url))
+}
+
+/// A fast hash is enough, since a token is 256 random bits.
+fn hash(secret: &str) -> String {
+    hex::encode(Sha256::digest(secret))
+}
+
+impl From<TokenRow> for Token {
+    fn from(row: TokenRow) -> Self {
+        Self {
+            name: row.name,
+            role: row.role.name().to_owned(),
+            created_at: timestamp(row.created_at_ms),
+            revoked_at: timestamp(row.revoked_at_ms),
+            secret: String::new(),
+        }
+    }
+}
+
+/// Works on the database alone, so that the first token can be made before any coordinator runs.
+pub struct Tokens<'a>(pub &'a Store);
+
+impl Tokens<'_> {
+    pub async fn create(&self, name: &str, role: &str) -> Result<Token> {
+        let role = Role::ALL.into_iter().find(|known| known.name() == role);
+        let role = role.ok_or_else(|| Error::Request("the role must be read, submit or admin".to_owned()))?;
+        if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c)) {
+            return Err(Error::Request("a token's name has 1 to 64 letters, digits and - _ . @".to_owned()));
+        }
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).expect("the system has a source of randomness");
+        let secret = format!("evf_{}", hex::encode(random));
+        let row = TokenRow {
+            sha256: hash(&secret),
+            name: name.to_owned(),
+            role,
+            created_at_ms: now_ms(),
+            revoked_at_ms: None,
+        };
+        if !self.0.insert_token(&row).await? {
+            return Err(Error::TokenExists(row.name));
+        }
+        Ok(Token { secret, ..row.into() })
+    }
+
+    pub async fn list(&self) -> Result<Vec<Token>> {
+        Ok(self.0.tokens().await?.into_iter().map(Token::from).collect())
+    }
+
+    pub async fn revoke(&self, name: &str) -> Result<Token> {
+        let name = printable(name).into_owned();
+        let sha256 = self.0.revoke_token(&name).await?.unwrap_or_default();
+        self.0.token(&sha256).await?.map(Token::from).ok_or(Error::NoToken(name))
+    }
+
+    pub(crate) async fn authorize(&self, secret: Option<&str>, needed: Role) -> Result<Caller> {
+        let token = self.0.token(&hash(secret.ok_or(Error::Unauthenticated)?)).await?;
+        let token = token.filter(|token| token.revoked_at_ms.is_none()).ok_or(Error::Unauthenticated)?;
+        if token.role < needed {
+            return Err(Error::Forbidden { needed: needed.name(), held: token.role.name() });
+        }
+        Ok(Caller(token.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unknown_paths_need_an_admin() {
+        assert_eq!(Role::needed_for("/healthz"), None);
+        assert_eq!(Role::needed_for("/metrics"), Some(Role::Read));
+        assert_eq!(Role::needed_for("/evalfarm.v1.Farm/SubmitRun"), Some(Role::Submit));
+        for path in ["/", "/healthz/../metrics", "/evalfarm.v1.Farm/DeleteRun", "/evalfarm.v1.Farm/GetRun/x"] {
+            assert_eq!(Role::needed_for(path), Some(Role::Admin), "{path}");
+        }
+    }
+
+    #[test]
+    fn only_loopback_names_and_the_own_origin_are_local() {
+        for host in ["localhost:8787", "127.0.0.1:1", "[::1]:8787", "LOCALHOST"] {
+            assert!(names_loopback(host), "{host}");
+        }
+        for host in ["", "site.example", "localhost.site.example", "127.0.0.1.site.example", "site.example@localhost"] {
+            assert!(!names_loopback(host), "{host}");
+        }
+        assert!(is_same_origin("http://localhost:8787", "localhost:8787"));
+        assert!(!is_same_origin("http://localhost:3000", "localhost:8787"));
+        assert!(!is_same_origin("null", "localhost:8787"));
+    }
+}

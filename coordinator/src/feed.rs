@@ -1,0 +1,150 @@
+//! Keeping a bounded window of each running run's jobs on the queue, and sending again those that get lost.
+
+mod cursor;
+mod outstanding;
+mod run;
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use evalfarm_queue::{Control, Lane, RunRound};
+use tokio::sync::{mpsc, watch};
+
+use self::run::{Fed, RunFeed};
+use self::window::Demand;
+use crate::recorder::Finished;
+use crate::store::RunRow;
+use crate::{Coordinator, Result, Size};
+
+const POLL_EVERY: Duration = Duration::from_millis(200);
+
+pub struct Feeder {
+    coordinator: Coordinator,
+    term: u64,
+    runs: BTreeMap<u64, RunFeed>,
+    lanes_in_use: watch::Sender<Vec<Lane>>,
+    reconciled_at_beat: u64,
+}
+
+impl Feeder {
+    pub fn new(coordinator: Coordinator, term: u64, lanes_in_use: watch::Sender<Vec<Lane>>) -> Self {
+        Self { coordinator, term, runs: BTreeMap::new(), lanes_in_use, reconciled_at_beat: 0 }
+    }
+
+    pub async fn run(mut self, mut finishes: mpsc::Receiver<Finished>) {
+        let mut poll = tokio::time::interval(POLL_EVERY);
+        poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let mut finished = Vec::new();
+            let is_poll = tokio::select! {
+                1.. = finishes.recv_many(&mut finished, 1024) => false,
+                () = self.coordinator.wake_feeder.notified() => true,
+                _ = poll.tick() => true,
+            };
+            for Finished { run, round, jobs } in finished {
+                // What finished an earlier round may have been opened again by `retry`.
+                if let Some(feed) = self.runs.get_mut(&run).filter(|feed| feed.of.round == round) {
+                    feed.finish(jobs);
+                }
+            }
+            let polled = if is_poll { self.poll().await } else { Ok(()) };
+            let outcome = polled.and(self.top_up().await);
+            if is_poll {
+                self.coordinator.note(|troubles| &mut troubles.feeding, "feed jobs", outcome);
+            }
+        }
+    }
+
+    /// One run's error holds up no other. The first is given.
+    async fn poll(&mut self) -> Result<()> {
+        // Taken before the runs are read, so that a run that is held but not running has truly stopped.
+        let workers = self.coordinator.roster.workers();
+        let running = self.coordinator.store.running_runs().await?;
+        let rounds: HashSet<RunRound> = running.iter().map(RunRow::run_round).collect();
+        let held = workers.iter().flat_map(|heard| &heard.presence.held).map(|held| held.of.clone());
+        let stopped: HashSet<_> = held.filter(|of| !rounds.contains(of)).collect();
+        for of in stopped {
+            self.coordinator.queue.broadcast(Control::Stop(of)).await;
+        }
+        let ended: Vec<_> = self.runs.extract_if(.., |_, feed| !rounds.contains(&feed.of)).collect();
+        for (run, feed) in ended.into_iter().filter(|(_, feed)| feed.outstanding() > 0) {
+            self.coordinator.queue.withdraw(run).await.ok();
+            self.coordinator.queue.broadcast(Control::Stop(feed.of)).await;
+        }
+
+        let mut outcome = Ok(());
+        for row in running {
+            if !self.runs.contains_key(&row.id) && self.may_adopt(&row) {
+                let adopted = RunFeed::adopt(&self.coordinator, row, self.term).await;
+                outcome = outcome.and(adopted.map(|feed| self.runs.extend(feed.map(|feed| (feed.of.run, feed)))));
+            }
+        }
+        let beat = self.coordinator.roster.beats();
+        if beat != std::mem::replace(&mut self.reconciled_at_beat, beat) {
+            outcome = outcome.and(self.reconcile(beat).await);
+        }
+        outcome
+    }
+
+    fn may_adopt(&self, row: &RunRow) -> bool {
+        let roster = &self.coordinator.roster;
+        // A resumed run waits for its earlier round's last traces, so as not to pay for them again.
+        let is_settled = !roster.holds_before(row.id, row.round);
+        match &self.coordinator.size {
+            Size::Local { locks, .. } => is_settled && locks.is_mine(&row.folder),
+            Size::Farm { .. } => is_settled && (row.round == 0 || roster.is_complete()),
+        }
+    }
+
+    async fn reconcile(&mut self, beat: u64) -> Result<()> {
+        for heard in self.coordinator.roster.workers() {
+            for held in &heard.presence.held {
+                if let Some(feed) = self.runs.get_mut(&held.of.run).filter(|feed| feed.of == held.of) {
+                    feed.hear_of(&held.jobs, heard.beat);
+                }
+            }
+        }
+        let lanes: BTreeSet<Lane> = self.runs.values().flat_map(RunFeed::lanes_with_jobs).collect();
+        let mut handed_out = HashMap::new();
+        for lane in &lanes {
+            handed_out.insert(lane.clone(), self.coordinator.queue.handed_out(lane).await?);
+        }
+        self.lanes_in_use.send_replace(lanes.into_iter().collect());
+        let mut fed = Vec::new();
+        for (&run, feed) in &mut self.runs {
+            fed.push((run, feed.reconcile(&self.coordinator, &handed_out, beat).await));
+        }
+        self.conclude(fed).await
+    }
+
+    async fn top_up(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let mut demands: HashMap<Lane, Demand> = HashMap::new();
+        for (lane, finishes_a_second) in self.runs.values().flat_map(|feed| feed.demands(now)) {
+            let slots = || self.coordinator.roster.serving(&lane.pool).map(|worker| worker.slots).sum();
+            demands.entry(lane.clone()).or_insert_with(|| Demand::new(slots())).add(finishes_a_second);
+        }
+        let mut fed = Vec::new();
+        for (&run, feed) in &mut self.runs {
+            fed.push((run, feed.top_up(&self.coordinator, &demands).await));
+        }
+        self.conclude(fed).await
+    }
+
+    /// Wakes the workers, and lets go of each run whose state is in doubt. The next poll adopts it afresh.
+    async fn conclude(&mut self, fed: Vec<(u64, Result<Fed>)>) -> Result<()> {
+        let (mut lanes, mut outcome) = (BTreeSet::new(), Ok(()));
+        for (run, fed) in fed {
+            match fed {
+                Ok(Fed::Lanes(fed)) => lanes.extend(fed),
+                Ok(Fed::InDoubt) => drop(self.runs.remove(&run)),
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        if !lanes.is_empty() {
+            self.coordinator.queue.broadcast(Control::Fed(lanes.into_iter().collect())).await;
+        }
+        outcome
+    }
+}

@@ -1,0 +1,151 @@
+//! The Farm service, its database, and the feeding and recording of runs.
+
+mod access;
+mod error;
+mod feed;
+mod http;
+mod leader;
+mod lifecycle;
+mod metrics;
+mod recorder;
+mod roster;
+mod run_locks;
+mod service;
+mod store;
+mod submit;
+mod upload;
+mod views;
+
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evalfarm_core::trust::LocalContexts;
+use evalfarm_queue::Queue;
+use evalfarm_traces::Storage;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore, watch};
+
+pub use crate::access::Tokens;
+pub use crate::error::{Error, Result};
+pub use crate::http::{Listener, Tls};
+use crate::metrics::Metrics;
+use crate::roster::Roster;
+use crate::run_locks::RunLocks;
+pub use crate::store::Store;
+pub use crate::submit::Submission;
+
+/// How long a worker or a leader may be silent before its work goes to another.
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(10);
+/// The pool of a local worker. It runs every job, whichever pool the eval file names.
+pub const LOCAL_POOL: &str = "local";
+pub const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// Loading a large eval file takes memory, so only a few load at once.
+const LOADS_AT_ONCE: usize = 4;
+
+#[derive(Clone)]
+pub struct Coordinator(Arc<Shared>);
+
+pub struct Shared {
+    store: Store,
+    storage: Storage,
+    queue: Arc<dyn Queue>,
+    size: Size,
+    lease: Duration,
+    roster: Roster,
+    metrics: Metrics,
+    loads: Semaphore,
+    /// Tells the feeder that runs or workers have changed. Other processes' changes it finds by polling.
+    wake_feeder: Notify,
+    /// Tells watchers that results were recorded.
+    progress: watch::Sender<()>,
+    troubles: Mutex<Troubles>,
+}
+
+enum Size {
+    /// This process feeds the runs that it has locked.
+    Local { locks: RunLocks, contexts: LocalContexts },
+    /// The elected coordinator feeds all runs.
+    Farm { name: String },
+}
+
+#[derive(Default)]
+struct Troubles {
+    feeding: Option<String>,
+    recording: Option<String>,
+}
+
+impl Deref for Coordinator {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Coordinator {
+    /// On the history in `home`, which other processes may share.
+    pub async fn local(home: &Path, storage: Storage, queue: Arc<dyn Queue>, contexts: LocalContexts) -> Result<Self> {
+        let locks = RunLocks::in_folder(home.join("locks"))?;
+        let opening = locks.for_opening()?;
+        let store = Store::sqlite(&home.join("history.db")).await?;
+        drop(opening);
+        Ok(Self::new(store, storage, queue, Size::Local { locks, contexts }, DEFAULT_LEASE))
+    }
+
+    pub fn farm(name: String, store: Store, storage: Storage, queue: Arc<dyn Queue>, lease: Duration) -> Self {
+        Self::new(store, storage, queue, Size::Farm { name }, lease)
+    }
+
+    fn new(store: Store, storage: Storage, queue: Arc<dyn Queue>, size: Size, lease: Duration) -> Self {
+        Self(Arc::new(Shared {
+            store,
+            storage,
+            queue,
+            size,
+            lease,
+            roster: Roster::new(lease),
+            metrics: Metrics::default(),
+            loads: Semaphore::new(LOADS_AT_ONCE),
+            wake_feeder: Notify::new(),
+            progress: watch::Sender::new(()),
+            troubles: Mutex::default(),
+        }))
+    }
+
+    /// What keeps this coordinator from feeding or recording just now.
+    pub fn trouble(&self) -> Option<String> {
+        let troubles = self.troubles.lock();
+        troubles.recording.clone().or_else(|| troubles.feeding.clone())
+    }
+
+    pub async fn close(&self) {
+        self.store.close().await;
+    }
+
+    fn is_local(&self) -> bool {
+        matches!(self.size, Size::Local { .. })
+    }
+
+    /// Keeps or clears a trouble, and logs it when it begins.
+    fn note<T>(&self, slot: fn(&mut Troubles) -> &mut Option<String>, action: &str, result: Result<T>) -> Option<T> {
+        let trouble = result.as_ref().err().map(|error| format!("cannot {action}: {error}"));
+        let before = std::mem::replace(slot(&mut self.troubles.lock()), trouble.clone());
+        match (before, trouble) {
+            (None, Some(trouble)) => tracing::warn!("{trouble}"),
+            (Some(_), None) => tracing::info!("can {action} again"),
+            _ => {}
+        }
+        result.ok()
+    }
+}
+
+fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// RFC 3339, or empty for no time.
+fn timestamp(ms: impl Into<Option<i64>>) -> String {
+    ms.into().and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok()).map(|time| time.to_string()).unwrap_or_default()
+}

@@ -1,0 +1,133 @@
+//! Cancelling, resuming and deleting runs.
+
+use std::time::Duration;
+
+use evalfarm_proto::{BadOption, PruneRunsRequest, ResumeRunRequest};
+use evalfarm_queue::Control;
+use tokio::time::{Instant, sleep};
+
+use crate::store::{RunRow, RunState};
+use crate::{Coordinator, Error, Result, Size, now_ms};
+
+/// How long to wait for a run that was just cancelled to store its last traces.
+const STOPPING: Duration = Duration::from_secs(5);
+
+async fn soon(mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let deadline = Instant::now() + STOPPING;
+    while !is_done()? {
+        if Instant::now() > deadline {
+            return Ok(false);
+        }
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(true)
+}
+
+impl Coordinator {
+    /// Only the stored state counts. The messages just make workers stop sooner than the leader would.
+    pub(crate) async fn cancel(&self, id: u64) -> Result<()> {
+        let row = self.store.run_row(id).await?;
+        if row.state == RunState::Running {
+            self.store.cancel_round(&row).await?;
+            tracing::info!(run = id, "run cancelled");
+            self.queue.broadcast(Control::Stop(row.run_round())).await;
+            self.changed();
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn resume(&self, request: ResumeRunRequest) -> Result<()> {
+        if request.concurrency == Some(0) {
+            return Err(BadOption::Concurrency.into());
+        }
+        let mut row = self.store.run_row(request.run_id).await?;
+        if self.is_running(&row) {
+            return Err(Error::StillRunning(row.id));
+        }
+        let context = if self.is_local() { Some(self.context_again(&row).await?) } else { None };
+        // An interrupted run must not be fed in its old round, between taking its lock and beginning the next.
+        self.store.cancel_round(&row).await?;
+        if let (Size::Local { locks, contexts }, Some(context)) = (&self.size, context) {
+            if !soon(|| locks.take(&row.folder)).await? {
+                return Err(Error::StillStopping(row.id));
+            }
+            contexts.insert(&row.folder, context);
+        }
+        self.recover_packs(&row.run_round()).await?;
+        row.options.concurrency = request.concurrency.or(row.options.concurrency);
+        self.store.resume_run(&row, request.retry_errored).await?;
+        self.changed();
+        Ok(())
+    }
+
+    /// Leaves a local run for another process to resume. False when this process did not have it.
+    pub async fn let_go(&self, id: u64) -> Result<bool> {
+        let row = self.store.run_row(id).await?;
+        Ok(matches!(&self.size, Size::Local { locks, .. } if locks.release(&row.folder)))
+    }
+
+    pub(crate) fn is_running(&self, row: &RunRow) -> bool {
+        row.state == RunState::Running
+            && match &self.size {
+                Size::Local { locks, .. } => locks.is_taken(&row.folder),
+                Size::Farm { .. } => true,
+            }
+    }
+
+    /// Traces go before rows, so that a deletion that is cut short can be run again.
+    pub(crate) async fn delete(&self, id: u64) -> Result<()> {
+        match self.store.run_row(id).await {
+            Ok(row) => self.prepare_to_delete(&row).await?,
+            Err(Error::NoRun(_)) => {}
+            Err(error) => return Err(error),
+        }
+        let Some(folder) = self.store.begin_deleting(id).await? else {
+            return self.store.run_row(id).await.and(Err(Error::StillRunning(id)));
+        };
+        self.storage.delete(self.store.packs_only_of(id).await?).await?;
+        self.storage.delete_plan(&folder).await?;
+        self.store.finish_deleting(id).await?;
+        if let Size::Local { locks, .. } = &self.size {
+            locks.remove(&folder);
+        }
+        tracing::info!(run = id, "run deleted");
+        Ok(())
+    }
+
+    async fn prepare_to_delete(&self, row: &RunRow) -> Result<()> {
+        if self.is_running(row) {
+            return Err(Error::StillRunning(row.id));
+        }
+        self.store.cancel_round(row).await?;
+        let has_stopped = || match &self.size {
+            Size::Local { locks, .. } if row.state == RunState::Cancelled => Ok(!locks.is_taken(&row.folder)),
+            _ => Ok(!self.roster.holds_before(row.id, u32::MAX)),
+        };
+        if !soon(has_stopped).await? {
+            return Err(Error::StillStopping(row.id));
+        }
+        self.recover_packs(&row.run_round()).await.map(drop)
+    }
+
+    pub(crate) async fn prune(&self, request: PruneRunsRequest) -> Result<Vec<u64>> {
+        if request.older_than_seconds == 0 {
+            return Err(Error::Request("give the age of the runs to delete, of at least one second".to_owned()));
+        }
+        let age_ms = i64::try_from(request.older_than_seconds.saturating_mul(1000)).unwrap_or(i64::MAX);
+        let mut pruned = Vec::new();
+        for id in self.store.runs_to_prune(now_ms().saturating_sub(age_ms)).await? {
+            match if request.dry_run { Ok(()) } else { self.delete(id).await } {
+                Ok(()) => pruned.push(id),
+                // Resumed or deleted meanwhile.
+                Err(Error::StillRunning(_) | Error::StillStopping(_) | Error::NoRun(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(pruned)
+    }
+
+    fn changed(&self) {
+        self.wake_feeder.notify_one();
+        self.progress.send_replace(());
+    }
+}

@@ -1,0 +1,132 @@
+//! `evalfarm.v1.Farm`. Every front calls this, over the network or in its own process.
+
+use std::time::Duration;
+
+use evalfarm_proto::farm_server::{Farm, FarmServer};
+use evalfarm_proto::upload_run_request::Part;
+use evalfarm_proto::*;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+use tokio::task::spawn_blocking;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::access::Caller;
+use crate::upload::Upload;
+use crate::{Coordinator, Error, Tokens};
+
+const UPLOAD_SILENCE: Duration = Duration::from_secs(60);
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+fn reply<T>(result: crate::Result<T>) -> Reply<T> {
+    Ok(Response::new(result?))
+}
+
+fn replies<T>(stream: impl Stream<Item = crate::Result<T>> + Send + 'static) -> Reply<Replies<T>> {
+    Ok(Response::new(stream.map_err(Status::from).boxed()))
+}
+
+fn caller<T>(request: &Request<T>) -> String {
+    request.extensions().get::<Caller>().map(|caller| caller.0.clone()).unwrap_or_default()
+}
+
+impl Coordinator {
+    pub fn service(&self) -> FarmServer<Self> {
+        FarmServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES)
+    }
+
+    async fn submit_upload(&self, upload: Upload, request: SubmitRunRequest, caller: String) -> crate::Result<Run> {
+        self.submit(spawn_blocking(|| upload.finish(request, caller)).await??).await
+    }
+}
+
+#[tonic::async_trait]
+impl Farm for Coordinator {
+    type WatchRunStream = Replies<Run>;
+    type GetTraceStream = Replies<TraceText>;
+    type ExportTracesStream = Replies<TraceText>;
+
+    async fn submit_run(&self, request: Request<SubmitRunRequest>) -> Reply<Run> {
+        let caller = caller(&request);
+        reply(self.submit_upload(Upload::new()?, request.into_inner(), caller).await)
+    }
+
+    async fn upload_run(&self, request: Request<Streaming<UploadRunRequest>>) -> Reply<Run> {
+        let (caller, mut parts, mut upload) = (caller(&request), request.into_inner(), Upload::new()?);
+        loop {
+            let next = tokio::time::timeout(UPLOAD_SILENCE, parts.message()).await;
+            match next.map_err(|_| Status::deadline_exceeded("the upload has stalled"))??.and_then(|next| next.part) {
+                Some(Part::Chunk(chunk)) => {
+                    let appending = spawn_blocking(move || upload.append(&chunk.path, &chunk.data).map(|()| upload));
+                    upload = appending.await.map_err(Error::from)??;
+                }
+                Some(Part::Submit(request)) => return reply(self.submit_upload(upload, request, caller).await),
+                None => return Err(Status::invalid_argument("an upload must end with `submit`")),
+            }
+        }
+    }
+
+    async fn get_run(&self, request: Request<RunRequest>) -> Reply<Run> {
+        reply(self.view(request.get_ref().run_id).await)
+    }
+
+    async fn watch_run(&self, request: Request<RunRequest>) -> Reply<Replies<Run>> {
+        replies(self.clone().watch(request.get_ref().run_id))
+    }
+
+    async fn wait_run(&self, request: Request<RunRequest>) -> Reply<Run> {
+        reply(self.clone().watch(request.get_ref().run_id).try_fold(Run::default(), async |_, run| Ok(run)).await)
+    }
+
+    async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
+        reply(self.runs(request.into_inner()).await.map(|runs| ListRunsResponse { runs }))
+    }
+
+    async fn cancel_run(&self, request: Request<RunRequest>) -> Reply<Run> {
+        self.cancel(request.get_ref().run_id).await?;
+        self.get_run(request).await
+    }
+
+    async fn resume_run(&self, request: Request<ResumeRunRequest>) -> Reply<Run> {
+        self.resume(*request.get_ref()).await?;
+        reply(self.view(request.get_ref().run_id).await)
+    }
+
+    async fn delete_run(&self, request: Request<RunRequest>) -> Reply<DeletedRuns> {
+        let id = request.get_ref().run_id;
+        reply(self.delete(id).await.map(|()| DeletedRuns { run_ids: vec![id] }))
+    }
+
+    async fn prune_runs(&self, request: Request<PruneRunsRequest>) -> Reply<DeletedRuns> {
+        reply(self.prune(request.into_inner()).await.map(|run_ids| DeletedRuns { run_ids }))
+    }
+
+    async fn list_results(&self, request: Request<ListResultsRequest>) -> Reply<ListResultsResponse> {
+        reply(self.results(request.into_inner()).await)
+    }
+
+    async fn get_trace(&self, request: Request<GetTraceRequest>) -> Reply<Replies<TraceText>> {
+        replies(self.clone().trace(request.get_ref().run_id, request.get_ref().job))
+    }
+
+    async fn export_traces(&self, request: Request<RunRequest>) -> Reply<Replies<TraceText>> {
+        replies(self.clone().traces(request.get_ref().run_id))
+    }
+
+    async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<FarmStatus> {
+        reply(self.status().await)
+    }
+
+    async fn create_token(&self, request: Request<CreateTokenRequest>) -> Reply<Token> {
+        reply(Tokens(&self.store).create(&request.get_ref().name, &request.get_ref().role).await)
+    }
+
+    async fn list_tokens(&self, _: Request<ListTokensRequest>) -> Reply<ListTokensResponse> {
+        reply(Tokens(&self.store).list().await.map(|tokens| ListTokensResponse { tokens }))
+    }
+
+    async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Reply<Token> {
+        reply(Tokens(&self.store).revoke(&request.get_ref().name).await)
+    }
+}

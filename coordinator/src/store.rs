@@ -1,0 +1,91 @@
+//! The database. Queries are written once, in the SQL that Postgres and SQLite share.
+
+mod lease;
+mod record;
+mod results;
+mod runs;
+mod table;
+mod tokens;
+
+use std::path::Path;
+use std::time::Duration;
+
+use sqlx::any::AnyPoolOptions;
+use sqlx::{Any, AnyPool, Connection, Executor, Transaction};
+use url::Url;
+
+pub use self::results::ResultFilter;
+pub use self::runs::{AgentRow, RunFilter, RunRow, RunState, StoredRun};
+pub use self::tokens::TokenRow;
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub struct Store {
+    pool: AnyPool,
+    dialect: Dialect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    Postgres,
+    Sqlite,
+}
+
+/// NORMAL can lose the last commits in a power cut, and the packs then give them back.
+const SQLITE_SETTINGS: &str = "PRAGMA busy_timeout = 60000; PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL; \
+                               PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864";
+/// A frozen coordinator must not keep a run's row locked.
+const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = warning";
+
+impl Store {
+    /// Connects and migrates.
+    pub async fn postgres(url: &str) -> Result<Self> {
+        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+            return Err(Error::Request("EVALFARM_DATABASE_URL must start with postgres://".to_owned()));
+        }
+        let store = Self::new(url, Dialect::Postgres, POSTGRES_SETTINGS, 16).map_err(Error::Connect)?;
+        // The pool would report only that it timed out.
+        let mut connection = sqlx::AnyConnection::connect(url).await.map_err(Error::Connect)?;
+        sqlx::migrate!("../migrations/postgres").run(&mut connection).await?;
+        connection.close().await?;
+        Ok(store)
+    }
+
+    pub(crate) async fn sqlite(file: &Path) -> Result<Self> {
+        let url =
+            Url::from_file_path(file).map_err(|()| Error::Request(format!("{} is not absolute", file.display())))?;
+        let store = Self::new(&format!("sqlite://{}?mode=rwc", url.path()), Dialect::Sqlite, SQLITE_SETTINGS, 3)?;
+        sqlx::migrate!("../migrations/sqlite").run(&store.pool).await?;
+        Ok(store)
+    }
+
+    fn new(url: &str, dialect: Dialect, settings: &'static str, connections: u32) -> sqlx::Result<Self> {
+        sqlx::any::install_default_drivers();
+        let pool = AnyPoolOptions::new()
+            .max_connections(connections)
+            .test_before_acquire(dialect == Dialect::Postgres)
+            .acquire_timeout(Duration::from_secs(if dialect == Dialect::Postgres { 3 } else { 90 }))
+            .after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
+            .connect_lazy(url)?;
+        Ok(Self { pool, dialect })
+    }
+
+    pub(crate) async fn close(&self) {
+        self.pool.close().await;
+    }
+
+    pub(crate) async fn ping(&self) -> Result<()> {
+        self.pool.execute("SELECT 1").await?;
+        Ok(())
+    }
+
+    /// SQLite takes its write lock at once, since a reader that upgrades fails instead of waiting.
+    async fn begin(&self) -> Result<Transaction<'static, Any>> {
+        Ok(self.pool.begin_with(if self.dialect == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await?)
+    }
+}
+
+/// Numbers for an `IN (…)` list, which may be empty.
+fn number_list(numbers: impl IntoIterator<Item = u64>) -> String {
+    numbers.into_iter().fold("-1".to_owned(), |list, number| list + "," + &number.to_string())
+}

@@ -1,0 +1,257 @@
+//! Runs and their states.
+
+use std::collections::HashMap;
+
+use evalfarm_core::numbering::Numbering;
+use evalfarm_core::tally::Tally;
+use evalfarm_proto::RunOptions;
+use evalfarm_queue::RunRound;
+use serde::{Deserialize, Serialize};
+use sqlx::AnyConnection;
+
+use super::table::{Table, numbers, rows, statement};
+use super::{Dialect, Store, number_list};
+use crate::{Error, Result, now_ms};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    Running,
+    Completed,
+    Cancelled,
+    /// Its traces may be partly gone, so it is no longer shown.
+    Deleting,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunRow {
+    pub id: u64,
+    pub folder: String,
+    pub name: String,
+    pub suite: String,
+    pub state: RunState,
+    pub round: u32,
+    pub pool: String,
+    pub cases: u64,
+    pub repeats: u32,
+    pub seed: u32,
+    pub config_path: String,
+    pub config_hash: String,
+    #[serde(with = "serde_with::As::<serde_with::json::JsonString>")]
+    pub options: RunOptions,
+    pub idempotency_key: Option<String>,
+    pub submitted_by: String,
+    pub created_at_ms: i64,
+    pub ended_at_ms: Option<i64>,
+}
+
+impl Table for RunRow {
+    const NAME: &str = "runs";
+    const COLUMNS: &str = "folder name suite state round pool cases repeats seed config_path config_hash options \
+                           idempotency_key submitted_by created_at_ms ended_at_ms";
+    const KEY: &str = "folder";
+}
+
+impl RunRow {
+    pub fn run_round(&self) -> RunRound {
+        RunRound { run: self.id, folder: self.folder.as_str().into(), round: self.round }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AgentRow {
+    pub run_id: u64,
+    pub agent_index: usize,
+    pub agent: String,
+    pub provider: String,
+    pub model: String,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+impl Table for AgentRow {
+    const NAME: &str = "run_agents";
+    const COLUMNS: &str = "run_id agent_index agent provider model planned passed failed errored score_sum tool_calls \
+                           latencies input_tokens cached_input_tokens cache_write_tokens output_tokens reasoning_tokens \
+                           judge_input_tokens judge_output_tokens calls_without_usage";
+    const KEY: &str = "run_id, agent_index";
+}
+
+#[derive(Serialize, Deserialize)]
+struct TagRow {
+    run_id: u64,
+    tag: String,
+}
+
+impl Table for TagRow {
+    const NAME: &str = "run_tags";
+    const COLUMNS: &str = "run_id tag";
+    const KEY: &str = "run_id, tag";
+}
+
+#[derive(Debug, Clone)]
+pub struct StoredRun {
+    pub row: RunRow,
+    pub agents: Vec<AgentRow>,
+    pub tags: Vec<String>,
+}
+
+impl StoredRun {
+    pub fn numbering(&self) -> Numbering {
+        Numbering { agents: self.agents.len() as u64, repeats: self.row.repeats.into() }
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        self.agents.iter().map(|agent| agent.tally.unfinished()).sum()
+    }
+}
+
+pub struct RunFilter<'a> {
+    pub before_id: u64,
+    pub suite: &'a str,
+    pub tag: &'a str,
+    pub limit: u32,
+}
+
+impl Store {
+    /// Gives the new run's id, or `None` when its idempotency key is taken.
+    pub(crate) async fn insert_run(&self, run: &StoredRun) -> Result<Option<u64>> {
+        let mut transaction = self.begin().await?;
+        let insert = self.insert::<RunRow>(&[&run.row], "ON CONFLICT (idempotency_key) DO NOTHING RETURNING id")?;
+        let Some(run_id) = numbers(insert, &mut *transaction).await?.pop() else { return Ok(None) };
+        let agents: Vec<_> = run.agents.iter().map(|agent| AgentRow { run_id, ..agent.clone() }).collect();
+        self.insert::<AgentRow>(&agents, "")?.execute(&mut *transaction).await?;
+        let tags: Vec<_> = run.tags.iter().map(|tag| TagRow { run_id, tag: tag.clone() }).collect();
+        self.insert::<TagRow>(&tags, "ON CONFLICT DO NOTHING")?.execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(Some(run_id))
+    }
+
+    pub(crate) async fn run_with_key(&self, key: &str) -> Result<Option<RunRow>> {
+        let select = self.select_with::<RunRow>("id", "WHERE idempotency_key = $1").bind(key.to_owned());
+        Ok(rows(select, &self.pool).await?.pop())
+    }
+
+    pub(crate) async fn run_row(&self, id: u64) -> Result<RunRow> {
+        let select = self.select_with::<RunRow>("id", "WHERE id = $1 AND state <> 'deleting'").bind(id as i64);
+        rows(select, &self.pool).await?.pop().ok_or(Error::NoRun(id))
+    }
+
+    pub(crate) async fn run(&self, id: u64) -> Result<StoredRun> {
+        self.completed(vec![self.run_row(id).await?]).await?.pop().ok_or(Error::NoRun(id))
+    }
+
+    pub(crate) async fn running_runs(&self) -> Result<Vec<RunRow>> {
+        rows(self.select_with::<RunRow>("id", "WHERE state = 'running' ORDER BY id"), &self.pool).await
+    }
+
+    pub(crate) async fn list_runs(&self, filter: RunFilter<'_>) -> Result<Vec<StoredRun>> {
+        let rest = "WHERE id < $1 AND state <> 'deleting' \
+                    AND ($2 = '' OR substr(suite || '/', 1, length($2) + 1) = $2 || '/') \
+                    AND ($3 = '' OR EXISTS (SELECT 1 FROM run_tags WHERE run_id = id AND tag = $3)) \
+                    ORDER BY id DESC LIMIT $4";
+        let select = self
+            .select_with::<RunRow>("id", rest)
+            .bind(i64::try_from(filter.before_id).unwrap_or(i64::MAX))
+            .bind(filter.suite.to_owned())
+            .bind(filter.tag.to_owned())
+            .bind(i64::from(filter.limit));
+        self.completed(rows(select, &self.pool).await?).await
+    }
+
+    /// Adds each run's agents and tags.
+    pub(crate) async fn completed(&self, runs: Vec<RunRow>) -> Result<Vec<StoredRun>> {
+        let places: HashMap<u64, usize> = runs.iter().enumerate().map(|(place, run)| (run.id, place)).collect();
+        let of_these = format!("WHERE run_id IN ({})", number_list(places.keys().copied()));
+        let mut runs: Vec<_> =
+            runs.into_iter().map(|row| StoredRun { row, agents: Vec::new(), tags: Vec::new() }).collect();
+        let agents = self.select::<AgentRow>(&format!("{of_these} ORDER BY agent_index"));
+        for agent in rows::<AgentRow>(agents, &self.pool).await? {
+            runs[places[&agent.run_id]].agents.push(agent);
+        }
+        for row in rows::<TagRow>(self.select::<TagRow>(&format!("{of_these} ORDER BY tag")), &self.pool).await? {
+            runs[places[&row.run_id]].tags.push(row.tag);
+        }
+        Ok(runs)
+    }
+
+    /// Every change to a run's state or counts begins here, so they happen one at a time. Tags are left out.
+    pub(super) async fn lock_run(&self, transaction: &mut AnyConnection, id: u64) -> Result<Option<StoredRun>> {
+        let lock = if self.dialect == Dialect::Postgres { "FOR NO KEY UPDATE" } else { "" };
+        let select = self.select_with::<RunRow>("id", &format!("WHERE id = $1 AND state <> 'deleting' {lock}"));
+        let Some(row) = rows(select.bind(id as i64), &mut *transaction).await?.pop() else { return Ok(None) };
+        let agents = self.select::<AgentRow>("WHERE run_id = $1 ORDER BY agent_index").bind(id as i64);
+        Ok(Some(StoredRun { row, agents: rows(agents, transaction).await?, tags: Vec::new() }))
+    }
+
+    pub(crate) async fn cancel_round(&self, run: &RunRow) -> Result<()> {
+        let sql =
+            "UPDATE runs SET state = 'cancelled', ended_at_ms = $3 WHERE id = $1 AND round = $2 AND state = 'running'";
+        sqlx::query(sql).bind(run.id as i64).bind(i64::from(run.round)).bind(now_ms()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Begins the round after `run`'s, unless another caller already has, or no job is left to run.
+    pub(crate) async fn resume_run(&self, run: &RunRow, retry_errored: bool) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        let id = run.id as i64;
+        let locked = self.lock_run(&mut transaction, run.id).await?.ok_or(Error::NoRun(run.id))?;
+        let errored: u64 = locked.agents.iter().map(|agent| agent.tally.errored).sum();
+        if locked.row.round != run.round || (locked.unfinished() == 0 && !(retry_errored && errored > 0)) {
+            return Ok(());
+        }
+        if retry_errored {
+            let reopen = "UPDATE results SET outcome = 'cancelled' \
+                          WHERE run_id = $1 AND outcome <> 'passed' AND outcome = 'errored'";
+            sqlx::query(reopen).bind(id).execute(&mut *transaction).await?;
+            sqlx::query("UPDATE run_agents SET errored = 0 WHERE run_id = $1")
+                .bind(id)
+                .execute(&mut *transaction)
+                .await?;
+        }
+        sqlx::query("UPDATE run_agents SET fed = 0 WHERE run_id = $1").bind(id).execute(&mut *transaction).await?;
+        sqlx::query(
+            "UPDATE runs SET state = 'running', ended_at_ms = NULL, round = round + 1, options = $2 WHERE id = $1",
+        )
+        .bind(id)
+        .bind(serde_json::to_string(&run.options)?)
+        .execute(&mut *transaction)
+        .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    pub(crate) async fn fed(&self, run: u64) -> Result<Vec<u64>> {
+        let select = sqlx::query("SELECT fed FROM run_agents WHERE run_id = $1 ORDER BY agent_index");
+        numbers(select.bind(run as i64), &self.pool).await
+    }
+
+    /// Claims a stretch of jobs before they are sent. False when the run, its cursor or the leader has changed.
+    pub(crate) async fn advance_fed(&self, of: &RunRound, agent: usize, from: u64, to: u64, term: u64) -> Result<bool> {
+        let sql = "UPDATE run_agents SET fed = $1 WHERE run_id = $2 AND agent_index = $3 AND fed = $4 \
+                   AND EXISTS (SELECT 1 FROM runs WHERE id = $2 AND round = $5 AND state = 'running') \
+                   AND EXISTS (SELECT 1 FROM leader WHERE term = $6)";
+        let values = [to, of.run, agent as u64, from, of.round.into(), term];
+        let update = values.into_iter().fold(sqlx::query(sql), |update, value| update.bind(value as i64));
+        Ok(update.execute(&self.pool).await?.rows_affected() == 1)
+    }
+
+    /// Runs that ended before the time, and those whose deletion was cut short.
+    pub(crate) async fn runs_to_prune(&self, before_ms: i64) -> Result<Vec<u64>> {
+        let select = sqlx::query("SELECT id FROM runs WHERE ended_at_ms < $1 OR state = 'deleting' ORDER BY id");
+        numbers(select.bind(before_ms), &self.pool).await
+    }
+
+    /// Hides a run that is not running, and gives its folder.
+    pub(crate) async fn begin_deleting(&self, id: u64) -> Result<Option<String>> {
+        let sql = "UPDATE runs SET state = 'deleting', idempotency_key = NULL \
+                   WHERE id = $1 AND state <> 'running' RETURNING folder";
+        Ok(sqlx::query_scalar(sql).bind(id as i64).fetch_all(&self.pool).await?.pop())
+    }
+
+    pub(crate) async fn finish_deleting(&self, id: u64) -> Result<()> {
+        for table in ["results WHERE run_id", "runs WHERE id"] {
+            statement(format!("DELETE FROM {table} = $1")).bind(id as i64).execute(&self.pool).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! Turning an eval file into a stored run.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evalfarm_core::files::{Disk, Files};
+use evalfarm_core::load::{Discard, Loaded, Options, Sink, load};
+use evalfarm_core::spec::{Literals, Part, Spec, Transport};
+use evalfarm_core::tally::Tally;
+use evalfarm_core::text::printable;
+use evalfarm_core::trust::LocalContext;
+use evalfarm_proto::{Run, RunOptions, state};
+use evalfarm_traces::Draft;
+
+use crate::store::{AgentRow, RunRow, RunState, StoredRun};
+use crate::{Coordinator, Error, Result, Size, now_ms, views};
+
+const MOST_NOTE_BYTES: usize = 10_000;
+const MOST_LABEL_BYTES: usize = 512;
+const MOST_TAGS: usize = 100;
+
+pub struct Submission {
+    /// The only files that loading reads.
+    pub files: Arc<dyn Files>,
+    pub config: PathBuf,
+    pub options: RunOptions,
+    pub idempotency_key: String,
+    pub submitted_by: String,
+}
+
+fn label(what: &'static str, text: &str, most_bytes: usize) -> Result<String> {
+    if text.len() > most_bytes {
+        return Err(Error::TooLarge { what, limit: format!("{most_bytes} bytes") });
+    }
+    Ok(printable(text).into_owned())
+}
+
+fn folder_of(config: &Path) -> PathBuf {
+    config.parent().unwrap_or(config).to_owned()
+}
+
+/// The run that a loaded file describes, before it has an id or a folder.
+fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
+    let (spec, mut options) = (&loaded.spec, submission.options.clone());
+    options.server_urls.retain(|url| !loaded.literals.values().any(|secret| url.contains(secret)));
+    options.note = label("the note", &options.note, MOST_NOTE_BYTES)?;
+    options.git_commit = label("the git commit", &options.git_commit, MOST_LABEL_BYTES)?;
+    options.git_branch = label("the git branch", &options.git_branch, MOST_LABEL_BYTES)?;
+    if spec.tags.len() > MOST_TAGS {
+        return Err(Error::TooLarge { what: "the number of tags", limit: MOST_TAGS.to_string() });
+    }
+    let key = label("the idempotency key", &submission.idempotency_key, MOST_LABEL_BYTES)?;
+    let row = RunRow {
+        id: 0,
+        folder: String::new(),
+        name: label("the eval's name", &spec.name, MOST_LABEL_BYTES)?,
+        suite: label("the suite", &spec.suite, MOST_LABEL_BYTES)?,
+        state: RunState::Running,
+        round: 0,
+        pool: spec.pool.clone(),
+        cases: loaded.cases,
+        repeats: spec.repeats,
+        seed: fastrand::u32(..),
+        config_path: printable(&submission.config.to_string_lossy()).into_owned(),
+        config_hash: loaded.config_hash.clone(),
+        options,
+        idempotency_key: Some(key).filter(|key| !key.is_empty()),
+        submitted_by: submission.submitted_by.clone(),
+        created_at_ms: now_ms(),
+        ended_at_ms: None,
+    };
+    let agents =
+        spec.agents.iter().zip(&loaded.jobs_by_agent).enumerate().map(|(agent_index, (agent, &planned))| AgentRow {
+            run_id: 0,
+            agent_index,
+            agent: printable(&agent.id).into_owned(),
+            provider: agent.provider.name().to_owned(),
+            model: printable(&agent.model).into_owned(),
+            tally: Tally { planned, ..Tally::default() },
+        });
+    let tags = spec.tags.iter().map(|tag| label("a tag", tag, MOST_LABEL_BYTES)).collect::<Result<_>>()?;
+    Ok(StoredRun { row, agents: agents.collect(), tags })
+}
+
+impl Coordinator {
+    pub async fn submit(&self, submission: Submission) -> Result<Run> {
+        let options = Options { refuse_literal_secrets: !self.is_local(), ..submission.options.for_loading()? };
+        let (files, config, is_dry) = (submission.files.clone(), submission.config.clone(), submission.options.dry_run);
+        let _loading = self.loads.acquire().await;
+        let (loaded, draft) = tokio::task::spawn_blocking(move || {
+            let mut draft = Draft::default();
+            let sink: &mut dyn Sink = if is_dry { &mut Discard } else { &mut draft };
+            let loaded = load(&*files, &config, &options, sink);
+            // The loader would blame the eval file for a full disk.
+            draft.take_failure()?;
+            Ok::<_, Error>((loaded?, draft))
+        })
+        .await??;
+        let run = describe(&submission, &loaded)?;
+        let base = folder_of(&submission.config);
+        let notices = loaded.notices.into_iter().map(|notice| notice.relative_to(&base).to_string()).collect();
+        if is_dry {
+            return Ok(Run { notices, ..views::summary(run, state::DRY_RUN) });
+        }
+        // On its own task, so that a client that hangs up leaves no plan without a run.
+        let context = LocalContext { literals: loaded.literals, folder: base };
+        let id = tokio::spawn(self.clone().store_run(run, draft, loaded.spec, context)).await??;
+        self.wake_feeder.notify_one();
+        Ok(Run { notices, ..self.view(id).await? })
+    }
+
+    async fn store_run(self, mut run: StoredRun, draft: Draft, spec: Spec, context: LocalContext) -> Result<u64> {
+        if let Some(id) = self.submitted_before(&run.row).await? {
+            return Ok(id);
+        }
+        (run.row.folder, _) = self.storage.store_plan(draft, spec, run.row.seed.into()).await?;
+        if let Size::Local { locks, contexts } = &self.size {
+            locks.take(&run.row.folder)?;
+            contexts.insert(&run.row.folder, context);
+        }
+        loop {
+            if let Some(id) = self.store.insert_run(&run).await? {
+                tracing::info!(run = id, jobs = run.unfinished(), by = run.row.submitted_by, "run submitted");
+                return Ok(id);
+            }
+            if let Some(id) = self.submitted_before(&run.row).await? {
+                self.storage.delete_plan(&run.row.folder).await?;
+                return Ok(id);
+            }
+        }
+    }
+
+    async fn submitted_before(&self, row: &RunRow) -> Result<Option<u64>> {
+        let Some(key) = &row.idempotency_key else { return Ok(None) };
+        match self.store.run_with_key(key).await? {
+            Some(earlier) if earlier.config_hash != row.config_hash => Err(Error::KeyReused(earlier.id)),
+            earlier => Ok(earlier.map(|earlier| earlier.id)),
+        }
+    }
+
+    /// A local run's context once more. Secrets typed into its eval file were never stored, so they are read again.
+    pub(crate) async fn context_again(&self, row: &RunRow) -> Result<LocalContext> {
+        let config = PathBuf::from(&row.config_path);
+        let mut context = LocalContext { literals: Literals::new(), folder: folder_of(&config) };
+        let plan = self.storage.plan(&row.folder).await?;
+        let with_secrets: Vec<_> = plan.spec.servers.iter().filter(|server| has_literal(&server.transport)).collect();
+        if with_secrets.is_empty() {
+            return Ok(context);
+        }
+        let gone = |why: &str| {
+            let path = &row.config_path;
+            Error::SecretsGone(format!(
+                "a secret was typed into {path}, which {why}. Restore the file, or start a new run"
+            ))
+        };
+        let options = row.options.for_loading()?;
+        let loaded = tokio::task::spawn_blocking(move || load(&Disk, &config, &options, &mut Discard)).await?;
+        let loaded = loaded.map_err(|_| gone("no longer loads"))?;
+        // Otherwise a new server's secret would go to the old server's address.
+        if !with_secrets.iter().all(|server| loaded.spec.servers.contains(server)) {
+            return Err(gone("now describes that server differently"));
+        }
+        context.literals = loaded.literals;
+        Ok(context)
+    }
+}
+
+fn has_literal(transport: &Transport) -> bool {
+    transport.settings().iter().flat_map(|setting| &setting.0).any(|part| matches!(part, Part::Literal(_)))
+}

@@ -1,0 +1,249 @@
+//! Runs, results, traces and the farm's state, as the service shows them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_stream::try_stream;
+use evalfarm_core::result::Outcome;
+use evalfarm_core::row::TraceLocation;
+use evalfarm_core::tally::Verdict;
+use evalfarm_core::text::printable;
+use evalfarm_proto::{
+    AgentSummary, Counts, FailureGroup, FarmStatus, ListResultsRequest, ListResultsResponse, ListRunsRequest, Pool,
+    Run, TraceText, Worker, state,
+};
+use futures::Stream;
+use tokio::time::{sleep, timeout};
+use tonic::Code;
+
+use crate::store::{ResultFilter, RunFilter, RunState, StoredRun};
+use crate::{Coordinator, Error, Result, timestamp};
+
+const TOP_FAILURES: u32 = 10;
+/// Other processes' changes are found by looking.
+const WATCH_POLL: Duration = Duration::from_millis(200);
+const WATCH_PAUSE: Duration = Duration::from_millis(10);
+/// Well under the 4 MiB that gRPC clients take by default.
+const TRACE_PIECE_BYTES: usize = 1 << 20;
+const EXPORT_ROWS: u32 = 4096;
+const EXPORT_BYTES: u64 = 16 << 20;
+
+pub fn summary(run: StoredRun, state: &str) -> Run {
+    let StoredRun { row, agents, tags } = run;
+    let tallies = || agents.iter().map(|agent| &agent.tally);
+    let has_ended = !matches!(state, state::RUNNING | state::DRY_RUN);
+    let verdict = has_ended.then(|| Verdict::of(tallies(), row.options.min_pass_rate));
+    let is_cancelled = state == state::CANCELLED;
+    Run {
+        id: row.id,
+        name: row.name,
+        suite: row.suite,
+        state: state.to_owned(),
+        verdict: verdict.map(|verdict| verdict.name().to_owned()).unwrap_or_default(),
+        exit_code: verdict.map(|verdict| verdict.exit_code().into()),
+        jobs: Some(Counts::of(tallies(), is_cancelled)),
+        agents: agents
+            .into_iter()
+            .map(|row| AgentSummary::new(row.agent, row.provider, row.model, &row.tally, is_cancelled))
+            .collect(),
+        cases: row.cases,
+        repeats: row.repeats,
+        tags,
+        note: row.options.note,
+        pool: row.pool,
+        min_pass_rate: row.options.min_pass_rate,
+        concurrency: row.options.concurrency,
+        config_hash: row.config_hash,
+        git_commit: row.options.git_commit,
+        git_branch: row.options.git_branch,
+        submitted_by: row.submitted_by,
+        created_at: timestamp(row.created_at_ms),
+        ended_at: timestamp(row.ended_at_ms),
+        ..Run::default()
+    }
+}
+
+fn page_size(asked: u32, default: u32, most: u32) -> u32 {
+    if asked == 0 { default } else { asked.min(most) }
+}
+
+impl Coordinator {
+    async fn summary(&self, run: StoredRun) -> Result<Run> {
+        let state = match run.row.state {
+            RunState::Running if self.is_running(&run.row) => state::RUNNING,
+            // Its process may have completed it and gone since the row was read.
+            RunState::Running => match self.store.run(run.row.id).await? {
+                run if run.row.state == RunState::Running => return Ok(summary(run, state::INTERRUPTED)),
+                run => return Box::pin(self.summary(run)).await,
+            },
+            RunState::Completed => state::COMPLETED,
+            RunState::Cancelled | RunState::Deleting => state::CANCELLED,
+        };
+        let waiting_for = if state == state::RUNNING { self.waiting_for(&run.row.pool).await? } else { None };
+        Ok(Run { waiting_for: waiting_for.unwrap_or_default(), ..summary(run, state) })
+    }
+
+    async fn summaries(&self, runs: Vec<StoredRun>) -> Result<Vec<Run>> {
+        let mut summaries = Vec::new();
+        for run in runs {
+            summaries.push(self.summary(run).await?);
+        }
+        Ok(summaries)
+    }
+
+    async fn waiting_for(&self, pool: &str) -> Result<Option<String>> {
+        if self.is_local() {
+            return Ok(None);
+        }
+        let workers: Vec<_> = self.roster.serving(pool).collect();
+        let worker_trouble =
+            || workers.iter().find_map(|worker| Some(format!("worker {} {}", worker.worker, worker.trouble.as_ref()?)));
+        Ok(if !self.queue.is_connected() {
+            Some("NATS, which is not connected".to_owned())
+        } else if workers.is_empty() && self.roster.is_complete() {
+            Some(format!("a worker: none serves the pool `{pool}`. Start one with `evalfarm worker --pool {pool}`"))
+        } else if let Some(trouble) = worker_trouble().or_else(|| Some(format!("the coordinator {}", self.trouble()?)))
+        {
+            Some(format!("a repair: {trouble}"))
+        } else {
+            self.store.leader().await?.is_none().then(|| "a coordinator to take the lead".to_owned())
+        })
+    }
+
+    pub(crate) async fn view(&self, id: u64) -> Result<Run> {
+        let mut run = self.summary(self.store.run(id).await?).await?;
+        if !run.is_running() && run.counts().failed + run.counts().errored > 0 {
+            let groups = self.store.top_failures(id, TOP_FAILURES).await?.into_iter();
+            run.top_failures =
+                groups.map(|(jobs, example)| FailureGroup { jobs, example: Some(example.into()) }).collect();
+        }
+        Ok(run)
+    }
+
+    /// The run now and at each change, until it has ended. It rides out a database that is away.
+    pub(crate) fn watch(self, id: u64) -> impl Stream<Item = Result<Run>> {
+        try_stream! {
+            let mut progress = self.progress.subscribe();
+            let mut last = self.view(id).await?;
+            yield last.clone();
+            while last.is_running() {
+                sleep(WATCH_PAUSE).await;
+                timeout(WATCH_POLL, progress.changed()).await.ok();
+                let run = match self.view(id).await {
+                    Err(error) if error.code() == Code::Unavailable => {
+                        Run { waiting_for: "the database, which does not answer".to_owned(), ..last.clone() }
+                    }
+                    run => run?,
+                };
+                if run != last {
+                    last = run;
+                    yield last.clone();
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn runs(&self, request: ListRunsRequest) -> Result<Vec<Run>> {
+        let (suite, tag) = (printable(request.suite.trim_matches('/')), printable(&request.tag));
+        let (before_id, limit) = (request.before_id.unwrap_or(u64::MAX), page_size(request.limit, 20, 1000));
+        self.summaries(self.store.list_runs(RunFilter { before_id, suite: &suite, tag: &tag, limit }).await?).await
+    }
+
+    pub(crate) async fn results(&self, request: ListResultsRequest) -> Result<ListResultsResponse> {
+        let run = self.store.run(request.run_id).await?;
+        let one_of = |what: &str, given: &str, known: Vec<&str>| {
+            if given.is_empty() || known.contains(&given) {
+                return Ok(());
+            }
+            Err(Error::Request(format!("`{given}` is not an {what} here. Choose from: {}", known.join(", "))))
+        };
+        one_of("outcome", &request.outcome, Outcome::ALL.map(Outcome::name).into())?;
+        one_of("agent", &request.agent, run.agents.iter().map(|agent| &*agent.agent).collect())?;
+        let limit = page_size(request.limit, 100, 500);
+        let filter = ResultFilter {
+            from_job: request.from_job,
+            outcome: &request.outcome,
+            agent: &request.agent,
+            case_id: &printable(&request.case_id),
+            limit: limit + 1,
+        };
+        let mut rows = self.store.results(request.run_id, &filter).await?;
+        let next_job = rows.get(limit as usize).map(|row| row.job);
+        rows.truncate(limit as usize);
+        Ok(ListResultsResponse { results: rows.into_iter().map(Into::into).collect(), next_job })
+    }
+
+    pub(crate) fn trace(self, run: u64, job: u64) -> impl Stream<Item = Result<TraceText>> {
+        try_stream! {
+            self.store.run_row(run).await?;
+            let row = self.store.result(run, job).await?.ok_or(Error::NoTrace { run, job })?;
+            let wanted = [row.trace];
+            for await piece in self.trace_text(&wanted) {
+                yield piece?;
+            }
+        }
+    }
+
+    pub(crate) fn traces(self, run: u64) -> impl Stream<Item = Result<TraceText>> {
+        try_stream! {
+            self.store.run_row(run).await?;
+            let mut filter = ResultFilter { limit: EXPORT_ROWS, ..ResultFilter::default() };
+            loop {
+                let (mut page, mut bytes) = (Vec::new(), 0);
+                for row in self.store.results(run, &filter).await? {
+                    (filter.from_job, bytes) = (row.job + 1, bytes + row.trace.pack_length);
+                    page.push(row.trace);
+                    if bytes > EXPORT_BYTES {
+                        break;
+                    }
+                }
+                if page.is_empty() {
+                    break;
+                }
+                for await piece in self.trace_text(&page) {
+                    yield piece?;
+                }
+            }
+        }
+    }
+
+    fn trace_text(&self, wanted: &[TraceLocation]) -> impl Stream<Item = Result<TraceText>> {
+        try_stream! {
+            for trace in self.storage.traces(wanted).await? {
+                let trace = trace?;
+                let mut rest = trace.as_str();
+                while !rest.is_empty() {
+                    let (piece, after) = rest.split_at(rest.floor_char_boundary(TRACE_PIECE_BYTES));
+                    rest = after;
+                    yield TraceText { text: piece.to_owned() };
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn status(&self) -> Result<FarmStatus> {
+        let runs = self.summaries(self.store.completed(self.store.running_runs().await?).await?).await?;
+        let workers: Vec<_> = self.roster.workers().into_iter().map(|heard| heard.presence).collect();
+        let mut backlogs: BTreeMap<&str, u64> =
+            workers.iter().flat_map(|worker| &worker.pools).map(|pool| (&**pool, 0)).collect();
+        for run in runs.iter().filter(|run| run.is_running()) {
+            *backlogs.entry(&run.pool).or_default() += run.counts().open;
+        }
+        let pools = backlogs.into_iter().map(|(name, backlog)| {
+            let slots: Vec<_> = self.roster.serving(name).map(|worker| worker.slots as u64).collect();
+            Pool { name: name.to_owned(), workers: slots.len() as u64, slots: slots.iter().sum(), backlog }
+        });
+        let pools = pools.collect();
+        let workers = workers.iter().map(|worker| Worker {
+            name: worker.worker.clone(),
+            version: worker.version.clone(),
+            pools: worker.pools.clone(),
+            slots: worker.slots as u64,
+            running: worker.running as u64,
+            draining: worker.draining,
+            trouble: worker.trouble.clone().unwrap_or_default(),
+        });
+        let leader = if self.is_local() { None } else { self.store.leader().await? };
+        Ok(FarmStatus { workers: workers.collect(), pools, runs, leader: leader.unwrap_or_default() })
+    }
+}

@@ -1,0 +1,99 @@
+//! A run's figures as text.
+
+use evalfarm_proto::{AgentSummary, Counts, Run, state};
+use num_format::ToFormattedString;
+
+pub const AGENT_COLUMNS: [&str; 9] =
+    ["agent", "pass rate", "passed", "errored", "coverage", "p50", "p95", "tokens in", "tokens out"];
+
+const UNKNOWN: &str = "-";
+
+/// Rounds neither to 0% nor to 100% unless it is exact.
+pub fn percent(share: f64) -> String {
+    let shown = if share > 0.0 && share < 1.0 { (share * 100.0).clamp(0.1, 99.9) } else { share * 100.0 };
+    format!("{shown:.1}%")
+}
+
+pub fn count(number: u64) -> String {
+    number.to_formatted_string(&num_format::Locale::en)
+}
+
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn duration(ms: u64) -> String {
+    match ms {
+        0..1000 => format!("{ms} ms"),
+        1000..60_000 => format!("{:.1} s", ms as f64 / 1000.0),
+        60_000..3_600_000 => format!("{} min {} s", ms / 60_000, ms / 1000 % 60),
+        _ => format!("{} h {} min", ms / 3_600_000, ms / 60_000 % 60),
+    }
+}
+
+/// Under [`AGENT_COLUMNS`].
+pub fn agent_cells(agent: &AgentSummary) -> [String; 9] {
+    let (jobs, spend) = (agent.jobs.unwrap_or_default(), agent.spend.unwrap_or_default());
+    let or_unknown = |figure: Option<String>| figure.unwrap_or_else(|| UNKNOWN.to_owned());
+    let tokens = |tokens| match (tokens, spend.calls_without_usage) {
+        (_, 0) => count(tokens),
+        (0, _) => "unknown".to_owned(),
+        _ => format!("over {}", count(tokens)),
+    };
+    [
+        agent.agent.clone(),
+        or_unknown(agent.pass_rate.map(percent)),
+        format!("{}/{}", count(jobs.passed), count(jobs.scored())),
+        count(jobs.errored),
+        percent(agent.coverage),
+        or_unknown(agent.latency_p50_ms.map(duration)),
+        or_unknown(agent.latency_p95_ms.map(duration)),
+        tokens(spend.input_tokens),
+        tokens(spend.output_tokens),
+    ]
+}
+
+/// Such as `38 passed, 2 failed`.
+pub fn outcomes(jobs: Counts) -> String {
+    let others =
+        [(jobs.failed, "failed"), (jobs.errored, "errored"), (jobs.cancelled, "cancelled"), (jobs.open, "open")];
+    let shown = [(jobs.passed, "passed")].into_iter().chain(others.into_iter().filter(|&(jobs, _)| jobs > 0));
+    shown.map(|(jobs, outcome)| format!("{} {outcome}", count(jobs))).collect::<Vec<_>>().join(", ")
+}
+
+/// The eval's name, below its suite.
+pub fn full_name(run: &Run) -> String {
+    if run.suite.is_empty() { run.name.clone() } else { format!("{}/{}", run.suite, run.name) }
+}
+
+/// The verdict, and the state unless the run simply completed.
+pub fn standing(run: &Run) -> String {
+    match run.state.as_str() {
+        state::COMPLETED => run.verdict.clone(),
+        state if run.verdict.is_empty() => state.to_owned(),
+        state => format!("{} ({state})", run.verdict),
+    }
+}
+
+/// One sentence on all of the run's jobs.
+pub fn totals(run: &Run) -> String {
+    let mut line = format!("{}: {}.", counted(run.counts().planned, "job"), outcomes(run.counts()));
+    if let Some(least) = run.min_pass_rate {
+        line += &format!(" Each agent needs {}.", percent(least));
+    }
+    let judged = run.agents.iter().filter_map(|agent| agent.spend);
+    match judged.map(|spend| spend.judge_input_tokens + spend.judge_output_tokens).sum() {
+        0 => line,
+        tokens => format!("{line} The judge used {}.", counted(tokens, "token")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_failure_in_a_million_is_not_shown_as_perfect() {
+        assert_eq!([0.0, 0.000_001, 0.5, 0.999_999, 1.0].map(percent), ["0.0%", "0.1%", "50.0%", "99.9%", "100.0%"]);
+    }
+}

@@ -1,0 +1,149 @@
+use evalfarm_core::load::Options;
+use evalfarm_core::row::{self, ResultRow};
+use evalfarm_core::tally::{Tally, Verdict};
+
+use crate::{AgentSummary, Counts, JobResult, Run, RunOptions, Spend, state};
+
+const MOST_RETRIES: u32 = 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadOption {
+    /// The value is not quoted, since a URL may hold a secret.
+    #[error("{option} takes {form}")]
+    Form { option: &'static str, form: &'static str },
+    #[error("the minimum pass rate must be from 0 to 1, such as 0.9")]
+    PassRate,
+    #[error("the concurrency must be at least 1")]
+    Concurrency,
+    #[error("a job can be given at most {MOST_RETRIES} retries")]
+    Retries,
+}
+
+fn pairs(texts: &[String], option: &'static str, form: &'static str) -> Result<Vec<(String, String)>, BadOption> {
+    let pair = |text: &String| {
+        let (name, value) = text.split_once('=').map(|(name, value)| (name.trim(), value.trim()))?;
+        (!name.is_empty() && !value.is_empty() && !name.contains("://")).then(|| (name.to_owned(), value.to_owned()))
+    };
+    texts.iter().map(|text| pair(text).ok_or(BadOption::Form { option, form })).collect()
+}
+
+impl RunOptions {
+    /// Checks all options, and gives those that shape the loading of the eval file.
+    pub fn for_loading(&self) -> Result<Options, BadOption> {
+        if self.min_pass_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
+            return Err(BadOption::PassRate);
+        }
+        if self.concurrency == Some(0) {
+            return Err(BadOption::Concurrency);
+        }
+        if self.retries.is_some_and(|retries| retries > MOST_RETRIES) {
+            return Err(BadOption::Retries);
+        }
+        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let list = |servers: String| servers.split(',').map(|server| server.trim().to_owned()).collect();
+        let overrides = pairs(&self.server_overrides, "--server-override", "SCENARIO=SERVER[,SERVER…]")?;
+        Ok(Options {
+            scenarios: self.scenarios.clone(),
+            repeats: self.repeats,
+            agents: self.agents.clone(),
+            agents_all: self.agents_all,
+            server_overrides: overrides.into_iter().map(|(scenario, servers)| (scenario, list(servers))).collect(),
+            server_override_all: self.server_override_all.clone(),
+            server_urls: pairs(&self.server_urls, "--server-url", "ID=URL")?,
+            tags: self.tags.clone(),
+            pool: given(&self.pool),
+            libraries_dir: given(&self.libraries_dir).map(Into::into),
+            ..Options::default()
+        })
+    }
+}
+
+impl Run {
+    pub fn is_running(&self) -> bool {
+        self.state == state::RUNNING
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.jobs.unwrap_or_default()
+    }
+
+    pub fn ruling(&self) -> Option<Verdict> {
+        Verdict::ALL.into_iter().find(|verdict| verdict.name() == self.verdict)
+    }
+}
+
+impl Counts {
+    pub fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>, is_cancelled: bool) -> Self {
+        let mut counts = Self::default();
+        for tally in tallies {
+            counts.planned += tally.planned;
+            counts.passed += tally.passed;
+            counts.failed += tally.failed;
+            counts.errored += tally.errored;
+            *(if is_cancelled { &mut counts.cancelled } else { &mut counts.open }) += tally.unfinished();
+        }
+        counts
+    }
+
+    pub fn scored(&self) -> u64 {
+        self.passed + self.failed
+    }
+
+    pub fn finished(&self) -> u64 {
+        self.scored() + self.errored
+    }
+}
+
+impl AgentSummary {
+    pub fn new(agent: String, provider: String, model: String, tally: &Tally, is_cancelled: bool) -> Self {
+        Self {
+            agent,
+            provider,
+            model,
+            jobs: Some(Counts::of([tally], is_cancelled)),
+            pass_rate: tally.pass_rate(),
+            coverage: tally.coverage(),
+            mean_score: tally.per_scored_job(tally.score_sum),
+            mean_tool_calls: tally.per_scored_job(tally.tool_calls as f64),
+            latency_p50_ms: tally.latencies.percentile(50),
+            latency_p95_ms: tally.latencies.percentile(95),
+            spend: Some(tally.spend.into()),
+        }
+    }
+}
+
+impl From<row::Spend> for Spend {
+    fn from(spend: row::Spend) -> Self {
+        Self {
+            input_tokens: spend.input_tokens,
+            cached_input_tokens: spend.cached_input_tokens,
+            cache_write_tokens: spend.cache_write_tokens,
+            output_tokens: spend.output_tokens,
+            reasoning_tokens: spend.reasoning_tokens,
+            judge_input_tokens: spend.judge_input_tokens,
+            judge_output_tokens: spend.judge_output_tokens,
+            calls_without_usage: spend.calls_without_usage,
+        }
+    }
+}
+
+impl From<ResultRow> for JobResult {
+    fn from(row: ResultRow) -> Self {
+        Self {
+            job: row.job,
+            case_id: row.case_id,
+            agent: row.agent,
+            repeat: row.repeat_index,
+            outcome: row.outcome.name().to_owned(),
+            score: row.score,
+            error_source: row.error_source.map(|source| source.name().to_owned()).unwrap_or_default(),
+            cause: row.cause,
+            expected: row.expected,
+            actual: row.actual,
+            latency_ms: row.latency_ms,
+            tool_calls: row.tool_calls,
+            spend: Some(row.spend.into()),
+            extracted_json: row.extracted,
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The `evalfarm.v1` service, and conversions between its messages and the core types.
+
+mod convert;
+
+pub use crate::convert::BadOption;
+
+include!(concat!(env!("OUT_DIR"), "/evalfarm.v1.rs"));
+
+/// For gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The largest message that either side accepts. Larger submissions use `UploadRun`.
+pub const MOST_MESSAGE_BYTES: usize = 64 << 20;
+
+/// The most that one submission may hold.
+pub const MOST_UPLOAD_BYTES: u64 = 2 << 30;
+
+/// The values of [`Run::state`].
+pub mod state {
+    pub const RUNNING: &str = "running";
+    pub const COMPLETED: &str = "completed";
+    pub const CANCELLED: &str = "cancelled";
+    pub const INTERRUPTED: &str = "interrupted";
+    pub const DRY_RUN: &str = "dry_run";
+}

@@ -1,0 +1,144 @@
+//! What coordinators and workers tell each other. Messages carry references, never cases or secrets.
+
+use std::fmt;
+use std::sync::Arc;
+
+use evalfarm_core::row::ResultRow;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// One stretch of a run. A resume begins the next round.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RunRound {
+    pub run: u64,
+    /// The run's folder in object storage.
+    pub folder: Arc<str>,
+    pub round: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub of: RunRound,
+    pub job: u64,
+    /// The case's place in the run's shuffled order.
+    pub position: u64,
+    /// How many workers have gone silent while they held this job.
+    pub deaths: u32,
+    /// How many more attempts an error that may pass is given.
+    pub retries: u32,
+    /// The run's next job waits for this result, so it should not linger in a pack.
+    pub awaited: bool,
+}
+
+impl Job {
+    /// From here on the job runs alone on a worker, so that the blame for a death is clear.
+    const DEATHS_BEFORE_ALONE: u32 = 2;
+    const MOST_DEATHS: u32 = 4;
+
+    pub fn runs_alone(&self) -> bool {
+        self.deaths >= Self::DEATHS_BEFORE_ALONE && !self.is_given_up()
+    }
+
+    pub fn is_given_up(&self) -> bool {
+        self.deaths >= Self::MOST_DEATHS
+    }
+}
+
+/// The results in one stored pack.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub run: u64,
+    pub folder: Arc<str>,
+    pub pack: String,
+    pub rows: Vec<ResultRow>,
+}
+
+/// In the order that workers serve them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Class {
+    /// Jobs that were lost and are sent again.
+    Again,
+    Alone,
+    Normal,
+}
+
+impl Class {
+    const NAMES: [(Self, &str); 3] = [(Self::Again, "again"), (Self::Alone, "alone"), (Self::Normal, "normal")];
+}
+
+/// A first-in, first-out line of jobs. Each model has its own, so that a slow one holds up no other.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Lane {
+    pub class: Class,
+    /// A digest, since model names hold characters that subjects cannot.
+    pub model: Arc<str>,
+    pub pool: Arc<str>,
+}
+
+impl Lane {
+    pub fn new(class: Class, model: &str, pool: &str) -> Self {
+        Self { class, model: hex::encode(&Sha256::digest(model)[..6]).into(), pool: pool.into() }
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        let (class, rest) = name.split_once('-')?;
+        let (model, pool) = rest.split_once('-')?;
+        let (class, _) = Class::NAMES.into_iter().find(|&(_, name)| name == class)?;
+        Some(Self { class, model: model.into(), pool: pool.into() })
+    }
+}
+
+impl fmt::Display for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", Class::NAMES[self.class as usize].1, self.model, self.pool)
+    }
+}
+
+/// From the leading coordinator to all workers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Control {
+    /// The leader counts time in the beats that come back to it, so that its own outage is no worker's silence.
+    Beat {
+        leader: u64,
+        lanes: Vec<Lane>,
+    },
+    /// These lanes have new jobs.
+    Fed(Vec<Lane>),
+    Stop(RunRound),
+}
+
+/// A worker's heartbeat.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Presence {
+    pub worker: String,
+    pub version: String,
+    pub pools: Vec<String>,
+    pub slots: usize,
+    pub running: usize,
+    pub draining: bool,
+    /// The worker's last word before it exits.
+    pub leaving: bool,
+    /// Why it cannot store or report results just now.
+    pub trouble: Option<String>,
+    /// Jobs that it has taken and not yet reported.
+    pub held: Vec<Held>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub of: RunRound,
+    pub jobs: Vec<u64>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lane_is_found_again_from_its_name() {
+        for (class, _) in Class::NAMES {
+            let lane = Lane::new(class, "openrouter:a/b.c *", "eu-west_1");
+            assert_eq!(Lane::parse(&lane.to_string()), Some(lane));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Writing a run's plan. Cases pass through a temporary file, so that shuffling them holds only their offsets.
+
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use evalfarm_core::spec::{Case, Spec};
+use futures::{StreamExt, TryStreamExt};
+use tempfile::SpooledTempFile;
+use tokio::sync::mpsc;
+
+use crate::plan::{PLAN_VERSION, chunk_key, plan_key};
+use crate::storage::key;
+use crate::{COMPRESSION_LEVEL, Plan, Result, Storage};
+
+const SPOOL_IN_MEMORY: usize = 8 << 20;
+const CHUNK_BYTES: usize = 512 << 10;
+const UPLOADS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Copy)]
+struct Span {
+    offset: u64,
+    length: usize,
+}
+
+/// A plan that is being loaded.
+pub struct Draft {
+    spool: BufWriter<SpooledTempFile>,
+    spooled: u64,
+    cases: Vec<Span>,
+    attachments: Vec<(String, Span)>,
+    failure: Option<io::Error>,
+}
+
+impl Default for Draft {
+    fn default() -> Self {
+        let spool = BufWriter::with_capacity(64 << 10, SpooledTempFile::new(SPOOL_IN_MEMORY));
+        Self { spool, spooled: 0, cases: Vec::new(), attachments: Vec::new(), failure: None }
+    }
+}
+
+impl evalfarm_core::load::Sink for Draft {
+    fn case(&mut self, case: Case) -> io::Result<()> {
+        let span = self.append(&serde_json::to_vec(&case)?)?;
+        self.cases.push(span);
+        Ok(())
+    }
+
+    fn attachment(&mut self, sha256: &str, bytes: Vec<u8>) -> io::Result<()> {
+        if self.attachments.iter().all(|(known, _)| known != sha256) {
+            let span = self.append(&bytes)?;
+            self.attachments.push((sha256.to_owned(), span));
+        }
+        Ok(())
+    }
+}
+
+impl Draft {
+    /// The error that made this draft refuse a case or an attachment.
+    pub fn take_failure(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<Span> {
+        self.spool.write_all(bytes).map_err(|error| self.failure.insert(error).kind())?;
+        let span = Span { offset: self.spooled, length: bytes.len() };
+        self.spooled += bytes.len() as u64;
+        Ok(span)
+    }
+
+    /// Hands over each object to store, with its key.
+    fn write(
+        mut self,
+        folder: &str,
+        spec: Spec,
+        seed: u64,
+        store: impl Fn(String, Vec<u8>) -> io::Result<()>,
+    ) -> io::Result<Plan> {
+        let mut spool = self.spool.into_inner().map_err(io::IntoInnerError::into_error)?;
+        let mut read = |span: Span, into: &mut Vec<u8>| {
+            let start = into.len();
+            into.resize(start + span.length, 0);
+            spool.seek(SeekFrom::Start(span.offset))?;
+            spool.read_exact(&mut into[start..])
+        };
+        for (sha256, span) in self.attachments {
+            let mut bytes = Vec::new();
+            read(span, &mut bytes)?;
+            store(key(folder, &format!("files/{sha256}")), bytes)?;
+        }
+        fastrand::Rng::with_seed(seed).shuffle(&mut self.cases);
+        let (mut chunk_starts, mut lines) = (Vec::new(), Vec::new());
+        for (position, &span) in self.cases.iter().enumerate() {
+            if lines.is_empty() {
+                chunk_starts.push(position as u64);
+            }
+            read(span, &mut lines)?;
+            lines.push(b'\n');
+            if lines.len() >= CHUNK_BYTES || position + 1 == self.cases.len() {
+                store(chunk_key(folder, chunk_starts.len() - 1), zstd::bulk::compress(&lines, COMPRESSION_LEVEL)?)?;
+                lines.clear();
+            }
+        }
+        let plan = Plan { version: PLAN_VERSION, spec, cases: self.cases.len() as u64, chunk_starts };
+        store(plan_key(folder), zstd::bulk::compress(&serde_json::to_vec(&plan)?, COMPRESSION_LEVEL)?)?;
+        Ok(plan)
+    }
+}
+
+impl Storage {
+    /// Stores the plan under a new folder, and gives that folder's name.
+    pub async fn store_plan(&self, draft: Draft, spec: Spec, seed: u64) -> Result<(String, Arc<Plan>)> {
+        let folder = uuid::Uuid::now_v7().simple().to_string();
+        let (sender, mut receiver) = mpsc::channel(1);
+        let writing = tokio::task::spawn_blocking({
+            let folder = folder.clone();
+            move || {
+                draft.write(&folder, spec, seed, |key, bytes| {
+                    sender.blocking_send((key, bytes)).map_err(io::Error::other)
+                })
+            }
+        });
+        futures::stream::poll_fn(move |context| receiver.poll_recv(context))
+            .map(Ok)
+            .try_for_each_concurrent(UPLOADS_AT_ONCE, async |(key, bytes)| self.put(&key, Bytes::from(bytes)).await)
+            .await?;
+        let plan = Arc::new(writing.await.map_err(io::Error::other)??);
+        self.plans.insert(plan_key(&folder), plan.clone()).await;
+        Ok((folder, plan))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use evalfarm_core::load::Sink;
+    use object_store::memory::InMemory;
+
+    use super::*;
+
+    async fn shuffled(seed: u64) -> Vec<u64> {
+        let mut draft = Draft::default();
+        draft.attachment("abc", b"picture".to_vec()).unwrap();
+        for ordinal in 0..3000 {
+            draft.case(Case { ordinal, id: "x".repeat(400), ..Case::default() }).unwrap();
+        }
+        let storage = Storage::new(InMemory::new());
+        let (folder, _) = storage.store_plan(draft, Spec::default(), seed).await.unwrap();
+        storage.plans.invalidate_all();
+        let plan = storage.plan(&folder).await.unwrap();
+        assert!(plan.chunk_starts.len() > 1);
+        assert_eq!(storage.attachment(&folder, "abc").await.unwrap(), "picture");
+        let mut order = Vec::new();
+        for position in 0..plan.cases {
+            order.push(storage.chunk(&folder, &plan, position).await.unwrap().case(position).unwrap().ordinal);
+        }
+        order
+    }
+
+    #[tokio::test]
+    async fn every_case_comes_back_once_in_an_order_set_by_the_seed() {
+        let mut order = shuffled(1).await;
+        assert_eq!(order, shuffled(1).await);
+        assert_ne!(order, shuffled(2).await);
+        order.sort_unstable();
+        assert_eq!(order, (0..3000).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,173 @@
+//! Takes jobs, runs and grades them, stores their traces and reports. It knows no database.
+
+mod access;
+mod holdings;
+mod intake;
+mod job;
+mod metrics;
+mod packer;
+mod quota;
+mod redact;
+mod run_context;
+mod stall;
+mod trouble;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evalfarm_agent::Runtime;
+use evalfarm_core::result::JobError;
+use evalfarm_queue::{Control, Presence, Queue};
+use evalfarm_traces::Storage;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use crate::access::Trust;
+use crate::holdings::Holdings;
+use crate::intake::Lanes;
+pub use crate::metrics::Metrics;
+use crate::quota::Limits;
+use crate::run_context::RunContexts;
+use crate::stall::Stalls;
+use crate::trouble::Troubles;
+
+/// A heartbeat names every job that the worker holds, and must fit in one message.
+pub const MOST_SLOTS: usize = 50_000;
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Queue(#[from] evalfarm_queue::Error),
+    #[error(transparent)]
+    Agent(#[from] JobError),
+}
+
+pub struct Settings {
+    /// Unique among the farm's workers.
+    pub name: String,
+    pub pools: Vec<String>,
+    /// The most jobs that run at once.
+    pub slots: usize,
+    /// For each credential and model.
+    pub requests_per_minute: Option<NonZeroU32>,
+    /// The longest that a finished job waits for others to share its pack. A crash loses that much paid work.
+    pub pack_delay: Duration,
+    pub trust: Trust,
+}
+
+pub struct Worker {
+    name: String,
+    pools: Vec<String>,
+    slots: usize,
+    pack_delay: Duration,
+    queue: Arc<dyn Queue>,
+    storage: Storage,
+    runtime: Runtime,
+    contexts: RunContexts,
+    lanes: Lanes,
+    holdings: Holdings,
+    troubles: Troubles,
+    stalls: Stalls,
+    draining: CancellationToken,
+    pub metrics: Metrics,
+}
+
+impl Worker {
+    pub fn new(settings: Settings, queue: Arc<dyn Queue>, storage: Storage) -> Result<Arc<Self>, Error> {
+        let Settings { name, pools, slots, requests_per_minute, pack_delay, trust } = settings;
+        Ok(Arc::new(Self {
+            runtime: Runtime::new(Arc::new(Limits::new(requests_per_minute)))?,
+            contexts: RunContexts::new(trust),
+            lanes: Lanes::new(pools.clone()),
+            holdings: Holdings::default(),
+            troubles: Troubles::default(),
+            stalls: Stalls::default(),
+            draining: CancellationToken::new(),
+            metrics: Metrics::default(),
+            name,
+            pools,
+            slots,
+            pack_delay,
+            queue,
+            storage,
+        }))
+    }
+
+    /// Works until it has drained. By then every job that it took is stored, and every session closed.
+    pub async fn run(self: Arc<Self>) -> Result<(), Error> {
+        let controls = self.queue.controls().await?;
+        // Coordinators name the lanes too, but none may be up.
+        self.lanes.fed(self.queue.lanes().await?);
+        let listening = AbortOnDropHandle::new(tokio::spawn(self.clone().listen(controls)));
+        let worker = self.clone();
+        let _watching = AbortOnDropHandle::new(tokio::spawn(async move { worker.stalls.watch().await }));
+
+        let (finished, to_pack) = mpsc::channel(packer::WAITING_TRACES);
+        let packing = AbortOnDropHandle::new(tokio::spawn(packer::pack(self.clone(), to_pack)));
+        intake::take_jobs(&self, finished).await;
+        packing.await.ok();
+        self.runtime.closed().await;
+
+        drop(listening);
+        self.queue.announce(Presence { leaving: true, ..self.presence() }).await;
+        Ok(())
+    }
+
+    /// Takes no more jobs, and finishes those that it has.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// Drains, and ends its running jobs as cancelled.
+    pub fn abort(&self) {
+        self.drain();
+        self.holdings.stop_all();
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.queue.is_connected() && !self.draining.is_cancelled() && self.trouble().is_none()
+    }
+
+    /// What has been failing, if the trace store or the queue has.
+    pub fn trouble(&self) -> Option<String> {
+        self.troubles.oldest()
+    }
+
+    fn presence(&self) -> Presence {
+        Presence {
+            worker: self.name.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            pools: self.pools.clone(),
+            slots: self.slots,
+            running: self.metrics.running(),
+            draining: self.draining.is_cancelled(),
+            leaving: false,
+            trouble: self.trouble(),
+            held: self.holdings.list(),
+        }
+    }
+
+    /// Obeys the leader, and answers each of its beats with a heartbeat.
+    async fn listen(self: Arc<Self>, mut controls: BoxStream<'static, Control>) {
+        let mut heartbeat = tokio::time::interval(HEARTBEAT + HEARTBEAT / 5);
+        heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                Some(control) = controls.next() => match control {
+                    Control::Fed(lanes) => self.lanes.fed(lanes),
+                    Control::Stop(round) => self.holdings.stop(round),
+                    Control::Beat { lanes, .. } => {
+                        self.lanes.fed(lanes);
+                        heartbeat.reset_immediately();
+                    }
+                },
+                _ = heartbeat.tick() => self.queue.announce(self.presence()).await,
+            }
+        }
+    }
+}

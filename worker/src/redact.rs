@@ -1,0 +1,101 @@
+//! Keeping secret values out of everything that servers and models say.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use evalfarm_core::load::is_secret_name;
+use parking_lot::RwLock;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
+
+const MARKER: &str = "[redacted]";
+/// Shorter values occur in ordinary text, which hiding them would change.
+const SHORTEST_SECRET: usize = 8;
+
+#[derive(Default)]
+pub struct Redactor(RwLock<Known>);
+
+#[derive(Default)]
+struct Known {
+    secrets: HashSet<String>,
+    finder: Option<AhoCorasick>,
+}
+
+/// A secret as it looks when a server echoes it plainly, in JSON, in a URL or in base64.
+fn spellings(secret: &str) -> [String; 6] {
+    let quoted = serde_json::Value::from(secret).to_string();
+    let in_json = &quoted[1..quoted.len() - 1];
+    [
+        secret.to_owned(),
+        in_json.to_owned(),
+        in_json.replace('/', "\\/"),
+        url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
+        utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string(),
+        STANDARD_NO_PAD.encode(secret),
+    ]
+}
+
+impl Redactor {
+    pub fn hide(&self, secret: &str) {
+        if secret.len() < SHORTEST_SECRET || self.0.read().secrets.contains(secret) {
+            return;
+        }
+        let mut known = self.0.write();
+        known.secrets.insert(secret.to_owned());
+        // A variable may hold a whole header, `Bearer …`, of which a server echoes the token alone.
+        known.secrets.extend(
+            secret.split_once(' ').map(|(_, token)| token.to_owned()).filter(|token| token.len() >= SHORTEST_SECRET),
+        );
+        let patterns = known.secrets.iter().flat_map(|secret| spellings(secret));
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns);
+        known.finder = Some(finder.expect("an environment's values are far below the library's limits"));
+    }
+
+    /// Hides the password and the secret query values of `text`, if it is a URL.
+    pub fn hide_inside_url(&self, text: &str) {
+        let Ok(url) = Url::parse(text) else { return };
+        let credential = url.password().unwrap_or(url.username());
+        self.hide(credential);
+        self.hide(&percent_decode_str(credential).decode_utf8_lossy());
+        url.query_pairs().filter(|(name, _)| is_secret_name(name)).for_each(|(_, value)| self.hide(&value));
+    }
+
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let known = self.0.read();
+        let Some(finder) = known.finder.as_ref().filter(|finder| finder.is_match(text)) else { return text.into() };
+        let mut redacted = String::with_capacity(text.len());
+        finder.replace_all_with(text, &mut redacted, |_, _, redacted| {
+            redacted.push_str(MARKER);
+            true
+        });
+        redacted.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_in_each_usual_spelling() {
+        let redactor = Redactor::default();
+        redactor.hide("s3/cr\"et+value");
+        let echoed = r#"s3/cr"et+value s3/cr\"et+value s3\/cr\"et+value s3%2Fcr%22et%2Bvalue czMvY3IiZXQrdmFsdWU end"#;
+        assert_eq!(redactor.redact(echoed), format!("{}end", "[redacted] ".repeat(5)));
+    }
+
+    #[test]
+    fn only_the_secret_parts_of_a_url_are_hidden() {
+        let redactor = Redactor::default();
+        let url = "postgres://reader:long%20password@database.example/catalogue?api_key=0123456789&stage=production";
+        redactor.hide_inside_url(url);
+        redactor.hide("1");
+        assert_eq!(
+            redactor.redact(url),
+            "postgres://reader:[redacted]@database.example/catalogue?api_key=[redacted]&stage=production"
+        );
+    }
+}

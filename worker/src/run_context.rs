@@ -1,0 +1,51 @@
+//! What all jobs of one run share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use evalfarm_agent::{Access, Model, Runtime};
+use evalfarm_core::result::JobError;
+use evalfarm_queue::RunRound;
+use evalfarm_traces::{Plan, Storage};
+use moka::future::Cache;
+
+use crate::access::{RunAccess, Trust};
+use crate::redact::Redactor;
+
+pub struct RunContext {
+    pub plan: Arc<Plan>,
+    pub access: Arc<dyn Access>,
+    /// For each agent. One without a key fails only its own jobs.
+    pub models: Vec<Result<Model, JobError>>,
+    pub judge: Option<Result<Model, JobError>>,
+}
+
+pub struct RunContexts {
+    trust: Trust,
+    /// One for all runs, since a server may show one run what another sent it.
+    redactor: Arc<Redactor>,
+    cache: Cache<RunRound, Arc<RunContext>>,
+}
+
+impl RunContexts {
+    pub fn new(trust: Trust) -> Self {
+        let cache = Cache::builder().max_capacity(256).time_to_idle(Duration::from_secs(120)).build();
+        Self { trust, redactor: Arc::default(), cache }
+    }
+
+    pub async fn get(
+        &self,
+        of: &RunRound,
+        storage: &Storage,
+        runtime: &Runtime,
+    ) -> evalfarm_traces::Result<Arc<RunContext>> {
+        let build = async {
+            let plan = storage.plan(&of.folder).await?;
+            let access: Arc<dyn Access> = Arc::new(RunAccess::new(&self.trust, &of.folder, self.redactor.clone()));
+            let model = |agent| runtime.model(agent, access.clone());
+            let (models, judge) = (plan.spec.agents.iter().map(model).collect(), plan.spec.judge.as_ref().map(model));
+            Ok(Arc::new(RunContext { plan, access, models, judge }))
+        };
+        Ok(self.cache.try_get_with_by_ref(of, build).await?)
+    }
+}
