@@ -17,6 +17,7 @@ mod shape;
 mod transport;
 mod yaml;
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -222,7 +223,7 @@ fn suite_of(config: &Path) -> String {
 }
 
 fn merged_tags(mut tags: Vec<String>, added: &[String]) -> Vec<String> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     tags.extend_from_slice(added);
     tags.retain(|tag| seen.insert(tag.clone()));
     tags

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+use icu_normalizer::ComposingNormalizerBorrowed;
 use jsonschema::Validator;
 use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
@@ -162,12 +163,15 @@ fn compare(text: &str, comparison: Comparison, value: &str, case_sensitive: bool
         Comparison::Regex => {
             let found = Pattern::cached(value, case_sensitive).and_then(|pattern| pattern.find(text));
             let found = found.map_err(|error| format!("the regex gave no result: {error}"))?;
-            Finding::new(found.is_some(), around(text, found.map_or(0, |range| range.start)))
+            Finding::new(found.is_some(), around(text, &text[..found.map_or(0, |range| range.start)]))
         }
         Comparison::Contains | Comparison::NotContains => {
             let (haystack, needle) = folded();
             let found = haystack.find(&*needle);
-            Finding::new(found.is_some() == (comparison == Comparison::Contains), around(text, found.unwrap_or(0)))
+            Finding::new(
+                found.is_some() == (comparison == Comparison::Contains),
+                around(text, &haystack[..found.unwrap_or(0)]),
+            )
         }
         Comparison::StartsWith => {
             let (haystack, needle) = folded();
@@ -180,26 +184,29 @@ fn compare(text: &str, comparison: Comparison, value: &str, case_sensitive: bool
         Comparison::Equals => {
             let (actual, expected) = folded();
             let shared = actual.bytes().zip(expected.trim().bytes()).take_while(|(a, b)| a == b).count();
-            Finding::new(actual == expected.trim(), around(text, shared))
+            Finding::new(actual == expected.trim(), around(text, &actual[..actual.floor_char_boundary(shared)]))
         }
     })
 }
 
-/// Lower case without the final form of sigma, which would depend on what follows the match.
-fn fold(text: &str, case_sensitive: bool) -> Cow<'_, str> {
-    if case_sensitive { text.into() } else { text.to_lowercase().replace('ς', "σ").into() }
+/// Removes differences that a reader cannot see: how accents are encoded, and whether a space may break.
+fn fold(text: &str, case_sensitive: bool) -> String {
+    let text = ComposingNormalizerBorrowed::new_nfc().normalize(text).replace(['\u{A0}', '\u{202F}'], " ");
+    // The final form of sigma depends on what follows it.
+    if case_sensitive { text } else { text.to_lowercase().replace('ς', "σ") }
 }
 
 fn shown(text: &str) -> String {
     if text.is_empty() { "(empty)".into() } else { excerpt(text, EXCERPT_CHARS) }
 }
 
-/// An excerpt that shows the byte at `offset`, with a little of what comes before it.
-fn around(text: &str, offset: usize) -> String {
-    if offset < EXCERPT_CHARS / 2 || text.len() <= EXCERPT_CHARS {
-        return shown(text);
+/// An excerpt that shows what comes after `before`, which is the start of `text` or of its folded form.
+fn around(text: &str, before: &str) -> String {
+    let skipped = before.chars().count().saturating_sub(80);
+    match text.char_indices().nth(skipped) {
+        Some((start, _)) if skipped > 80 => format!("…{}", excerpt(&text[start..], EXCERPT_CHARS - 1)),
+        _ => shown(text),
     }
-    format!("…{}", excerpt(&text[text.floor_char_boundary(offset - 80)..], EXCERPT_CHARS - 1))
 }
 
 fn parse_json(text: &str) -> Result<Value, String> {

@@ -129,7 +129,7 @@ pub fn verify(source: &str) -> Result<(), PatternError> {
             _ => ".^$|".contains(c) || !SPECIAL.contains(c),
         };
     }
-    if plain { Ok(()) } else { Pattern::compile(source, true).map(drop) }
+    if plain { Ok(()) } else { Pattern::cached(source, true).map(drop) }
 }
 
 pub fn escape(text: &str, out: &mut String) {

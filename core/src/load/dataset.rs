@@ -22,9 +22,10 @@ use super::shape::{Placed, Shape, mismatch, read_pairs};
 use super::yaml::{self, Node, Value};
 use crate::checks::Slot;
 use crate::files::extension_of;
-use crate::template::placeholders;
+use crate::template::{is_one_placeholder, placeholders};
 
 const ID_COLUMN: &str = "id";
+const MAX_FILLED_MEBIBYTES: usize = 256;
 
 /// Receives the rows of one scenario.
 pub struct Rows<'a, 's> {
@@ -39,7 +40,10 @@ pub struct Rows<'a, 's> {
     lines: HashMap<[u32; 3], u32>,
     /// How often the values of rows without an id have come up, where that is more than once.
     copies: HashMap<u64, u64>,
+    /// How many placeholders the scenario has.
+    uses: usize,
     is_empty: bool,
+    has_blank: bool,
 }
 
 impl<'a, 's> Rows<'a, 's> {
@@ -53,10 +57,23 @@ impl<'a, 's> Rows<'a, 's> {
         let used =
             templates.iter().flat_map(|template| placeholders(&template.text).map(|(_, name)| (name, template.at)));
         let mut variables: Vec<_> = used.collect();
+        let uses = variables.len();
         variables.sort_unstable();
         variables.dedup_by_key(|(name, _)| *name);
         let (lines, copies) = Default::default();
-        Self { scenario, origin, templates, variables, cases, report, lines, copies, is_empty: true }
+        Self {
+            scenario,
+            origin,
+            templates,
+            variables,
+            cases,
+            report,
+            lines,
+            copies,
+            uses,
+            is_empty: true,
+            has_blank: false,
+        }
     }
 
     pub fn read(mut self, Placed(dataset, at): &Placed<Dataset>, library: Library) -> Result<(), Stop> {
@@ -192,16 +209,30 @@ impl<'a, 's> Rows<'a, 's> {
     }
 
     fn verify(&mut self, at: At, values: &[String]) {
-        let blank = values.iter().filter(|value| value.trim().is_empty()).count();
-        if blank == values.len() {
-            let message = format!("`{}` has a row in which every value that it uses is empty", self.scenario);
+        let longest = values.iter().map(String::len).max().unwrap_or(0);
+        if longest.saturating_mul(self.uses) > MAX_FILLED_MEBIBYTES << 20 {
+            let message = format!("this row could fill the scenario beyond the limit of {MAX_FILLED_MEBIBYTES} MiB");
+            return self.report.error(at, message, "use its long values fewer times");
+        }
+        let blank = values.iter().position(|value| value.trim().is_empty());
+        if let Some(index) = blank.filter(|_| !std::mem::replace(&mut self.has_blank, true)) {
+            let (scenario, (name, _)) = (self.scenario, self.variables[index]);
+            let message = format!("`{name}` is empty in this row, and maybe in later ones; `{scenario}` runs them too");
             self.report.notice(at, message, "delete the row if it is a note or a total");
         }
         let value_of = |name: &str| {
             self.variables.binary_search_by_key(&name, |(name, _)| name).map_or("", |index| values[index].as_str())
         };
         for template in self.templates {
-            if template.slot == Slot::Text || (template.slot == Slot::Needed && blank == 0) {
+            let is_settled = match template.slot {
+                Slot::Text => true,
+                Slot::Needed => blank.is_none(),
+                // The pattern around the values has been verified, and they are escaped. Compiling it for each of a
+                // million rows would take minutes.
+                Slot::Pattern => blank.is_none() && longest < 1000 && !is_one_placeholder(&template.text),
+                Slot::Path | Slot::Count => false,
+            };
+            if is_settled {
                 continue;
             }
             if let Err(error) = template.slot.verify(&template.slot.fill_with(&template.text, value_of)) {

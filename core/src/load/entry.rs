@@ -78,7 +78,7 @@ impl<T: Shape> Entry<T> {
     }
 
     pub fn required_id(&self, what: &str, report: &mut Report) -> Option<&str> {
-        if self.id().is_none() && !self.node.pairs().is_empty() {
+        if self.id().is_none() {
             report.error(self.node.at, format!("{what} needs `id`"), "add a short name of its own, as `id: NAME`");
         }
         self.id()

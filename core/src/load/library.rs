@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::entry::{Entries, Entry, report_repeated_id};
 use super::format::{AgentEntry, ScenarioEntry, ServerEntry};
-use super::problem::{At, Fault, Report};
+use super::problem::{At, Fault, Report, nearest};
 use super::shape::Placed;
 use super::yaml::{self, Node};
 use crate::files::{Files, extension_of, folder_of, normalize};
@@ -85,11 +85,10 @@ impl<'a> Library<'a> {
         }
         let neighbours: Vec<_> = tried.iter().flat_map(|path| self.files.list(folder_of(path))).flatten().collect();
         let wanted = tried.first().and_then(|path| path.file_name()?.to_str()).unwrap_or(name);
-        let help =
-            match super::problem::nearest(wanted, neighbours.iter().filter_map(|path| path.file_name()?.to_str())) {
-                Some(near) => format!("did you mean `{near}`?"),
-                None => "paths start at this file's folder or at the library root".to_owned(),
-            };
+        let help = match nearest(wanted, neighbours.iter().filter_map(|path| path.file_name()?.to_str())) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "paths start at this file's folder or at the library root".to_owned(),
+        };
         report.error(at, format!("there is no file `{name}`"), help);
         None
     }

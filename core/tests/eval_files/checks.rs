@@ -21,6 +21,7 @@ fn response_checks_pass_and_fail() {
     for (check, passing, failing) in [
         ("contains, value: été", "Un ÉTÉ chaud", "ete"),
         ("contains, value: Paris, case_sensitive: true", "in Paris", "in paris"),
+        ("contains, value: 5 cafés", "5\u{202f}cafe\u{301}s", "5cafés"),
         ("contains, value: 1.50", "EUR 1.50", "EUR 1.5"),
         ("not-contains, value: error", "fine", "An Error"),
         ("starts_with, value: found", "\n Found it", "Not found"),

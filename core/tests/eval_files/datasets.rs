@@ -127,6 +127,12 @@ fn a_value_that_would_break_or_void_a_check_is_refused() {
 }
 
 #[test]
+fn a_row_that_may_be_a_total_gets_a_notice() {
+    let notices = project("d.csv", "order_no,note\n1,a\nTotal,\n,b").load().0.notices;
+    assert_eq!(notices.iter().map(|notice| notice.line).collect::<Vec<_>>(), [Some(3)]);
+}
+
+#[test]
 fn too_many_jobs_are_refused() {
     let project = project("d.csv", "order_no,note\n1,a\n2,b");
     assert_eq!(project.clone().with(|o| o.repeats = Some(50_000_000)).load().0.jobs_by_agent, [100_000_000]);

@@ -73,6 +73,7 @@ fn files_that_cannot_run_say_why() {
         ("", "expected an eval file, found nothing"),
         ("agents: [local:m]\nscenarios: []", "there is no scenario to run"),
         ("scenarios: [{id: s, prompt: p}]", "there is no agent to run"),
+        ("servers: [{}]", "a server needs `id`"),
         ("id: s\nprompt: p", "this is one test case"),
         ("name: a\n---\nname: b", "orders.yaml:3:1: a second YAML document"),
         ("name: a\nagents: [", "this is not valid YAML"),
@@ -96,6 +97,12 @@ fn anchors_merges_and_windows_files_load() {
     assert_eq!(agents, [("a", 5, 1500), ("b", 9, 300_000)]);
     assert_eq!(json!(spec.agents[1].params), json!({"top_p": 0.5, "stop": ["no", "1"]}));
     assert_eq!((&*spec.scenarios[0].id, &*spec.scenarios[0].prompt), ("007", "one\ntwo\n"));
+}
+
+#[test]
+fn json_with_tabs_and_escapes_is_an_eval_file() {
+    let text = "{\n\t\"agents\":[\"local:m\"],\n\t\"scenarios\":[{\"id\":\"s\",\"prompt\":\"\\ud83d\\ude00\\/\"}]\n}";
+    assert_eq!(Project::new(text).tasks()[0].prompt, "😀/");
 }
 
 #[test]
