@@ -18,6 +18,7 @@ mod transport;
 mod trust_file;
 mod yaml;
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -226,7 +227,7 @@ fn suite_of(config: &Path) -> String {
 }
 
 fn merged_tags(mut tags: Vec<String>, added: &[String]) -> Vec<String> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     tags.extend_from_slice(added);
     tags.retain(|tag| seen.insert(tag.clone()));
     tags
