@@ -65,6 +65,8 @@ pub struct Options {
     pub suite: Option<String>,
     /// Makes each secret that is written out an error.
     pub refuse_literal_secrets: bool,
+    /// The options are for a whole folder, so a scenario or server that they name may be another file's.
+    pub in_batch: bool,
 }
 
 /// Not `Debug`, since `literals` are secrets.
@@ -78,6 +80,8 @@ pub struct Loaded {
     pub cases: u64,
     /// In the order of [`Spec::agents`], with repeats counted.
     pub jobs_by_agent: Vec<u64>,
+    /// In a batch, the scenarios and servers that the options name and this file does not know.
+    pub foreign_ids: Vec<String>,
 }
 
 /// Takes what is too large to hold. When the load fails, what it has been given is to be thrown away.
@@ -158,10 +162,11 @@ fn resolve(
     if repeats == 0 {
         report.error(At::NOWHERE, "a run needs at least one repeat", "pass -n 1 or more");
     }
-    if report.is_clean() && drafts.is_empty() {
+    let is_passed_over = drafts.is_empty() && options.in_batch && !options.scenarios.is_empty();
+    if report.is_clean() && drafts.is_empty() && !is_passed_over {
         let help = "add a scenario; one that is pinned to an agent runs only when `run_defaults` selects that agent";
         report.error(file.scenarios.at, "there is no scenario to run", help);
-    } else if report.is_clean() && agents.is_empty() {
+    } else if report.is_clean() && agents.is_empty() && !is_passed_over {
         report.error(file.agents.at, "there is no agent to run", "add `agents: [provider:model]`, or pass --agents");
     }
     let mut cases = Cases::new(sink, agents.len(), repeats);
@@ -186,6 +191,7 @@ fn resolve(
         library_root: library.root.map(Path::to_owned),
         cases: cases.count,
         jobs_by_agent: cases.jobs_by_agent(),
+        foreign_ids: std::mem::take(&mut report.foreign_ids),
     })
 }
 

@@ -56,6 +56,16 @@ impl RunOptions {
             ..Options::default()
         })
     }
+
+    /// Without the scenarios and servers that one file of a folder does not know.
+    pub fn without(&self, ids: &[String]) -> Self {
+        let is_kept = |option: &String| !ids.iter().any(|id| id == option.split('=').next().unwrap_or_default().trim());
+        let mut options = self.clone();
+        for list in [&mut options.scenarios, &mut options.server_overrides, &mut options.server_urls] {
+            list.retain(is_kept);
+        }
+        options
+    }
 }
 
 impl Run {

@@ -11,7 +11,7 @@ use evalfarm_dashboard::figures::{counted, full_name};
 use evalfarm_proto::{ResumeRunRequest, Run, RunOptions, SubmitRunRequest};
 
 use super::attend::{Attendance, detach};
-use super::validate::{Config, check};
+use super::validate::{Checked, Config, absolute, check};
 use crate::args::{Exports, Format};
 use crate::farm::Farm;
 use crate::show::{self, remark};
@@ -133,11 +133,34 @@ struct Eval {
     config: PathBuf,
     /// What a farm must be sent.
     files: Vec<PathBuf>,
+    options: RunOptions,
     idempotency_key: Option<String>,
 }
 
-async fn submit(farm: &Farm, eval: Eval, options: RunOptions) -> Result<Run> {
-    let Eval { config, files, idempotency_key } = eval;
+async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) -> Result<Vec<Eval>> {
+    let (options, key) = (args.options(&configs[0]).await?, &args.idempotency_key);
+    // One local file is checked as it is submitted. A batch must not spend anything before its last file is known good.
+    if !is_batch && farm.local.is_some() {
+        return Ok(vec![Eval { config: configs.remove(0), files: Vec::new(), options, idempotency_key: key.clone() }]);
+    }
+    let loading = Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
+    let checked = check(&configs, &loading)?;
+    let is_unknown = |id: &&String| checked.iter().all(|file| file.loaded.foreign_ids.contains(id));
+    if let Some(id) = checked[0].loaded.foreign_ids.iter().find(is_unknown) {
+        return Err(Error::Usage(format!("the options name `{id}`, and no eval file in the folder has it")));
+    }
+    let folder = args.config.given().map(absolute).transpose()?.unwrap_or_default();
+    let with_cases = configs.into_iter().zip(checked).filter(|(_, file)| file.loaded.cases > 0);
+    let evals = with_cases.map(|(config, Checked { loaded, read })| {
+        let place = config.strip_prefix(&folder).unwrap_or(&config).display();
+        let idempotency_key = key.as_ref().map(|key| if is_batch { format!("{key}/{place}") } else { key.clone() });
+        Eval { config, files: read, options: options.without(&loaded.foreign_ids), idempotency_key }
+    });
+    Ok(evals.collect())
+}
+
+async fn submit(farm: &Farm, eval: Eval) -> Result<Run> {
+    let Eval { config, files, options, idempotency_key } = eval;
     let run = match &farm.local {
         Some(local) => {
             let (files, idempotency_key) = (Arc::new(Disk), idempotency_key.unwrap_or_default());
@@ -165,25 +188,13 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
         super::interactive::choose(&mut args)?;
     }
     let (configs, is_batch) = args.config.files()?;
-    let options = args.options(&configs[0]).await?;
-    let mut read = vec![Vec::new(); configs.len()];
-    // One local file is checked as it is submitted. A batch must not spend anything before its last file is known good.
-    if is_batch || farm.local.is_none() {
-        let loading = Options { refuse_literal_secrets: farm.local.is_none(), ..options.for_loading()? };
-        read = check(&configs, &loading)?.into_iter().map(|checked| checked.read).collect();
-    }
-    let folder = args.config.given().map(super::validate::absolute).transpose()?.unwrap_or_default();
-    let key_for = |config: &Path| {
-        let key = args.idempotency_key.as_ref()?;
-        Some(if is_batch { format!("{key}/{}", config.strip_prefix(&folder).unwrap_or(config).display()) } else { key.clone() })
-    };
-    let mut evals = configs.into_iter().zip(read).map(|(config, files)| Eval { idempotency_key: key_for(&config), config, files });
+    let mut evals = prepare(&args, configs, is_batch, farm).await?.into_iter();
 
     let Attending { concurrency, detach: detaches, exports } = &args.attending;
     if args.dry_run || *detaches {
         let mut runs = Vec::new();
         for eval in evals {
-            runs.push(submit(farm, eval, options.clone()).await?);
+            runs.push(submit(farm, eval).await?);
         }
         if !args.dry_run {
             return detach(farm, runs, is_batch, format).await;
@@ -195,7 +206,7 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     let mut attendance = Attendance::begin(farm, exports, *concurrency, format).await?;
     let attended = async {
         while let Some(eval) = evals.next().filter(|_| !attendance.is_interrupted()) {
-            attendance.add(submit(farm, eval, options.clone()).await?);
+            attendance.add(submit(farm, eval).await?);
             if args.bail && attendance.follow().await? != Verdict::Passed {
                 if let left @ 1.. = evals.len() as u64 {
                     remark(format!("--bail: {} not run", counted(left, "eval file")));

@@ -102,6 +102,7 @@ pub struct Report {
     errors: Vec<Fault>,
     unlisted: usize,
     notices: Vec<Fault>,
+    pub foreign_ids: Vec<String>,
 }
 
 impl Report {

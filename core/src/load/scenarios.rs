@@ -55,8 +55,10 @@ pub fn draft_all(
     }
     let overridden = options.server_overrides.iter().map(|(id, _)| ("--server-override scenario", id));
     for (what, id) in options.scenarios.iter().map(|id| ("scenario", id)).chain(overridden) {
-        if !places.contains_key(id) {
-            report.unknown(At::NOWHERE, what, id, places.keys().map(String::as_str), "");
+        match places.contains_key(id) {
+            true => {}
+            false if options.in_batch => report.foreign_ids.push(id.clone()),
+            false => report.unknown(At::NOWHERE, what, id, places.keys().map(String::as_str), ""),
         }
     }
     drafts

@@ -112,6 +112,8 @@ impl<'a> Servers<'a> {
         for (id, _) in self.options.server_urls.iter().filter(|(id, _)| !self.index_of.contains_key(id)) {
             if self.declared.contains_key(id) || self.shelf.find(id, report).is_some() {
                 report.notice(At::NOWHERE, format!("--server-url names `{id}`, which this run does not use"), "");
+            } else if self.options.in_batch {
+                report.foreign_ids.push(id.clone());
             } else {
                 self.shelf.report_unknown(id, At::NOWHERE, "--server-url", self.declared.keys(), report);
             }

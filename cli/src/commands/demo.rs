@@ -1,0 +1,80 @@
+//! `demo` and `sim`.
+
+use std::time::Duration;
+
+use evalfarm_core::tally::Verdict;
+use evalfarm_sim::{Options, Sim};
+
+use crate::args::{self, Format};
+use crate::error::INCOMPLETE;
+use crate::show::{self, remark};
+use crate::{Error, Result, farm, signals};
+
+const FILES: [(&str, &str); 2] = [
+    ("eval.yaml", include_str!("../../../examples/demo/eval.yaml")),
+    ("members.csv", include_str!("../../../examples/demo/members.csv")),
+];
+
+#[derive(clap::Args)]
+pub struct SimArgs {
+    /// On loopback. 0 picks a free one
+    #[arg(long, default_value_t = 0)]
+    port: u16,
+    /// How long each model reply takes, such as 300ms
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    latency: Option<Duration>,
+    /// Be only the MCP server, on standard input and output
+    #[arg(long, conflicts_with_all = ["port", "latency"])]
+    stdio: bool,
+}
+
+async fn start(options: Options) -> Result<Sim> {
+    evalfarm_sim::start(options).await.map_err(|error| Error::Usage(format!("cannot start the scripted model: {error}")))
+}
+
+/// What the demo's eval file needs in its environment.
+fn variables(sim: &Sim) -> [(&'static str, String); 2] {
+    [("LOCAL_LLM_URL", sim.url() + "/v1"), ("DEMO_SERVER_URL", sim.url() + "/mcp")]
+}
+
+pub async fn sim(args: SimArgs) -> Result<()> {
+    if args.stdio {
+        return evalfarm_sim::serve_stdio().await.map_err(Error::Output);
+    }
+    let [stop] = signals::listen()?;
+    let sim = start(Options { port: args.port, latency: args.latency.unwrap_or_default(), ..Options::default() }).await?;
+    show::out(variables(&sim).map(|(name, value)| format!("{name}={value}\n")).concat())?;
+    remark("A scripted model and a small MCP server are running. Ctrl-C stops them.");
+    stop.cancelled().await;
+    Ok(())
+}
+
+/// Runs `evalfarm run` as a user would, with its environment pointed at the scripted model.
+pub async fn demo(format: Format) -> Result<u8> {
+    let folder = farm::home()?.join("demo");
+    std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
+    for (name, text) in FILES {
+        std::fs::write(folder.join(name), text).map_err(Error::at(&folder))?;
+    }
+    let sim = start(Options { latency: Duration::from_millis(40), ..Options::default() }).await?;
+    remark("This is the real engine, with a scripted model in place of an LLM and a small MCP server for a library.");
+    remark("One of the two agents is scripted to cut corners, so some jobs will fail.\n");
+
+    let mut run = tokio::process::Command::new(std::env::current_exe().map_err(Error::Runtime)?);
+    run.arg("run").arg(folder.join("eval.yaml")).args(["--tag", "demo"]).envs(variables(&sim)).env("EVALFARM_URL", "");
+    run.args((format == Format::Json).then_some("--format=json"));
+    let code = run.status().await.map_err(Error::Runtime)?.code();
+    if code != Some(Verdict::Failed.exit_code().into()) {
+        return Ok(INCOMPLETE);
+    }
+    remark(format!(
+        "\nThe eval file: {}\n\n\
+         To test a real model and your own MCP server:\n  \
+         evalfarm init                 writes eval.yaml; put your server's address in it\n  \
+         export ANTHROPIC_API_KEY=…    or OPENAI_API_KEY, with an agent such as openai:gpt-5-mini\n  \
+         evalfarm run -c eval.yaml\n\n\
+         Not installed yet? `cargo install --locked --path cli`, or write `cargo run --release --` for `evalfarm`.",
+        folder.join("eval.yaml").display()
+    ));
+    Ok(0)
+}

@@ -1,0 +1,35 @@
+//! The product as its users meet it: the real binary, with real Postgres, NATS, S3 and MCP servers.
+//! Only the model is scripted. `scripts/test` installs the programs that these tests start.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+/// Runs each named function as two tests: on a laptop, and against a farm.
+macro_rules! on_both_sizes {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn local() {
+                super::$test(&crate::support::Desk::local());
+            }
+
+            #[test]
+            fn farm() {
+                let mut farm = crate::support::Farm::start();
+                farm.add_worker(&[]);
+                super::$test(&farm.desk);
+            }
+        }
+    )*};
+}
+
+mod access;
+mod chaos;
+mod exports;
+mod faults;
+mod first_minute;
+mod grpc;
+mod lifecycle;
+mod official_servers;
+mod running;
+mod secrets;
+mod support;

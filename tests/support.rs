@@ -1,0 +1,11 @@
+//! A user's folder, a private farm, and the processes of both.
+
+mod desk;
+mod farm;
+mod process;
+mod services;
+
+pub use desk::{Desk, Output};
+pub use farm::{Farm, Setup};
+pub use process::{Process, free_port, http, tool, tools, until};
+pub use services::Certificates;
