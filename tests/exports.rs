@@ -41,6 +41,7 @@ fn hostile_and_huge_output_stays_whole_and_stays_text(desk: &Desk) {
     let answer = format!("\0\x1b[2J<script>]]>|'; DROP TABLE runs; --\u{ffff}{}end", "é".repeat(2_500_000));
     let checks = json!({ "response_assertions": [{ "type": "starts_with", "value": "other" }] });
     desk.write_eval(json!({ "id": "odd", "prompt": format!("SAY {answer}"), "eval": checks }));
+    desk.write("eval.yaml", desk.read("eval.yaml").replace('\u{ffff}', "\\uffff"));
     let run = desk.run("run -c eval.yaml --runs-dir runs --junit junit.xml").exits(1).says("<script>");
     let trace = desk.run("trace 1").exits(0).says("éend");
     assert!(![run.stdout, trace.stdout].concat().contains(['\0', '\x1b']));

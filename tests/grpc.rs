@@ -88,7 +88,7 @@ fn a_submission_cannot_read_the_coordinators_disk_or_pass_its_limits() {
     submit(json!({ "agents": ["private"], "scenarios": [{ "id": "a", "prompt": "b" }] })).says("InvalidArgument");
 
     let too_many = json!({ "config_yaml": with("name", json!("x")).to_string(), "options": { "repeats": 200_000_000 } });
-    farm.grpcurl("SubmitRun", &too_many).says("InvalidArgument").says("100,000,000");
+    farm.grpcurl("SubmitRun", &too_many).says("InvalidArgument").says("limit of 100000000 jobs");
     farm.grpcurl("SubmitRun", &json!({ "config_yaml": "[".repeat(100_000) })).says("InvalidArgument");
     assert_eq!(farm.postgres.sql("SELECT count(*) FROM runs"), "0");
 }

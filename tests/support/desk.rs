@@ -68,10 +68,6 @@ impl Desk {
         self.variables.insert(name.to_owned(), value.into());
     }
 
-    pub fn is_local(&self) -> bool {
-        !self.variables.contains_key("EVALFARM_URL")
-    }
-
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }

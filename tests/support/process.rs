@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
 /// Only a broken product waits this long.
-const PATIENCE: Duration = Duration::from_secs(240);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 

@@ -51,11 +51,10 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         started_at_ms: jiff::Timestamp::now().as_millisecond(),
     }));
     let work = Work { worker, context: &context, job, case: &case, task: &task, agent, attachments: &attachments };
-    let graded = AssertUnwindSafe(work.graded(&mut trace)).catch_unwind().map(|graded| {
-        graded.unwrap_or_else(|_| {
-            Err(farm_error(ErrorKind::Rejected, "evalfarm has a bug: see the panic in the worker's log"))
-        })
-    });
+    let graded = async {
+        let bug = || farm_error(ErrorKind::Rejected, "evalfarm has a bug: see the panic in the worker's log");
+        AssertUnwindSafe(work.graded(&mut trace)).catch_unwind().await.unwrap_or_else(|_| Err(bug()))
+    };
     let (outcome, grade, error) = match stop.run_until_cancelled(graded).await {
         Some(Ok(grade)) => (if grade.passed() { Outcome::Passed } else { Outcome::Failed }, grade, None),
         Some(Err(error)) => (Outcome::Errored, Grade::default(), Some(error)),
