@@ -51,6 +51,9 @@ pub struct Session {
     pub server_version: String,
     pub protocol: String,
     pub tools: Vec<String>,
+    /// How names and schemas were changed so that the provider accepts them, such as `a.b: offered as a_b`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

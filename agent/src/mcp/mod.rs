@@ -1,0 +1,80 @@
+//! The MCP client: a fresh session for each job, over streamable HTTP or stdio.
+
+mod connection;
+mod fault;
+mod http;
+mod session;
+mod stdio;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{OnceCell, Semaphore};
+use tokio_util::task::TaskTracker;
+
+pub use fault::Fault;
+pub use session::{Listing, Session};
+
+use crate::lock;
+
+const MAX_KNOWN_SERVERS: usize = 1024;
+/// An HTTP session takes one place while it closes, and a process several.
+const CLOSING_PLACES: usize = 256;
+
+/// What the sessions of one process share.
+pub struct Sessions {
+    known: Mutex<HashMap<String, Arc<Known>>>,
+    /// Holds a token for each connection, from before it opens until it is closed.
+    open: TaskTracker,
+    closing: Arc<Semaphore>,
+}
+
+/// What earlier sessions have learnt of a server.
+#[derive(Default)]
+struct Known {
+    era: OnceCell<Era>,
+    last_page: http::PageCache,
+}
+
+#[derive(Clone, Copy)]
+enum Era {
+    /// Up to 2025-11-25, with `initialize`.
+    Handshake,
+    /// From 2026-07-28.
+    Stateless,
+}
+
+impl Default for Sessions {
+    fn default() -> Self {
+        let open = TaskTracker::new();
+        // A closed tracker still takes tokens. Closing only lets `wait` return when there are none.
+        open.close();
+        Self { known: Mutex::default(), open, closing: Arc::new(Semaphore::new(CLOSING_PLACES)) }
+    }
+}
+
+impl Sessions {
+    pub async fn closed(&self) {
+        self.open.wait().await;
+    }
+
+    /// Waits behind every close that has no place yet, so that sessions never open faster than they close.
+    async fn room(&self) {
+        drop(self.closing.acquire().await);
+    }
+
+    fn known(&self, address: &str) -> Arc<Known> {
+        let mut known = lock(&self.known);
+        if let Some(server) = known.get(address) {
+            return server.clone();
+        }
+        if known.len() == MAX_KNOWN_SERVERS {
+            known.clear();
+        }
+        known.entry(address.to_owned()).or_default().clone()
+    }
+
+    fn forget(&self, address: &str) {
+        lock(&self.known).remove(address);
+    }
+}

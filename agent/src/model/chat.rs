@@ -1,0 +1,264 @@
+//! OpenAI Chat Completions, which most other providers and local servers speak too.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use evalfarm_core::result::Usage;
+use evalfarm_core::spec::Provider;
+use evalfarm_core::trace::{Ending, Raw};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::attachments::{User, text_part};
+use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Reply, Request, ToolResult, Unusable};
+use super::{Conversation, Opening};
+use crate::{Access, redact};
+
+pub struct Chat;
+
+#[derive(Deserialize)]
+struct Completion<'a> {
+    #[serde(borrow)]
+    choices: Vec<Choice<'a>>,
+    usage: Option<Counts>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    #[serde(borrow)]
+    message: &'a RawValue,
+    finish_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    role: Option<&'a RawValue>,
+    #[serde(default)]
+    content: Value,
+    refusal: Option<String>,
+    tool_calls: Option<Vec<WireCall>>,
+}
+
+#[derive(Deserialize)]
+struct WireCall {
+    id: Option<String>,
+    function: Function,
+}
+
+#[derive(Deserialize)]
+struct Function {
+    name: Option<String>,
+    #[serde(default)]
+    arguments: Value,
+}
+
+#[derive(Deserialize)]
+struct Counts {
+    prompt_tokens: Option<u64>,
+    completion_tokens: Option<u64>,
+    prompt_tokens_details: Option<Details>,
+    completion_tokens_details: Option<Details>,
+}
+
+#[derive(Deserialize, Default)]
+struct Details {
+    cached_tokens: Option<u64>,
+    cache_write_tokens: Option<u64>,
+    reasoning_tokens: Option<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename = "tool")]
+struct ToolMessage<'a> {
+    tool_call_id: &'a str,
+    content: Cow<'a, str>,
+}
+
+impl Codec for Chat {
+    fn opening(&self, request: &Request) -> Opening {
+        let cap = match request.agent.provider {
+            Provider::Local | Provider::Openrouter => "max_tokens",
+            _ => "max_completion_tokens",
+        };
+        let mut fields = request.settings(cap, None);
+        if !request.tools.is_empty() {
+            let tools = request.tools.iter().map(|tool| {
+                let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.schema});
+                json!({"type": "function", "function": function})
+            });
+            fields.insert("tools".into(), tools.collect());
+        }
+        if let Some(schema) = request.schema {
+            let format = json!({"name": "reply", "strict": true, "schema": schema});
+            fields.insert("response_format".into(), json!({"type": "json_schema", "json_schema": format}));
+        }
+        let system = request.system.map(|system| json!({"role": "system", "content": system}));
+        let reserved_tokens = fields.get(cap).and_then(Value::as_u64).unwrap_or(0);
+        Opening::new(fields, "messages", Vec::from_iter(system), reserved_tokens)
+    }
+
+    fn media(&self, provider: Provider, media: &Media) -> Option<Value> {
+        if media.media_type != PDF {
+            return Some(image_part(media));
+        }
+        let is_accepted = matches!(media.source, MediaSource::Base64(_)) || provider == Provider::Openrouter;
+        is_accepted.then(|| json!({"type": "file", "file": {"filename": media.name, "file_data": url_of(media)}}))
+    }
+
+    fn read(&self, provider: Provider, body: &[u8], access: &dyn Access) -> Result<Reply, Unusable> {
+        let Completion { choices, usage } = serde_json::from_slice(body)?;
+        let choice = choices.into_iter().next().ok_or(Unusable::Aborted)?;
+        let finish_reason = redact::text(choice.finish_reason.unwrap_or_default(), access);
+        let message = redact::json(choice.message, access);
+        let Message { role, content, refusal, tool_calls } = serde_json::from_str(message.get())?;
+        let refusal = refusal.filter(|refusal| !refusal.is_empty());
+        let next = match (finish_reason.as_str(), tool_calls.filter(|calls| !calls.is_empty())) {
+            ("error", _) => return Err(Unusable::Aborted),
+            ("length", _) => Next::End(Ending::Truncated),
+            (reason, _) if reason == "content_filter" || refusal.is_some() => Next::End(Ending::Refusal),
+            (_, Some(calls)) => continuation(&message, role.is_some(), calls)?,
+            (_, None) => Next::End(Ending::Answered),
+        };
+        let text = refusal.unwrap_or_else(|| match content {
+            Value::String(text) => text,
+            parts => parts.as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()).collect(),
+        });
+        Ok(Reply { message, text, finish_reason, usage: usage.and_then(|counts| counts.usage(provider)), next })
+    }
+
+    fn push_results(&self, conversation: &mut Conversation, results: &[ToolResult]) {
+        // A tool message has no error flag and holds only text.
+        let mut shown = Vec::new();
+        for ToolResult { call, images } in results {
+            let content =
+                if call.is_error { format!("Error: {}", call.text).into() } else { call.text.as_str().into() };
+            conversation.push(&ToolMessage { tool_call_id: &call.id, content });
+            if !images.is_empty() {
+                shown.push(text_part(&format!("Images from tool call {}:", call.id)));
+                shown.extend(images.iter().map(|image| image_part(&image.media())));
+            }
+        }
+        if !shown.is_empty() {
+            conversation.push(&User { content: shown });
+        }
+    }
+}
+
+fn url_of(media: &Media) -> String {
+    match media.source {
+        MediaSource::Base64(data) => format!("data:{};base64,{data}", media.media_type),
+        MediaSource::Url(url) => url.to_owned(),
+    }
+}
+
+fn image_part(media: &Media) -> Value {
+    json!({"type": "image_url", "image_url": {"url": url_of(media)}})
+}
+
+fn is_object(json: &str) -> bool {
+    serde_json::from_str::<&RawValue>(json).is_ok_and(|value| value.get().starts_with('{'))
+}
+
+/// Some servers omit or repeat ids, or send broken arguments, and then refuse a history that holds them.
+fn continuation(message: &Raw, has_role: bool, wire_calls: Vec<WireCall>) -> Result<Next, Unusable> {
+    let mut is_replayable = has_role;
+    let mut ids = HashSet::new();
+    let mut calls = Vec::with_capacity(wire_calls.len());
+    for WireCall { id, function } in wire_calls {
+        let id = id.filter(|id| !id.is_empty() && ids.insert(id.clone()));
+        is_replayable &= id.is_some() && function.arguments.as_str().is_some_and(is_object);
+        let arguments = match function.arguments {
+            Value::String(text) => text,
+            Value::Null => String::new(),
+            other => other.to_string(),
+        };
+        // Nine letters and digits is the one form of id that every server takes.
+        let id = id.unwrap_or_else(|| std::iter::repeat_with(fastrand::alphanumeric).take(9).collect());
+        calls.push(Call { id, name: function.name.unwrap_or_default(), arguments });
+    }
+    let replay = if is_replayable { None } else { Some(mended(message, &calls)?) };
+    Ok(Next::Continue { calls, replay })
+}
+
+fn mended(message: &Raw, calls: &[Call]) -> Result<Raw, Unusable> {
+    let mut message: serde_json::Map<String, Value> = serde_json::from_str(message.get())?;
+    message.insert("role".into(), "assistant".into());
+    let wire_calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+    for (wire, call) in wire_calls.zip(calls) {
+        let function = wire.get_mut("function").and_then(Value::as_object_mut).ok_or(Unusable::NotThisApi)?;
+        function.insert("arguments".into(), if is_object(&call.arguments) { &call.arguments } else { "{}" }.into());
+        wire["id"] = call.id.as_str().into();
+    }
+    Ok(redact::raw(&message))
+}
+
+impl Counts {
+    fn usage(self, provider: Provider) -> Option<Usage> {
+        let input = self.prompt_tokens_details.unwrap_or_default();
+        let reasoning = self.completion_tokens_details.and_then(|details| details.reasoning_tokens).unwrap_or(0);
+        // xAI alone leaves reasoning out of its completion count.
+        let uncounted = if provider == Provider::Xai { reasoning } else { 0 };
+        Some(Usage {
+            input: self.prompt_tokens?,
+            cached_input: input.cached_tokens.unwrap_or(0),
+            cache_write: input.cache_write_tokens.unwrap_or(0),
+            output: self.completion_tokens?.saturating_add(uncounted),
+            reasoning,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{Environment, any_json, seeded};
+
+    fn read(provider: Provider, message: Value, usage: Value) -> Result<Reply, Unusable> {
+        let body = json!({"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage});
+        Chat.read(provider, body.to_string().as_bytes(), &Environment(&[]))
+    }
+
+    #[test]
+    fn usage_means_the_same_for_every_provider() {
+        let counts = json!({
+            "prompt_tokens": 100,
+            "completion_tokens": 30,
+            "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 10},
+            "completion_tokens_details": {"reasoning_tokens": 20},
+        });
+        let usage = |provider, counts: &Value| read(provider, json!({}), counts.clone()).unwrap().usage;
+        let expected = Usage { input: 100, cached_input: 60, cache_write: 10, output: 30, reasoning: 20 };
+        assert_eq!(usage(Provider::Openai, &counts), Some(expected));
+        assert_eq!(usage(Provider::Xai, &counts), Some(Usage { output: 50, ..expected }));
+        assert_eq!(usage(Provider::Local, &Value::Null), None);
+        assert_eq!(usage(Provider::Local, &json!({})), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_calls_go_back_with_distinct_ids_and_object_arguments(
+            wire in prop::collection::vec((prop::option::of("[ab]?"), any_json(), any::<bool>()), 1..4),
+        ) {
+            let wire = wire.into_iter().map(|(id, arguments, encoded)| {
+                let arguments = if encoded { arguments.to_string().into() } else { arguments };
+                json!({"id": id, "function": {"name": "f", "arguments": arguments}})
+            });
+            let message = json!({"role": "assistant", "reasoning": "kept", "tool_calls": wire.collect::<Value>()});
+            let reply = read(Provider::Local, message, Value::Null).unwrap();
+            let Next::Continue { calls, replay } = reply.next else { panic!("no calls") };
+            let replayed: Value = serde_json::from_str(replay.unwrap_or(reply.message).get()).unwrap();
+            prop_assert_eq!(&replayed["reasoning"], "kept");
+            prop_assert_eq!(calls.iter().map(|call| &call.id).collect::<HashSet<_>>().len(), calls.len());
+            for (place, call) in calls.iter().enumerate() {
+                prop_assert_eq!(&replayed["tool_calls"][place]["id"], &call.id);
+                prop_assert!(is_object(replayed["tool_calls"][place]["function"]["arguments"].as_str().unwrap()));
+            }
+        }
+    }
+}

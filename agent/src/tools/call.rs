@@ -1,0 +1,106 @@
+//! Carries out one tool call.
+
+use std::time::Duration;
+
+use evalfarm_core::result::JobError;
+use evalfarm_core::trace::{Raw, ToolCall};
+use rmcp::model::JsonObject;
+use tokio::time::{Instant, timeout};
+
+use super::{Toolbox, output};
+use crate::mcp::{Fault, Session};
+use crate::model::{Call, Image};
+use crate::recorder::millis;
+use crate::{Access, Observation, Quota, Resource, redact};
+
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub quota: &'a dyn Quota,
+    pub sessions: &'a [Session],
+    pub toolbox: &'a Toolbox,
+    pub access: &'a dyn Access,
+}
+
+pub struct Done {
+    /// Its `at_ms` is for the caller to set, from `started`.
+    pub event: ToolCall,
+    pub started: Instant,
+    pub took: Duration,
+    /// An error ends the attempt. What the model can mend is in the event instead.
+    pub images: Result<Vec<Image>, JobError>,
+}
+
+impl Caller<'_> {
+    pub async fn call(self, call: Call, time_left: Duration) -> Done {
+        let (traced, arguments) = read_arguments(&call.arguments, self.access);
+        let mut done = Done::unanswered(call.id, call.name, traced);
+        let Some(&(server, tool)) = self.toolbox.routes.get(&done.event.tool) else {
+            done.event.text = format!("There is no tool named `{}`. Call one of the tools offered.", done.event.tool);
+            return done;
+        };
+        let session = &self.sessions[server];
+        done.event.server = Some(session.server_id.to_string());
+        done.event.tool.clone_from(&self.toolbox.servers[server].names[tool]);
+        let arguments = match arguments {
+            Ok(arguments) => arguments,
+            Err(problem) => {
+                done.event.text = redact::text(format!("The arguments must be a JSON object: {problem}."), self.access);
+                return done;
+            }
+        };
+
+        let permit = self.quota.acquire(&Resource::Server { id: session.server_id.clone() }, 0).await;
+        done.started = Instant::now();
+        let outcome = timeout(time_left, session.call(&self.toolbox.listings[server].tools[tool], arguments)).await;
+        done.took = done.started.elapsed();
+        done.event.duration_ms = millis(done.took);
+        let mut seen = Observation::default();
+        match outcome {
+            Ok(Ok(result)) => done.images = Ok(output::record(result, &mut done.event, self.access)),
+            Ok(Err(Fault::Rpc(error))) => {
+                done.event.text = redact::text(format!("MCP error {}: {}", error.code.0, error.message), self.access);
+            }
+            Ok(Err(fault)) => {
+                seen = fault.observation();
+                let error = session.explain(fault, self.access).await;
+                done.event.text.clone_from(&error.message);
+                done.images = Err(error);
+            }
+            Err(_) => done.event.text = "The agent's time ran out before the tool answered.".into(),
+        }
+        permit.settle(seen);
+        done
+    }
+}
+
+impl Done {
+    fn unanswered(id: String, tool: String, arguments: Raw) -> Self {
+        let event = ToolCall {
+            at_ms: 0.0,
+            duration_ms: 0.0,
+            id,
+            server: None,
+            tool,
+            arguments,
+            is_error: true,
+            text: String::new(),
+            structured: None,
+            other_content: Vec::new(),
+        };
+        Self { event, started: Instant::now(), took: Duration::ZERO, images: Ok(Vec::new()) }
+    }
+}
+
+/// The arguments for the trace, and for the server.
+fn read_arguments(written: &str, access: &dyn Access) -> (Raw, serde_json::Result<JsonObject>) {
+    // Models write nothing for a tool without parameters.
+    let written = if written.trim().is_empty() { "{}" } else { written };
+    match serde_json::from_str(written) {
+        Ok(json) => {
+            let traced = redact::json(json, access);
+            let arguments = serde_json::from_str(traced.get());
+            (traced, arguments)
+        }
+        Err(error) => (redact::raw(&written), Err(error)),
+    }
+}

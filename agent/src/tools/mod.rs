@@ -1,0 +1,60 @@
+//! The servers' tools as the model sees them, and the way from its calls back to the servers.
+
+mod call;
+mod names;
+mod output;
+mod schema;
+
+use std::collections::HashMap;
+
+pub use call::Caller;
+
+use crate::mcp::Listing;
+use crate::model::{Opening, ToolDefinition};
+use crate::{Access, redact};
+
+pub struct Toolbox {
+    /// What it was made from, in the order of the job's servers.
+    pub listings: Vec<Listing>,
+    pub servers: Vec<Offered>,
+    pub opening: Opening,
+    /// From the name that the model sees to the indexes of the server and of its tool.
+    routes: HashMap<String, (usize, usize)>,
+}
+
+/// One server's tools, as its trace event lists them.
+#[derive(Default)]
+pub struct Offered {
+    pub names: Vec<String>,
+    pub repairs: Vec<String>,
+}
+
+impl Toolbox {
+    pub fn new(listings: Vec<Listing>, access: &dyn Access, open: impl FnOnce(&[ToolDefinition]) -> Opening) -> Self {
+        let tools: Vec<_> = (listings.iter().enumerate())
+            .flat_map(|(server, listing)| {
+                listing.tools.iter().map(move |tool| (server, tool, access.redact(&tool.name)))
+            })
+            .collect();
+        let real_names: Vec<_> =
+            tools.iter().map(|(server, _, name)| (&*listings[*server].server_id, &**name)).collect();
+
+        let mut servers: Vec<_> = listings.iter().map(|_| Offered::default()).collect();
+        let mut routes = HashMap::new();
+        let mut definitions = Vec::new();
+        for ((server, tool, real_name), name) in tools.iter().zip(names::offer(&real_names)) {
+            let schema = redact::json(&redact::raw(&tool.input_schema), access);
+            let (schema, mut repairs) = schema::repair(serde_json::from_str(schema.get()).unwrap_or_default());
+            if name != *real_name {
+                repairs.insert(0, format!("offered as {name}"));
+            }
+            let offered = &mut servers[*server];
+            routes.insert(name.clone(), (*server, offered.names.len()));
+            offered.names.push(real_name.to_string());
+            offered.repairs.extend(repairs.iter().map(|repair| format!("{real_name}: {repair}")));
+            let description = access.redact(tool.description.as_deref().unwrap_or_default()).into_owned();
+            definitions.push(ToolDefinition { name, description, schema });
+        }
+        Self { opening: open(&definitions), listings, servers, routes }
+    }
+}

@@ -1,0 +1,170 @@
+//! MCP servers over HTTP that page, stream, refuse and fail.
+
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use evalfarm_agent::Limits;
+use evalfarm_core::result::ErrorKind;
+use evalfarm_core::result::ErrorSource::Server as FromServer;
+use evalfarm_core::spec::{OAuth, Setting, Transport};
+use evalfarm_sim::Options;
+use serde_json::json;
+
+use crate::mock::{Mock, Seen, closed_port, endless, events, stalled, status, text_result, tool};
+use crate::rig::{Rig, SECRET, quick, server_at};
+
+type Answer = fn(&Seen) -> Response;
+
+#[tokio::test]
+async fn every_page_is_offered_even_when_cursors_are_empty_or_loop() {
+    let mock = Mock::mcp_on("tools/list", |seen| {
+        let (name, next) = match seen.body["params"]["cursor"].as_str() {
+            None => ("first", ""),
+            Some("") => ("second", "again"),
+            Some(_) => ("first", ""),
+        };
+        seen.reply(json!({"tools": [tool(name)], "nextCursor": next}))
+    })
+    .await;
+    let job = Rig::new().await.drive(&mock.server(), "CALL second {}").await;
+    assert_eq!(job.answered().answer, "done");
+    assert_eq!(job.session().tools, ["first", "second"]);
+}
+
+#[tokio::test]
+async fn a_failed_setup_calls_no_model_and_still_closes_its_session() {
+    let rig = Rig::new().await;
+    let cases: [(_, Answer, _, _); 6] = [
+        ("tools/list", |seen| seen.refuse(401, -32602), ErrorKind::Credentials, "`auth`"),
+        ("tools/list", |seen| seen.refuse(200, -32601), ErrorKind::Setup, "-32601"),
+        ("tools/list", |seen| seen.reply(json!({"tools": 3})), ErrorKind::Setup, "as MCP requires"),
+        ("tools/list", |_| "<html>".into_response(), ErrorKind::Setup, "not JSON-RPC"),
+        (
+            "tools/list",
+            |seen| seen.reply(json!({"tools": [], "nextCursor": seen.body["id"].to_string()})),
+            ErrorKind::Setup,
+            "without end",
+        ),
+        ("notifications/initialized", |_| status(503, json!("Busy")), ErrorKind::Transient, "Busy"),
+    ];
+    for (method, answer, kind, words) in cases {
+        let mock = Mock::mcp_on(method, answer).await;
+        rig.drive(&mock.server(), "SAY hi").await.errored(FromServer, kind, words);
+        rig.runtime.closed().await;
+        assert_eq!((mock.seen("initialize").len(), mock.seen("DELETE").len()), (1, 1), "{words}");
+    }
+    assert_eq!(rig.sim.stats().model_calls, 0);
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_be_used_says_why() {
+    let rig = Rig::with_sim(Options { bearer_token: Some("another".into()), ..Options::default() }).await;
+    rig.drive(&rig.library(), "").await.errored(FromServer, ErrorKind::Credentials, "HTTP 401");
+    rig.drive(&server_at(&format!("{}/sse", rig.sim.url()), "old"), "").await.errored(
+        FromServer,
+        ErrorKind::Setup,
+        "HTTP+SSE",
+    );
+    let (url, _socket) = closed_port();
+    rig.drive(&server_at(&url, "gone"), "").await.errored(FromServer, ErrorKind::Unreachable, &url);
+
+    let echoing = Mock::start(|_| status(403, json!({"token": SECRET}))).await;
+    rig.drive(&echoing.server(), "").await.assert_redacted();
+
+    let mut server = rig.library();
+    let Transport::Http { oauth, .. } = &mut server.transport else { panic!("not HTTP") };
+    *oauth = Some(OAuth::ClientCredentials {
+        token_url: url,
+        client_id: Setting::default(),
+        client_secret: Setting::default(),
+        scope: None,
+        audience: None,
+        token_params: Default::default(),
+    });
+    rig.drive(&server, "").await.errored(FromServer, ErrorKind::Setup, "OAuth");
+}
+
+#[tokio::test]
+async fn setup_has_a_time_limit_of_its_own() {
+    let rig = Rig::with_limits(Limits { session_setup: Duration::from_millis(50), ..quick() }).await;
+    let mock = Mock::mcp_on("tools/list", |_| stalled()).await;
+    rig.drive(&mock.server(), "").await.errored(FromServer, ErrorKind::Transient, "not ready within 50ms");
+}
+
+#[tokio::test]
+async fn a_lost_call_ends_the_attempt_and_is_traced() {
+    let rig = Rig::with_limits(Limits { tool_result_bytes: 1 << 16, ..quick() }).await;
+    let cases: [(Answer, _, _); 6] = [
+        (|seen| seen.refuse(404, -32001), ErrorKind::Transient, "no longer knows the session"),
+        (|seen| seen.refuse(400, -32000), ErrorKind::Transient, "no longer knows the session"),
+        (|seen| seen.refuse(503, -32603), ErrorKind::Transient, "HTTP 503"),
+        (|_| events(": nothing follows\n\n"), ErrorKind::Transient, "stopped before it answered"),
+        (|_| endless().into_response(), ErrorKind::Rejected, "over the limit"),
+        (|_| events(endless()), ErrorKind::Rejected, "over the limit"),
+    ];
+    for (answer, kind, words) in cases {
+        let mock = Mock::mcp_on("tools/call", answer).await;
+        let job = rig.drive(&mock.server(), "CALL act {}").await;
+        job.errored(FromServer, kind, words);
+        assert_eq!(job.kinds(), ["session", "prompt", "model_call", "tool_call"]);
+        assert_eq!((mock.seen("initialize").len(), mock.seen("tools/call").len()), (1, 1));
+        assert!(rig.ledger.settled.lock().unwrap().last().unwrap().1.failed);
+    }
+}
+
+#[tokio::test]
+async fn an_interrupted_stream_is_resumed_and_no_other_is_opened() {
+    let mut answer = String::new();
+    let mock = Mock::mcp(move |seen| match seen.method.as_str() {
+        "tools/call" => {
+            let note = json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"});
+            answer = format!(": comment\n\ndata: {note}\n\ndata: {}\n\n", seen.envelope(text_result("resumed")));
+            Some(events("id: e1\nretry: 1\ndata:\n\n"))
+        }
+        "GET" => Some(events(answer.clone())),
+        _ => None,
+    })
+    .await;
+    assert_eq!(Rig::new().await.drive(&mock.server(), "CALL act {}").await.answered().answer, "resumed");
+    assert_eq!(mock.seen("GET").iter().map(|seen| &seen.headers["last-event-id"]).collect::<Vec<_>>(), ["e1"]);
+}
+
+#[tokio::test]
+async fn the_era_is_learnt_once_however_the_probe_is_refused() {
+    let rig = Rig::new().await;
+    let refusals: [(Answer, _); 5] = [
+        (|seen| seen.refuse(200, -32601), 0),
+        (|_| status(500, json!("What?")), 0),
+        (|seen| ([("mcp-session-id", "stray")], seen.refuse(400, -32600)).into_response(), 1),
+        (|seen| ([("mcp-session-id", "stray")], seen.refuse(200, -32602)).into_response(), 1),
+        (|seen| seen.reply(json!({"supportedVersions": ["2025-06-18"], "capabilities": {}})), 0),
+    ];
+    for (refusal, stray_sessions) in refusals {
+        let mock = Mock::mcp_on("server/discover", refusal).await;
+        let server = mock.server();
+        for job in futures::future::join_all((0..5).map(|_| rig.drive(&server, "CALL act {}"))).await {
+            assert_eq!((job.answered().answer, job.session().protocol.as_str()), ("done", "2025-06-18"));
+        }
+        rig.runtime.closed().await;
+        let counts = ["server/discover", "initialize", "DELETE"].map(|method| mock.seen(method).len());
+        assert_eq!(counts, [1, 5, 5 + stray_sessions]);
+        assert_eq!(mock.seen("DELETE").last().unwrap().headers["mcp-protocol-version"], "2025-06-18");
+    }
+}
+
+#[tokio::test]
+async fn a_session_whose_handshake_was_cancelled_is_closed() {
+    let (rig, mock) = (Rig::new().await, Mock::mcp(|_| None).await);
+    let server = mock.server();
+    rig.drive(&server, "SAY the era is known").await.answered();
+    rig.runtime.closed().await;
+
+    mock.answering.send_replace(false);
+    tokio::select! {
+        _ = rig.drive(&server, "") => panic!("the handshake is held"),
+        () = mock.until_seen("initialize", 2) => {}
+    }
+    mock.answering.send_replace(true);
+    rig.runtime.closed().await;
+    assert_eq!(mock.seen("DELETE").len(), 2);
+}

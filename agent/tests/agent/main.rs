@@ -1,0 +1,13 @@
+//! The agent against the simulator, and against providers and servers that misbehave. All are on loopback.
+
+// Clippy's exemption for tests does not reach their helpers.
+#![allow(clippy::unwrap_used)]
+
+mod http_servers;
+mod judge;
+mod mock;
+mod providers;
+mod rig;
+mod stdio_servers;
+mod tools;
+mod turns;

@@ -1,0 +1,132 @@
+//! MCP servers as child processes, written in shell.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use evalfarm_agent::Limits;
+use evalfarm_core::result::ErrorKind;
+use evalfarm_core::result::ErrorSource::Server as FromServer;
+use evalfarm_core::spec::{Server, Setting, Transport};
+use tempfile::tempdir;
+
+use crate::rig::{Rig, quick};
+
+/// Defines `serve`, which runs `on_call` for the tool `act` and `on_probe` for `server/discover`.
+const PRELUDE: &str = r#"
+reply() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$1"; }
+say() { reply '"result":{"content":[{"type":"text","text":"'"$1"'"}]}'; }
+on_call() { say done; }
+on_probe() { reply '"error":{"code":-32601,"message":"no"}'; }
+serve() {
+  while read -r line; do
+    id=${line#*\"id\":}; id=${id%%,*}
+    case $line in
+      *server/discover*) on_probe ;;
+      *'"initialize"'*)
+        reply '"result":{"protocolVersion":"2024-11-05","capabilities":{},"serverInfo":{"name":"sh","version":"1"}}' ;;
+      *tools/list*) reply '"result":{"tools":[{"name":"act","inputSchema":{"type":"object"}}]}' ;;
+      *tools/call*) on_call ;;
+    esac
+  done
+}
+"#;
+/// Ignores SIGTERM and the end of stdin, has a child of its own, and lists both in the file `pids`.
+const STUBBORN: &str = "trap '' TERM; sleep 600 & echo $$ $! >>pids; serve; wait";
+
+fn command(command: &str, args: &[&str], folder: &Path) -> Server {
+    let (args, cwd) = (args.iter().copied().map(Setting::text).collect(), folder.to_str().map(String::from));
+    let transport = Transport::Stdio { command: command.into(), args, env: Default::default(), cwd };
+    Server { id: "shell".into(), transport, shared_session: false }
+}
+
+fn shell(script: &str, folder: &Path) -> Server {
+    command("sh", &["-c", &format!("{PRELUDE}{script}")], folder)
+}
+
+/// A signal takes a moment to land, so this looks again until a deadline.
+fn assert_all_end(folder: &Path, count: usize) {
+    let pids = fs::read_to_string(folder.join("pids")).unwrap();
+    assert_eq!(pids.split_whitespace().count(), count);
+    let deadline = Instant::now() + Duration::from_secs(10);
+    for pid in pids.split_whitespace() {
+        let state = || Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
+        while state().first().is_some_and(|state| *state != b'Z') {
+            assert!(Instant::now() < deadline, "process {pid} still runs");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_untidy_server_works_and_leaves_no_process() {
+    let (rig, folder) = (Rig::new().await, tempdir().unwrap());
+    let noise = r#"noise() { printf 'Ready!\n\n{"level":"info"}\n\377\n'; head -c 300000 /dev/zero >&2; }"#;
+    let server = shell(&format!("{noise}; noise; on_call() {{ noise; say done; }}; {STUBBORN}"), folder.path());
+    for job in futures::future::join_all((0..4).map(|_| rig.drive(&server, "CALL act {}\nAND act {}"))).await {
+        assert_eq!(job.answered().answer, "done\ndone");
+    }
+    rig.runtime.closed().await;
+    assert_all_end(folder.path(), 8);
+}
+
+#[tokio::test]
+async fn a_server_may_finish_its_work_when_stdin_closes_or_on_sigterm() {
+    let rig = Rig::with_limits(Limits { exit_grace: Duration::from_millis(500), ..quick() }).await;
+    for script in ["serve; echo >saved", "trap 'echo >saved; exit' TERM; serve; sleep 600 & wait"] {
+        let folder = tempdir().unwrap();
+        rig.drive(&shell(script, folder.path()), "SAY hi").await.answered();
+        rig.runtime.closed().await;
+        assert!(folder.path().join("saved").exists(), "{script}");
+    }
+}
+
+#[test]
+fn servers_end_even_when_nothing_gets_to_close_them() {
+    let folder = tempdir().unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let (rig, server) = (Rig::with_limits(Limits::default()).await, shell(STUBBORN, folder.path()));
+        tokio::select! {
+            _ = rig.drive(&server, "HOLD") => panic!("the reply is held"),
+            () = rig.sim.until(|stats| stats.held == 1) => {}
+        }
+    });
+    assert_all_end(folder.path(), 2);
+}
+
+#[tokio::test]
+async fn a_server_gets_only_the_environment_given() {
+    let folder = tempdir().unwrap();
+    assert!(std::env::var_os("CARGO_PKG_NAME").is_some());
+    let server = shell(r#"on_call() { say "${CARGO_PKG_NAME-unset} $PATH"; }; serve"#, folder.path());
+    assert_eq!(Rig::new().await.drive(&server, "CALL act {}").await.answered().answer, "unset /usr/bin:/bin");
+}
+
+#[tokio::test]
+async fn a_server_that_exits_on_the_probe_is_started_again_once() {
+    let (rig, folder) = (Rig::new().await, tempdir().unwrap());
+    let server = shell("echo $$ >>pids; on_probe() { exit 1; }; serve", folder.path());
+    for _ in 0..2 {
+        assert_eq!(rig.drive(&server, "CALL act {}").await.answered().answer, "done");
+    }
+    rig.runtime.closed().await;
+    assert_all_end(folder.path(), 3);
+}
+
+#[tokio::test]
+async fn failures_name_their_cause_and_quote_stderr() {
+    let (rig, folder) = (Rig::with_limits(Limits { tool_result_bytes: 4096, ..quick() }).await, tempdir().unwrap());
+    let run = async |script| rig.drive(&shell(script, folder.path()), "CALL act {}").await;
+
+    let job = run(r#"seq 20000 >&2; echo "bad token $TOKEN" >&2; exit 1"#).await;
+    job.errored(FromServer, ErrorKind::Setup, "20000\nbad token [secret]");
+    job.assert_redacted();
+    run("on_call() { echo crashed >&2; exit 1; }; serve").await.errored(FromServer, ErrorKind::Transient, "crashed");
+    run(r#"on_call() { say "$(seq -s - 3000)"; }; serve"#).await.errored(
+        FromServer,
+        ErrorKind::Rejected,
+        "over the limit",
+    );
+    let missing = command("./no-such-server", &[], folder.path());
+    rig.drive(&missing, "").await.errored(FromServer, ErrorKind::Setup, "cannot start `./no-such-server`");
+}

@@ -1,0 +1,115 @@
+//! Anthropic Messages, from the provider's side.
+
+use std::num::NonZeroU32;
+
+use axum::http::HeaderMap;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::limiter::Level;
+use super::rules::{OpenCalls, require, text_of, tool_names};
+use super::{Api, Conversation, OUTPUT_TOKENS, Turn};
+
+pub struct Messages;
+
+#[derive(Deserialize)]
+struct Request {
+    model: String,
+    #[serde(rename = "max_tokens")]
+    _max_tokens: NonZeroU32,
+    messages: Vec<Message>,
+    #[serde(default)]
+    tools: Vec<Definition>,
+    #[serde(default)]
+    stream: bool,
+}
+
+#[derive(Deserialize)]
+struct Definition {
+    name: String,
+    input_schema: Value,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    role: String,
+    content: Value,
+}
+
+fn blocks(content: &Value) -> &[Value] {
+    content.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn require_filled(content: &Value) -> Result<(), String> {
+    let blank = |block: &Value| block["type"] == "text" && text_of(&block["text"]).trim().is_empty();
+    require(!blocks(content).iter().any(blank), "A text block must not be blank.")
+}
+
+impl Api for Messages {
+    const OVERLOADED: u16 = 529;
+    const RATE_LIMIT_ERROR: &str = "rate_limit_error";
+
+    fn read(headers: &HeaderMap, body: &[u8]) -> Result<Conversation, String> {
+        require(headers.contains_key("anthropic-version"), "The anthropic-version header is required.")?;
+        let Request { model, messages, tools, stream, .. } =
+            serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        require(!stream, "The scripted model does not stream.")?;
+        let first = messages.first().filter(|first| first.role == "user").ok_or("The user must speak first.")?;
+        let mut conversation = Conversation {
+            model,
+            prompt: text_of(&first.content),
+            tools: tool_names(tools.into_iter().map(|tool| (tool.name, tool.input_schema)).collect())?,
+            ..Conversation::default()
+        };
+
+        let mut calls = OpenCalls::default();
+        for Message { role, content } in &messages {
+            require(["user", "assistant"].contains(&role.as_str()), "A message's role must be user or assistant.")?;
+            require_filled(content)?;
+            for result in blocks(content).iter().take_while(|block| block["type"] == "tool_result") {
+                calls.answer(&text_of(&result["tool_use_id"]))?;
+                require_filled(&result["content"])?;
+                conversation.results.push(text_of(&result["content"]));
+            }
+            calls.none_left()?;
+            for call in blocks(content).iter().filter(|block| block["type"] == "tool_use") {
+                calls.open(&text_of(&call["id"]))?;
+            }
+            conversation.turns += usize::from(role == "assistant");
+        }
+        calls.none_left().map(|()| conversation)
+    }
+
+    fn write(model: &str, serial: u64, turn: Turn, input_tokens: u64) -> Value {
+        let (stop_reason, content) = match turn {
+            Turn::Say(text) => ("end_turn", json!([{"type": "text", "text": text}])),
+            Turn::Call(calls) => {
+                let calls = calls.into_iter().enumerate().map(|(place, call)| {
+                    // This API carries arguments as JSON, so a script's broken ones can only travel as a string.
+                    let input = serde_json::from_str(&call.arguments).unwrap_or(Value::String(call.arguments));
+                    json!({"type": "tool_use", "id": format!("toolu_{serial}_{place}"), "name": call.tool, "input": input})
+                });
+                ("tool_use", calls.collect())
+            }
+        };
+        json!({
+            "id": format!("msg_{serial}"),
+            "type": "message",
+            "role": "assistant",
+            "model": model,
+            "content": content,
+            "stop_reason": stop_reason,
+            "stop_sequence": null,
+            "usage": {"input_tokens": input_tokens, "output_tokens": OUTPUT_TOKENS},
+        })
+    }
+
+    fn announce(level: &Level) -> [(String, String); 3] {
+        let name = |field| format!("anthropic-ratelimit-{}-{field}", level.unit);
+        [
+            (name("limit"), level.per_minute.to_string()),
+            (name("remaining"), level.remaining.to_string()),
+            (name("reset"), (jiff::Timestamp::now() + level.full_in).to_string()),
+        ]
+    }
+}
