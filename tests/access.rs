@@ -14,16 +14,24 @@ fn each_role_may_do_only_its_own_and_a_revoked_token_nothing() {
     farm.add_worker(&[]);
     farm.desk.write_fees(1, 0);
     farm.desk.run("run -c eval.yaml").exits(0);
-    let [reader, submitter, admin] = ["read", "submit", "admin"].map(|role| token(&farm, &format!("{role}-token"), role));
+    let [reader, submitter, admin] =
+        ["read", "submit", "admin"].map(|role| token(&farm, &format!("{role}-token"), role));
     assert!(!farm.postgres.sql("SELECT tokens::text FROM tokens").contains(&admin[4..]));
 
-    let metrics = |farm: &Farm, token: &str| http(|client| client.get(farm.url(0) + "/metrics").bearer_auth(token)).unwrap().0;
+    let metrics =
+        |farm: &Farm, token: &str| http(|client| client.get(farm.url(0) + "/metrics").bearer_auth(token)).unwrap().0;
     assert_eq!((metrics(&farm, ""), metrics(&farm, "evf_wrong"), metrics(&farm, &reader)), (401, 401, 200));
     assert_eq!(http(|client| client.get(farm.url(0) + "/readyz")).unwrap().0, 200);
     farm.grpcurl("ListRuns", &json!({})).says("Unauthenticated");
 
-    let commands = ["status", "watch 1", "trace 1", "results show 1 --runs-dir out", "run -c eval.yaml", "cancel 1", "retry 1"];
-    let commands = commands.into_iter().chain(["prune --older-than 1d", "token list", "token create more --role read", "delete 1"]);
+    let commands =
+        ["status", "watch 1", "trace 1", "results show 1 --runs-dir out", "run -c eval.yaml", "cancel 1", "retry 1"];
+    let commands = commands.into_iter().chain([
+        "prune --older-than 1d",
+        "token list",
+        "token create more --role read",
+        "delete 1",
+    ]);
     for (secret, allowed) in [("", 0), (&*reader, 4), (&*submitter, 7), (&*admin, 11)] {
         farm.desk.set("EVALFARM_TOKEN", secret);
         for (place, command) in commands.clone().enumerate() {
@@ -46,13 +54,16 @@ fn without_tokens_the_farm_stays_on_loopback_and_shuts_out_web_pages() {
     let farm = Farm::start();
     farm.run("serve --listen 0.0.0.0:0").exits(2).says("evalfarm token create");
 
-    let status = |name: &str, value: &str| http(|client| client.get(farm.url(0) + "/metrics").header(name, value)).unwrap().0;
+    let status =
+        |name: &str, value: &str| http(|client| client.get(farm.url(0) + "/metrics").header(name, value)).unwrap().0;
     assert_eq!(status("origin", &farm.url(0)), 200);
     assert_eq!(status("host", "localhost:1"), 200);
     assert_eq!(status("origin", "https://site.example"), 403);
     assert_eq!(status("origin", "null"), 403);
     assert_eq!(status("host", "rebound.example"), 403);
-    let form = |client: &reqwest::Client| client.post(farm.url(0) + "/evalfarm.v1.Farm/SubmitRun").header("origin", "https://site.example");
+    let form = |client: &reqwest::Client| {
+        client.post(farm.url(0) + "/evalfarm.v1.Farm/SubmitRun").header("origin", "https://site.example")
+    };
     assert_eq!(http(form).unwrap().0, 403);
 }
 

@@ -25,7 +25,17 @@ enum Fault {
 
 const FAULTS: [Fault; 9] = {
     use Fault::*;
-    [KillWorker, FreezeWorker, DrainWorker, KillCoordinator, FreezeCoordinator, RestartPostgres, RestartNats, WipeNats, StopStore]
+    [
+        KillWorker,
+        FreezeWorker,
+        DrainWorker,
+        KillCoordinator,
+        FreezeCoordinator,
+        RestartPostgres,
+        RestartNats,
+        WipeNats,
+        StopStore,
+    ]
 };
 const SLOTS: &str = "--concurrency 16";
 
@@ -83,7 +93,11 @@ fn a_run_under_mixed_faults_loses_nothing_and_counts_nothing_twice() {
 
     // The latency keeps the run going until the last fault, however fast the machine.
     let latency = Duration::from_millis((faults * 12_000 / jobs).clamp(1, 200) * 4);
-    let mut farm = Farm::with(Setup { s3: true, sim: evalfarm_sim::Options { latency, ..Default::default() }, ..Setup::default() });
+    let mut farm = Farm::with(Setup {
+        s3: true,
+        sim: evalfarm_sim::Options { latency, ..Default::default() },
+        ..Setup::default()
+    });
     farm.add_coordinator();
     (0..3).for_each(|_| farm.add_worker(&[SLOTS]));
     farm.desk.write_fees(jobs, 0);

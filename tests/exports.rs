@@ -14,13 +14,19 @@ fn elements(xml: &str) -> Vec<String> {
 
 fn exports_hold_every_job(desk: &Desk) {
     desk.write_fees(4, 0);
-    desk.run("run -c eval.yaml --agents openai:scripted-hasty -n 2 --runs-dir runs --junit ci/junit.xml --run-note why").exits(1);
+    desk.run(
+        "run -c eval.yaml --agents openai:scripted-hasty -n 2 --runs-dir runs --junit ci/junit.xml --run-note why",
+    )
+    .exits(1);
 
     let results: Value = serde_json::from_str(&desk.read("runs/1/results.json")).unwrap();
     assert_eq!((&results["metadata"]["run_id"], &results["metadata"]["run_note"]), (&json!("1"), &json!("why")));
     assert!(results["metadata"]["mcp_server_versions"]["library"].is_string());
     let summary = &results["summary"];
-    assert_eq!([&summary["total_scenarios"], &summary["total_runs"], &summary["pass_rate"]], [&json!(4), &json!(8), &json!(0.75)]);
+    assert_eq!(
+        [&summary["total_scenarios"], &summary["total_runs"], &summary["pass_rate"]],
+        [&json!(4), &json!(8), &json!(0.75)]
+    );
     assert_eq!(summary["avg_tool_calls_per_run"], 1.75);
     let (first, last) = (&results["scenarios"][0], &results["scenarios"][3]);
     assert_eq!((&first["scenario_id"], &first["model"]), (&json!("fees/1"), &json!("scripted-hasty")));

@@ -31,7 +31,9 @@ fn assert_paid_once(farm: &Farm, jobs: u64) {
 
 fn metric(farm: &Farm, coordinator: usize, name: &str) -> u64 {
     let (_, text) = http(|client| client.get(farm.url(coordinator) + "/metrics")).unwrap();
-    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap_or_else(|| panic!("{text}"))
+    text.lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        .unwrap_or_else(|| panic!("{text}"))
 }
 
 #[test]
@@ -185,7 +187,8 @@ fn a_job_that_kills_its_workers_ends_as_errored_and_its_neighbours_pass() {
     let kill_parent = json!(["sh", "-c", "kill -9 $PPID"]);
     farm.desk.write("trust.yaml", json!({ "commands": [{ "run": kill_parent }] }));
     let killer = json!({ "id": "killer", "command": "sh", "args": kill_parent.as_array().unwrap()[1..] });
-    let mut scenarios: Vec<_> = (0..4).map(|index| json!({ "id": format!("neighbour-{index}"), "prompt": "WAIT 200\nSAY hi" })).collect();
+    let mut scenarios: Vec<_> =
+        (0..4).map(|index| json!({ "id": format!("neighbour-{index}"), "prompt": "WAIT 200\nSAY hi" })).collect();
     scenarios.push(json!({ "id": "poison", "prompt": "SAY hi", "mcp_servers": [killer] }));
     farm.desk.write("eval.yaml", json!({ "agents": ["openai:scripted"], "scenarios": scenarios }));
 

@@ -21,7 +21,10 @@ fn init_writes_a_file_that_runs_and_never_overwrites() {
     desk.run("init").exits(0).says("evalfarm run -c eval.yaml");
     desk.run("validate eval.yaml").exits(0).says("1 case, 1 job");
     desk.run("run -c eval.yaml --server-url my-server=$SIM/mcp").exits(0);
-    assert_eq!(desk.run("schema").json(), serde_json::from_str::<serde_json::Value>(&desk.read("eval.schema.json")).unwrap());
+    assert_eq!(
+        desk.run("schema").json(),
+        serde_json::from_str::<serde_json::Value>(&desk.read("eval.schema.json")).unwrap()
+    );
     desk.write("eval.yaml", "mine");
     desk.run("init").exits(2).says("exists already");
     assert_eq!(desk.read("eval.yaml"), "mine");

@@ -13,7 +13,8 @@ fn ten_thousand_jobs_on_a_farm_give_the_verdicts_of_a_local_run() {
     let mut farm = Farm::with(Setup { s3: true, lease: "", ..Setup::default() });
     farm.add_worker(&[]);
     farm.add_worker(&[]);
-    let rows: Vec<_> = (1..=5000).map(|member| json!({ "id": member, "answer": evalfarm_sim::expected_answer(member) })).collect();
+    let rows: Vec<_> =
+        (1..=5000).map(|member| json!({ "id": member, "answer": evalfarm_sim::expected_answer(member) })).collect();
     let eval = json!({
         "agents": ["anthropic:scripted-careful", "openai:scripted-hasty"],
         "scenarios": [{
@@ -30,7 +31,10 @@ fn ten_thousand_jobs_on_a_farm_give_the_verdicts_of_a_local_run() {
     let ended = farm.grpcurl("WaitRun", &run).json();
     assert_eq!((&ended["verdict"], &ended["exitCode"]), (&json!("failed"), &json!(1)));
     assert_eq!(updates.last(), Some(&ended));
-    assert_eq!(farm.postgres.sql("SELECT outcome, count(*) FROM results GROUP BY 1 ORDER BY 1"), "failed|1250\npassed|8750");
+    assert_eq!(
+        farm.postgres.sql("SELECT outcome, count(*) FROM results GROUP BY 1 ORDER BY 1"),
+        "failed|1250\npassed|8750"
+    );
     assert_eq!(farm.desk.sim.stats().answers, 10_000);
     assert!(farm.postgres.sql("SELECT count(*) FROM packs").parse::<u32>().unwrap() < 1000);
 
@@ -38,7 +42,10 @@ fn ten_thousand_jobs_on_a_farm_give_the_verdicts_of_a_local_run() {
     laptop.write("eval.yaml", eval);
     laptop.run("run -c eval.yaml --concurrency 64").exits(1);
     let verdicts = |desk: &Desk| -> Vec<_> {
-        desk.results(1).iter().map(|result| ["job", "case", "agent", "outcome", "checks"].map(|key| result[key].clone())).collect()
+        desk.results(1)
+            .iter()
+            .map(|result| ["job", "case", "agent", "outcome", "checks"].map(|key| result[key].clone()))
+            .collect()
     };
     let on_farm = verdicts(&farm.desk);
     assert!(on_farm.len() == 10_000 && on_farm == verdicts(&laptop));
@@ -54,7 +61,8 @@ fn every_step_of_a_run_works_through_reflection() {
     farm.add_worker(&[]);
     assert_eq!(farm.grpcurl("grpc.health.v1.Health/Check", &json!({})).json()["status"], "SERVING");
 
-    let eval = "agents: [openai:x]\nscenarios: [{id: quick, prompt: SAY hello}, {id: slow, prompt: \"HOLD\\nSAY bye\"}]";
+    let eval =
+        "agents: [openai:x]\nscenarios: [{id: quick, prompt: SAY hello}, {id: slow, prompt: \"HOLD\\nSAY bye\"}]";
     let submit = |options| farm.grpcurl("SubmitRun", &json!({ "config_yaml": eval, "options": options }));
     assert_eq!(submit(json!({ "dry_run": true, "repeats": 3 })).json()["jobs"]["planned"], "6");
     submit(json!({ "scenarios": ["quik"] })).says("InvalidArgument").says("quick");
@@ -78,16 +86,22 @@ fn a_submission_cannot_read_the_coordinators_disk_or_pass_its_limits() {
     farm.desk.write("private.csv", "name\nprivate");
     farm.desk.write("agents.yaml", "private: {provider: openai, model: x}");
     let submit = |eval: Value| {
-        farm.grpcurl("SubmitRun", &json!({ "config_yaml": eval.to_string(), "config_path": farm.desk.path("eval.yaml") }))
+        farm.grpcurl(
+            "SubmitRun",
+            &json!({ "config_yaml": eval.to_string(), "config_path": farm.desk.path("eval.yaml") }),
+        )
     };
     let with = |key: &str, value| json!({ "agents": ["openai:x"], "scenarios": [{ "id": "a", "prompt": "{{name}}", key: value }] });
-    for path in [json!("private.csv"), json!(farm.desk.path("private.csv")), json!("../../../../proc/self/cwd/private.csv")] {
+    for path in
+        [json!("private.csv"), json!(farm.desk.path("private.csv")), json!("../../../../proc/self/cwd/private.csv")]
+    {
         submit(with("dataset", path.clone())).says("InvalidArgument").says("private.csv");
         submit(with("attachments", json!([{ "path": path, "media_type": "text/plain" }]))).says("InvalidArgument");
     }
     submit(json!({ "agents": ["private"], "scenarios": [{ "id": "a", "prompt": "b" }] })).says("InvalidArgument");
 
-    let too_many = json!({ "config_yaml": with("name", json!("x")).to_string(), "options": { "repeats": 200_000_000 } });
+    let too_many =
+        json!({ "config_yaml": with("name", json!("x")).to_string(), "options": { "repeats": 200_000_000 } });
     farm.grpcurl("SubmitRun", &too_many).says("InvalidArgument").says("limit of 100000000 jobs");
     farm.grpcurl("SubmitRun", &json!({ "config_yaml": "[".repeat(100_000) })).says("InvalidArgument");
     assert_eq!(farm.postgres.sql("SELECT count(*) FROM runs"), "0");

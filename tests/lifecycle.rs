@@ -64,15 +64,20 @@ const server = require("http").createServer(async (request, response) => {
 
 fn errored_jobs_get_one_more_attempt_and_then_wait_for_retry(desk: &Desk) {
     let mut node = crate::support::tool("node");
-    let mut server = Process::start(node.args(["-e", FLAKY_SERVER, &(desk.sim.url() + "/mcp")]).arg(desk.path("broken")));
+    let mut server =
+        Process::start(node.args(["-e", FLAKY_SERVER, &(desk.sim.url() + "/mcp")]).arg(desk.path("broken")));
     server.until_it_says("/mcp");
     desk.write("broken", "");
     // The hasty agent needs no `get_book` for member 4.
     desk.write_fees(4, 0);
     let url = server.stdout();
-    let run = desk.run(&format!("run -c eval.yaml --agents openai:scripted-hasty --min-pass-rate 0 --server-url library={url}"));
+    let run = desk
+        .run(&format!("run -c eval.yaml --agents openai:scripted-hasty --min-pass-rate 0 --server-url library={url}"));
     run.exits(3).says("1 failed, 3 errored").says("25.0%").says("server error").says("evalfarm retry 1");
-    assert_eq!(desk.json("trace 1 0").as_array().unwrap().iter().filter(|event| event.get("restart").is_some()).count(), 1);
+    assert_eq!(
+        desk.json("trace 1 0").as_array().unwrap().iter().filter(|event| event.get("restart").is_some()).count(),
+        1
+    );
     desk.run("resume 1").exits(3).says("0 jobs left");
 
     std::fs::remove_file(desk.path("broken")).unwrap();

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 use crate::support::{Desk, Process, free_port, tool, tools};
 
 fn script(package: &str) -> String {
-    tools().join(format!("node/node_modules/@modelcontextprotocol/{package}/dist/index.js")).to_str().unwrap().to_owned()
+    tools()
+        .join(format!("node/node_modules/@modelcontextprotocol/{package}/dist/index.js"))
+        .to_str()
+        .unwrap()
+        .to_owned()
 }
 
 fn stdio(package: &str, argument: &str) -> Value {
@@ -16,7 +20,10 @@ fn passes(desk: &Desk, server: Value, prompt: &str, expected: &[&str]) {
     let contains: Vec<_> = expected.iter().map(|text| json!({ "type": "contains", "value": text })).collect();
     let checks = json!({ "tool_constraints": { "no_tool_errors": true }, "response_assertions": contains });
     let scenario = json!({ "id": "official", "mcp_servers": [server], "prompt": prompt, "eval": checks });
-    desk.write("evals/eval.yaml", json!({ "agents": ["anthropic:scripted", "openai:scripted"], "scenarios": [scenario] }));
+    desk.write(
+        "evals/eval.yaml",
+        json!({ "agents": ["anthropic:scripted", "openai:scripted"], "scenarios": [scenario] }),
+    );
     desk.run("run -c evals/eval.yaml").exits(0).says("2 passed");
     assert_eq!(desk.sim.stats().last_rejection, "");
 }
@@ -26,7 +33,12 @@ const EVERYTHING: &str = "CALL echo {\"message\": \"ping\"}\nAND get-sum {\"a\":
 #[test]
 fn server_everything_over_stdio() {
     let desk = Desk::local();
-    passes(&desk, stdio("server-everything", "stdio"), &format!("{EVERYTHING}\nCALL get-env {{}}"), &["ping", "42", "PATH"]);
+    passes(
+        &desk,
+        stdio("server-everything", "stdio"),
+        &format!("{EVERYTHING}\nCALL get-env {{}}"),
+        &["ping", "42", "PATH"],
+    );
     let trace = desk.run("trace 1 0 --format json").stdout;
     assert!(trace.contains("image/png") && !trace.contains("API_KEY") && !trace.contains("EVALFARM_HOME"));
 }
@@ -42,7 +54,12 @@ fn server_everything_over_http() {
     node.args(["--import", ON_LOOPBACK, &script("server-everything"), "streamableHttp"]).env("PORT", &port);
     let mut server = Process::start(&mut node);
     server.until_it_says("listening");
-    passes(&desk, json!({ "id": "official", "url": format!("http://127.0.0.1:{port}/mcp") }), EVERYTHING, &["ping", "42"]);
+    passes(
+        &desk,
+        json!({ "id": "official", "url": format!("http://127.0.0.1:{port}/mcp") }),
+        EVERYTHING,
+        &["ping", "42"],
+    );
 }
 
 #[test]

@@ -27,16 +27,25 @@ fn a_run_gives_each_agents_figures_and_an_exit_code(desk: &Desk) {
 
     let run = desk.json("results show --run 1");
     assert_eq!((&run["verdict"], &run["note"], &run["tags"]), (&json!("failed"), &json!("first"), &json!(["nightly"])));
-    let tokens = |agent: &Value| agent["spend"]["input_tokens"].as_u64().unwrap() + agent["spend"]["output_tokens"].as_u64().unwrap();
+    let tokens = |agent: &Value| {
+        agent["spend"]["input_tokens"].as_u64().unwrap() + agent["spend"]["output_tokens"].as_u64().unwrap()
+    };
     assert_eq!(run["agents"].as_array().unwrap().iter().map(tokens).sum::<u64>(), stats.tokens);
     assert_eq!((&run["agents"][1]["pass_rate"], &run["agents"][1]["coverage"]), (&json!(0.75), &json!(1.0)));
 
     let failed = desk.json("results show 1 --outcome failed --case fees/8");
     assert_eq!(failed.as_array().unwrap().iter().map(|job| &job["job"]).collect::<Vec<_>>(), [30, 31]);
     let trace = desk.json("trace 1 0");
-    let kinds: Vec<_> = trace.as_array().unwrap().iter().map(|event| event.as_object().unwrap().keys().next().unwrap()).collect();
+    let kinds: Vec<_> =
+        trace.as_array().unwrap().iter().map(|event| event.as_object().unwrap().keys().next().unwrap()).collect();
     let turn = "model_call tool_call";
-    assert!(kinds.iter().map(|kind| kind.as_str()).eq(format!("start session prompt {turn} {turn} model_call end result").split(' ')), "{kinds:?}");
+    assert!(
+        kinds
+            .iter()
+            .map(|kind| kind.as_str())
+            .eq(format!("start session prompt {turn} {turn} model_call end result").split(' ')),
+        "{kinds:?}"
+    );
 
     desk.run(&format!("{both} --min-pass-rate 75%")).exits(0);
     desk.run(&format!("{both} --min-pass-rate 0.76")).exits(1);
@@ -44,7 +53,10 @@ fn a_run_gives_each_agents_figures_and_an_exit_code(desk: &Desk) {
 }
 
 fn write_library(desk: &Desk) {
-    desk.write("agents.yaml", "careful: {provider: anthropic, model: scripted-careful}\nhasty: {provider: openai, model: scripted-hasty}");
+    desk.write(
+        "agents.yaml",
+        "careful: {provider: anthropic, model: scripted-careful}\nhasty: {provider: openai, model: scripted-hasty}",
+    );
     desk.write("servers.yaml", "- {id: live, url: $SIM/mcp}\n- {id: gone, url: $SIM/nothing}");
     for member in [1, 4] {
         let scenario = json!({
@@ -68,7 +80,10 @@ fn options_choose_scenarios_agents_and_servers_from_libraries(desk: &Desk) {
     assert_eq!(jobs("--server-override-all live --agents-all"), [3, 1, 0]);
     assert_eq!(jobs("--server-override-all live --agents hasty -s member-4"), [0, 1, 0]);
     assert_eq!(jobs("--server-url gone=$SIM/mcp"), [2, 0, 0]);
-    assert_eq!(jobs("--server-override-all gone --server-override member-1=live --server-url gone=$SIM/mcp"), [2, 0, 0]);
+    assert_eq!(
+        jobs("--server-override-all gone --server-override member-1=live --server-url gone=$SIM/mcp"),
+        [2, 0, 0]
+    );
     assert_eq!(desk.json("results list --suite loans").as_array().unwrap().len(), 4);
     assert_eq!(desk.json("results list --suite loan"), json!([]));
 }

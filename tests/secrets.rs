@@ -22,7 +22,8 @@ fn write_eval(desk: &Desk, servers: Value, prompt: &str) {
 fn everything_kept(desk: &Desk) -> String {
     let read = |file: std::path::PathBuf| {
         let bytes = std::fs::read(&file).unwrap();
-        let bytes = if file.extension().is_some_and(|kind| kind == "zst") { zstd::decode_all(&*bytes).unwrap() } else { bytes };
+        let bytes =
+            if file.extension().is_some_and(|kind| kind == "zst") { zstd::decode_all(&*bytes).unwrap() } else { bytes };
         String::from_utf8_lossy(&bytes).into_owned()
     };
     desk.files("home").into_iter().chain(desk.files("out")).map(read).collect()
@@ -39,7 +40,9 @@ fn assert_hidden(places: &[String]) {
 #[test]
 fn a_secret_that_servers_echo_is_in_no_row_message_trace_log_or_export() {
     let mut farm = Farm::with(Setup { sim: guarded_server(), logs_messages: true, ..Setup::default() });
-    farm.variables.extend([("PLANTED", PLANTED), ("EVALFARM_LOG", "evalfarm=trace")].map(|(name, value)| (name.into(), value.into())));
+    farm.variables.extend(
+        [("PLANTED", PLANTED), ("EVALFARM_LOG", "evalfarm=trace")].map(|(name, value)| (name.into(), value.into())),
+    );
     let everything = tools().join("node/node_modules/@modelcontextprotocol/server-everything/dist/index.js");
     let node = tool("node").get_program().to_str().unwrap().to_owned();
     let servers = json!([
@@ -63,7 +66,8 @@ fn a_secret_that_servers_echo_is_in_no_row_message_trace_log_or_export() {
 fn a_typed_secret_works_locally_and_after_a_kill_without_being_stored() {
     let desk = Desk::with_sim(guarded_server());
     let write = |path: &str| {
-        let server = json!({ "id": "web", "url": format!("$SIM/{path}"), "auth": { "type": "bearer", "token": PLANTED } });
+        let server =
+            json!({ "id": "web", "url": format!("$SIM/{path}"), "auth": { "type": "bearer", "token": PLANTED } });
         write_eval(&desk, json!([server]), "HOLD\nCALL echo_headers {}");
     };
     write("mcp");
@@ -94,18 +98,25 @@ fn a_farm_refuses_what_its_operator_has_not_listed_and_says_what_to_add() {
         output
     };
 
-    run_with(json!({ "url": "$SIM/mcp", "auth": { "type": "bearer", "token": PLANTED } })).exits(2).says("eval.yaml:1:").says("TOOLS_TOKEN");
+    run_with(json!({ "url": "$SIM/mcp", "auth": { "type": "bearer", "token": PLANTED } }))
+        .exits(2)
+        .says("eval.yaml:1:")
+        .says("TOOLS_TOKEN");
     let typed = farm.grpcurl("SubmitRun", &json!({ "config_yaml": desk.read("eval.yaml") })).says("TOOLS_TOKEN");
     assert!(!typed.stderr.contains(PLANTED));
 
-    run_with(json!({ "command": "touch", "args": [desk.path("started")] })).exits(3).says(r#"under `commands:`  - {"run":["touch","#);
+    run_with(json!({ "command": "touch", "args": [desk.path("started")] }))
+        .exits(3)
+        .says(r#"under `commands:`  - {"run":["touch","#);
     assert!(!desk.path("started").exists());
     for variable in ["PLANTED", "ANTHROPIC_API_KEY"] {
         let advice = format!(r#"under `secrets:`  {variable}: ["127.0.0.1:"#);
         run_with(json!({ "url": "$SIM/mcp", "auth": { "type": "bearer", "env": variable } })).exits(3).says(&advice);
         run_with(json!({ "url": format!("$SIM/mcp?q=${{{variable}}}") })).exits(3).says(&advice);
     }
-    run_with(json!({ "url": desk.sim.url().replace("127.0.0.1", "localhost") + "/mcp" })).exits(3).says("under `hosts:`");
+    run_with(json!({ "url": desk.sim.url().replace("127.0.0.1", "localhost") + "/mcp" }))
+        .exits(3)
+        .says("under `hosts:`");
 
     let agent = json!({ "id": "own", "provider": "openai", "model": "x", "base_url": "$SIM/v1", "api_key_env": "OPENAI_API_KEY" });
     desk.write("eval.yaml", json!({ "agents": [agent], "scenarios": [{ "id": "a", "prompt": "SAY hi" }] }));

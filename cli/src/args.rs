@@ -115,7 +115,9 @@ pub fn duration(text: &str) -> Result<std::time::Duration, String> {
     let seconds = |span: jiff::Span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
     // An upper-case M could be meant as months.
     let parsed = text.parse().and_then(seconds).ok().filter(|parsed| parsed.is_positive() && !text.contains('M'));
-    parsed.map(|parsed| parsed.unsigned_abs()).ok_or_else(|| "write a length of time, such as 30s, 12h, 90d or 2w".to_owned())
+    parsed
+        .map(|parsed| parsed.unsigned_abs())
+        .ok_or_else(|| "write a length of time, such as 30s, 12h, 90d or 2w".to_owned())
 }
 
 #[cfg(test)]

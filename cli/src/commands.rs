@@ -26,8 +26,12 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Demo => return demo::demo(format).await,
         Command::Validate(args) => return validate::validate(args, global),
         Command::Run(args) => return with_farm(global, async |farm| run::run(*args, farm, format).await).await,
-        Command::Resume(args) => return with_farm(global, async |farm| run::again(args, false, farm, format).await).await,
-        Command::Retry(args) => return with_farm(global, async |farm| run::again(args, true, farm, format).await).await,
+        Command::Resume(args) => {
+            return with_farm(global, async |farm| run::again(args, false, farm, format).await).await;
+        }
+        Command::Retry(args) => {
+            return with_farm(global, async |farm| run::again(args, true, farm, format).await).await;
+        }
         Command::Watch { run, exports } => {
             return with_farm(global, async |farm| attend::watch(run, &exports, farm, format).await).await;
         }
@@ -37,7 +41,9 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
             with_farm(global, async |farm| manage::prune(older_than, dry_run, farm, format).await).await?;
         }
         Command::Status => with_farm(global, async |farm| manage::status(farm, format).await).await?,
-        Command::Results(command) => with_farm(global, async |farm| results::results(command, farm, format).await).await?,
+        Command::Results(command) => {
+            with_farm(global, async |farm| results::results(command, farm, format).await).await?
+        }
         Command::Trace(args) => with_farm(global, async |farm| trace::trace(args, farm, format).await).await?,
         Command::Init { folder } => init::init(&folder)?,
         Command::Serve(args) => serve::serve(*args).await?,

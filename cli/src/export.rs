@@ -73,7 +73,10 @@ pub fn results(farm: &Farm, request: ListResultsRequest) -> impl Stream<Item = R
 }
 
 /// Puts the pieces of traces together again, and hands over each whole line.
-pub async fn each_line(mut pieces: tonic::Streaming<TraceText>, mut line: impl FnMut(&str) -> Result<()>) -> Result<()> {
+pub async fn each_line(
+    mut pieces: tonic::Streaming<TraceText>,
+    mut line: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
     let mut pending = String::new();
     while let Some(TraceText { text }) = pieces.message().await? {
         let (whole, rest) = text.split_at(text.rfind('\n').map_or(0, |end| end + 1));
@@ -93,7 +96,8 @@ async fn write_folder(farm: &Farm, run: &Run, folder: &Path) -> Result<()> {
     write("summary.md", summary_markdown(run))?;
     let mut not_passed = Vec::new();
     for outcome in ["failed", "errored"] {
-        let request = ListResultsRequest { run_id: run.id, outcome: outcome.to_owned(), limit: 200, ..Default::default() };
+        let request =
+            ListResultsRequest { run_id: run.id, outcome: outcome.to_owned(), limit: 200, ..Default::default() };
         not_passed.extend(farm.client().list_results(request).await?.into_inner().results);
     }
     write("report.html", report_html(run, &not_passed))?;

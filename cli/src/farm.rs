@@ -62,7 +62,13 @@ impl Farm {
             Some(url) => (remote(url, global)?, None),
             None => {
                 let local = Local::open().await?;
-                (Transport::new(ServiceExt::<http::Request<Body>>::map_err(local.coordinator.service(), BoxError::from)), Some(local))
+                (
+                    Transport::new(ServiceExt::<http::Request<Body>>::map_err(
+                        local.coordinator.service(),
+                        BoxError::from,
+                    )),
+                    Some(local),
+                )
             }
         };
         Ok(Self { client: FarmClient::new(transport).max_decoding_message_size(MOST_MESSAGE_BYTES), local })
@@ -94,13 +100,15 @@ impl Local {
 }
 
 fn remote(url: &str, global: &Global) -> Result<Transport> {
-    let malformed = || Error::Usage("EVALFARM_URL must be like https://farm.example:8787 or http://127.0.0.1:8787".to_owned());
+    let malformed =
+        || Error::Usage("EVALFARM_URL must be like https://farm.example:8787 or http://127.0.0.1:8787".to_owned());
     let mut endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| malformed())?;
     match endpoint.uri().scheme_str() {
         Some("http") => {}
         Some("https") => {
             let tls = match &global.ca_file {
-                Some(file) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(std::fs::read(file).map_err(Error::at(file))?)),
+                Some(file) => ClientTlsConfig::new()
+                    .ca_certificate(Certificate::from_pem(std::fs::read(file).map_err(Error::at(file))?)),
                 None => ClientTlsConfig::new().with_native_roots(),
             };
             endpoint = endpoint.tls_config(tls).map_err(|error| Error::Usage(format!("cannot set up TLS: {error}")))?;

@@ -61,7 +61,8 @@ struct Progress {
 impl Progress {
     fn new(run_id: u64) -> Self {
         let bar = std::io::stderr().is_terminal().then(|| {
-            let style = ProgressStyle::with_template("{spinner} {bar:24.cyan} {wide_msg}").expect("the template is valid");
+            let style =
+                ProgressStyle::with_template("{spinner} {bar:24.cyan} {wide_msg}").expect("the template is valid");
             let bar = ProgressBar::new(1).with_style(style.progress_chars("━╸─")).with_finish(ProgressFinish::AndClear);
             bar.enable_steady_tick(Duration::from_millis(120));
             bar

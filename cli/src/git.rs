@@ -15,6 +15,7 @@ pub async fn commit_and_branch(inside: &Path) -> (String, String) {
     let output = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
     let mut lines = output.lines().map(str::to_owned);
     let (commit, branch) = (lines.next(), lines.next().filter(|branch| branch != "HEAD"));
-    let of_ci = || BRANCH_VARIABLES.iter().find_map(|name| std::env::var(name).ok().filter(|branch| !branch.is_empty()));
+    let of_ci =
+        || BRANCH_VARIABLES.iter().find_map(|name| std::env::var(name).ok().filter(|branch| !branch.is_empty()));
     (commit.unwrap_or_default(), branch.or_else(of_ci).unwrap_or_default())
 }

@@ -54,7 +54,9 @@ fn read_env_file() -> Result<()> {
     }
     dotenvy::from_path(".env").map_err(|error| match error {
         // The library's message would quote the line, secret and all.
-        dotenvy::Error::LineParse(..) => Error::Usage(".env has a line that is not NAME=value. Quote values that hold spaces".into()),
+        dotenvy::Error::LineParse(..) => {
+            Error::Usage(".env has a line that is not NAME=value. Quote values that hold spaces".into())
+        }
         other => Error::Usage(format!("cannot read .env: {other}")),
     })
 }

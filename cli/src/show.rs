@@ -53,7 +53,12 @@ pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = 
 }
 
 /// As JSON, a folder's runs are an array, and one file's run is an object.
-pub fn runs(format: Format, runs: &[evalfarm_proto::Run], is_batch: bool, text: impl Fn(&evalfarm_proto::Run) -> String) -> Result<()> {
+pub fn runs(
+    format: Format,
+    runs: &[evalfarm_proto::Run],
+    is_batch: bool,
+    text: impl Fn(&evalfarm_proto::Run) -> String,
+) -> Result<()> {
     match (format, runs) {
         (Format::Text, _) => runs.iter().try_for_each(|run| out(text(run))),
         (Format::Json, [run]) if !is_batch => json(run),

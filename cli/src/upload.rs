@@ -51,7 +51,9 @@ pub async fn submit(farm: &Farm, files: &[PathBuf], request: SubmitRunRequest) -
     let sizes = files.iter().map(|file| file.metadata().map(|metadata| metadata.len()).map_err(Error::at(file)));
     if sizes.sum::<Result<u64>>()? > MOST_UPLOAD_BYTES {
         let limit = MOST_UPLOAD_BYTES >> 30;
-        return Err(Error::Usage(format!("the eval's files are over a farm's limit of {limit} GiB. Split the dataset")));
+        return Err(Error::Usage(format!(
+            "the eval's files are over a farm's limit of {limit} GiB. Split the dataset"
+        )));
     }
     let mut tried = 0;
     loop {

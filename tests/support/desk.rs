@@ -35,13 +35,19 @@ impl Output {
     /// On either stream.
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        assert!(self.stdout.contains(words) || self.stderr.contains(words), "no {words:?} in\n{}\n{}", self.stdout, self.stderr);
+        assert!(
+            self.stdout.contains(words) || self.stderr.contains(words),
+            "no {words:?} in\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in\n{}\n{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error} in\n{}\n{}", self.stdout, self.stderr))
     }
 }
 
@@ -127,7 +133,10 @@ impl Desk {
             let pause = if member > quick { "HOLD" } else { "-" };
             format!("{member},{member},{pause},{}\n", evalfarm_sim::expected_answer(member))
         };
-        self.write("members.csv", "id,member,pause,answer\n".to_owned() + &(1..=quick + held).map(row).collect::<String>());
+        self.write(
+            "members.csv",
+            "id,member,pause,answer\n".to_owned() + &(1..=quick + held).map(row).collect::<String>(),
+        );
         self.write_eval(json!({
             "id": "fees",
             "dataset": "members.csv",
@@ -140,7 +149,10 @@ impl Desk {
     pub fn write_eval(&self, mut scenario: Value) {
         scenario["servers"] = json!(["library"]);
         let servers = json!({ "library": { "url": "$SIM/mcp" } });
-        self.write("eval.yaml", json!({ "agents": ["anthropic:scripted-careful"], "servers": servers, "scenarios": [scenario] }));
+        self.write(
+            "eval.yaml",
+            json!({ "agents": ["anthropic:scripted-careful"], "servers": servers, "scenarios": [scenario] }),
+        );
     }
 
     #[track_caller]

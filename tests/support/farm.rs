@@ -47,7 +47,8 @@ impl Farm {
 
     pub fn with(setup: Setup) -> Self {
         let mut desk = Desk::with_sim(setup.sim);
-        let (postgres, nats) = (Postgres::start(setup.tls.as_ref()), Nats::start(setup.tls.as_ref(), setup.logs_messages));
+        let (postgres, nats) =
+            (Postgres::start(setup.tls.as_ref()), Nats::start(setup.tls.as_ref(), setup.logs_messages));
         let s3 = setup.s3.then(S3::start);
         let mut variables = desk.variables.clone();
         desk.variables.retain(|name, _| !name.ends_with("_KEY"));
@@ -58,11 +59,14 @@ impl Farm {
         if !setup.lease.is_empty() {
             set("EVALFARM_LEASE", setup.lease.to_owned());
         }
-        for (name, value) in s3.iter().flat_map(|s3| s3.variables().into_iter().chain([("EVALFARM_TRACES_URL", S3::URL.into())])) {
+        for (name, value) in
+            s3.iter().flat_map(|s3| s3.variables().into_iter().chain([("EVALFARM_TRACES_URL", S3::URL.into())]))
+        {
             set(name, value);
         }
         if let Some(tls) = &setup.tls {
-            for (name, file) in [("EVALFARM_NATS_CA", "ca"), ("EVALFARM_TLS_CERT", "cert"), ("EVALFARM_TLS_KEY", "key")] {
+            for (name, file) in [("EVALFARM_NATS_CA", "ca"), ("EVALFARM_TLS_CERT", "cert"), ("EVALFARM_TLS_KEY", "key")]
+            {
                 set(name, tls.file(file));
             }
             desk.set("EVALFARM_CA_FILE", tls.file("ca"));
@@ -127,7 +131,9 @@ impl Farm {
         self.desk.write("request.json", request);
         let mut grpcurl = self.desk.program("sh");
         grpcurl.args(["-c", r#"exec "$0" "$@" < request.json"#]).arg(tool("grpcurl").get_program());
-        grpcurl.args(self.tls.as_ref().map_or(vec!["-plaintext".to_owned()], |tls| vec!["-cacert".to_owned(), tls.file("ca")]));
+        grpcurl.args(
+            self.tls.as_ref().map_or(vec!["-plaintext".to_owned()], |tls| vec!["-cacert".to_owned(), tls.file("ca")]),
+        );
         if let Some(token) = self.desk.variables.get("EVALFARM_TOKEN") {
             grpcurl.args(["-H", &format!("authorization: Bearer {token}")]);
         }

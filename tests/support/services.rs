@@ -51,7 +51,8 @@ fn postgres_user() -> Option<User> {
 }
 
 fn give_to_postgres(path: &Path) {
-    postgres_user().inspect(|user| std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap());
+    postgres_user()
+        .inspect(|user| std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap());
 }
 
 impl Postgres {
@@ -128,7 +129,9 @@ impl Nats {
         let mut url = format!("nats://127.0.0.1:{port}");
         if let Some(tls) = tls {
             let (cert, key) = (tls.file("cert"), tls.file("key"));
-            arguments.extend(["--user", "farm", "--pass", PASSWORD, "--tls", "--tlscert", &cert, "--tlskey", &key].map(Into::into));
+            arguments.extend(
+                ["--user", "farm", "--pass", PASSWORD, "--tls", "--tlscert", &cert, "--tlskey", &key].map(Into::into),
+            );
             url = format!("tls://farm:{PASSWORD}@127.0.0.1:{port}");
         }
         arguments.extend(logs_messages.then(|| "-V".to_owned()));
@@ -194,7 +197,12 @@ impl S3 {
         self.stop();
         let mut minio = tool("minio");
         minio.args(["server", "data", "--quiet", "--address", &self.address]).current_dir(self.folder.path());
-        minio.envs([("MINIO_ROOT_USER", "farm"), ("MINIO_ROOT_PASSWORD", PASSWORD), ("MINIO_BROWSER", "off"), ("MINIO_UPDATE", "off")]);
+        minio.envs([
+            ("MINIO_ROOT_USER", "farm"),
+            ("MINIO_ROOT_PASSWORD", PASSWORD),
+            ("MINIO_BROWSER", "off"),
+            ("MINIO_UPDATE", "off"),
+        ]);
         // Its CI mode skips the large buffers that it would set aside.
         self.process = Some(Process::start(minio.env("MINIO_CI_CD", "1").env("HOME", self.folder.path())));
         let ready = format!("http://{}/minio/health/cluster", self.address);

@@ -74,7 +74,8 @@ impl<'a> Attendance<'a> {
     async fn cancel_open(&mut self) -> Result<()> {
         for run_id in std::mem::take(&mut self.open) {
             let run = self.farm.client().cancel_run(RunRequest { run_id }).await;
-            let run = run.inspect_err(|_| remark(format!("Run {run_id} may still be running. Try: evalfarm cancel {run_id}")))?;
+            let run = run
+                .inspect_err(|_| remark(format!("Run {run_id} may still be running. Try: evalfarm cancel {run_id}")))?;
             if run.get_ref().state != state::CANCELLED {
                 self.summarize(run.get_ref())?;
             }
@@ -142,12 +143,15 @@ async fn resume_in_background(farm: &Farm, run_id: u64) -> Result<()> {
     command.args(["resume", &run_id.to_string()]).env("EVALFARM_URL", "");
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map_err(Error::Runtime)?;
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map_err(Error::Runtime)?;
     loop {
         let has_exited = child.try_wait().map_err(Error::Runtime)?.is_some();
         match farm.run(run_id).await?.state.as_str() {
             state::RUNNING | state::COMPLETED => return Ok(()),
-            _ if has_exited => return Err(Error::Usage(format!("the run did not start. See why with: evalfarm resume {run_id}"))),
+            _ if has_exited => {
+                return Err(Error::Usage(format!("the run did not start. See why with: evalfarm resume {run_id}")));
+            }
             _ => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     }

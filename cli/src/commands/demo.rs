@@ -29,7 +29,9 @@ pub struct SimArgs {
 }
 
 async fn start(options: Options) -> Result<Sim> {
-    evalfarm_sim::start(options).await.map_err(|error| Error::Usage(format!("cannot start the scripted model: {error}")))
+    evalfarm_sim::start(options)
+        .await
+        .map_err(|error| Error::Usage(format!("cannot start the scripted model: {error}")))
 }
 
 /// What the demo's eval file needs in its environment.
@@ -42,7 +44,8 @@ pub async fn sim(args: SimArgs) -> Result<()> {
         return evalfarm_sim::serve_stdio().await.map_err(Error::Output);
     }
     let [stop] = signals::listen()?;
-    let sim = start(Options { port: args.port, latency: args.latency.unwrap_or_default(), ..Options::default() }).await?;
+    let sim =
+        start(Options { port: args.port, latency: args.latency.unwrap_or_default(), ..Options::default() }).await?;
     show::out(variables(&sim).map(|(name, value)| format!("{name}={value}\n")).concat())?;
     remark("A scripted model and a small MCP server are running. Ctrl-C stops them.");
     stop.cancelled().await;

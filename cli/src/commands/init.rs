@@ -11,7 +11,9 @@ pub fn init(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).map_err(Error::at(folder))?;
     let (eval, schema) = (folder.join("eval.yaml"), folder.join("eval.schema.json"));
     let file = std::fs::File::create_new(&eval).map_err(|error| match error.kind() {
-        std::io::ErrorKind::AlreadyExists => Error::Usage(format!("{} exists already. Name another folder", eval.display())),
+        std::io::ErrorKind::AlreadyExists => {
+            Error::Usage(format!("{} exists already. Name another folder", eval.display()))
+        }
         _ => Error::File(eval.clone(), error),
     });
     file?.write_all(STARTER.as_bytes()).map_err(Error::at(&eval))?;

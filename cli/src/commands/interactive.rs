@@ -35,7 +35,8 @@ pub fn choose(args: &mut Args) -> Result<()> {
         let checked = check(std::slice::from_ref(&config), &options)?;
         let scenarios = &checked[0].loaded.spec.scenarios;
         let list = MultiSelect::new().with_prompt("Scenarios (space marks one; enter with none marked runs all)");
-        let chosen = list.items(scenarios.iter().map(|scenario| excerpt(&scenario.id, 200))).max_length(LINES).interact_opt();
+        let chosen =
+            list.items(scenarios.iter().map(|scenario| excerpt(&scenario.id, 200))).max_length(LINES).interact_opt();
         args.scenarios = answer(chosen)?.into_iter().map(|place| scenarios[place].id.clone()).collect();
     }
     (args.config.config, args.config.path) = (Some(config), None);

@@ -13,7 +13,9 @@ use crate::show::table;
 pub async fn cancel(run_id: u64, farm: &Farm, format: Format) -> Result<()> {
     let run = farm.client().cancel_run(RunRequest { run_id }).await?.into_inner();
     format.print(&run, |run| match run.state.as_str() {
-        state::CANCELLED => format!("Run {run_id} is cancelled: {}.\nGo on with: evalfarm resume {run_id}\n", outcomes(run.counts())),
+        state::CANCELLED => {
+            format!("Run {run_id} is cancelled: {}.\nGo on with: evalfarm resume {run_id}\n", outcomes(run.counts()))
+        }
         _ => format!("Run {run_id} had already ended: {}.\n", standing(run)),
     })
 }
@@ -40,7 +42,8 @@ pub async fn delete(run_ids: Vec<u64>, farm: &Farm, format: Format) -> Result<()
 }
 
 pub async fn prune(older_than: Duration, dry_run: bool, farm: &Farm, format: Format) -> Result<()> {
-    let pruned = farm.client().prune_runs(PruneRunsRequest { older_than_seconds: older_than.as_secs(), dry_run }).await?;
+    let pruned =
+        farm.client().prune_runs(PruneRunsRequest { older_than_seconds: older_than.as_secs(), dry_run }).await?;
     format.print(pruned.get_ref(), |pruned| deleted(if dry_run { "Would delete" } else { "Deleted" }, pruned))
 }
 
@@ -52,16 +55,27 @@ pub async fn status(farm: &Farm, format: Format) -> Result<()> {
 fn workers(status: &FarmStatus) -> String {
     let mut text = format!("Leader: {}\n\n", if status.leader.is_empty() { "none" } else { &status.leader });
     let workers = status.workers.iter().map(|worker| {
-        let state = [&*worker.trouble, if worker.draining { "draining" } else { "ready" }].into_iter().find(|state| !state.is_empty());
+        let state = [&*worker.trouble, if worker.draining { "draining" } else { "ready" }]
+            .into_iter()
+            .find(|state| !state.is_empty());
         let running = format!("{}/{}", worker.running, worker.slots);
-        [worker.name.clone(), worker.version.clone(), worker.pools.join(", "), running, state.unwrap_or_default().to_owned()]
+        [
+            worker.name.clone(),
+            worker.version.clone(),
+            worker.pools.join(", "),
+            running,
+            state.unwrap_or_default().to_owned(),
+        ]
     });
     text += &match status.workers.as_slice() {
         [] => "No workers. Start one with `evalfarm worker`.\n".to_owned(),
         _ => table(["worker", "version", "pools", "running", "state"], workers),
     };
     if !status.pools.is_empty() {
-        let pools = status.pools.iter().map(|pool| [pool.name.clone(), count(pool.workers), count(pool.slots), count(pool.backlog)]);
+        let pools = status
+            .pools
+            .iter()
+            .map(|pool| [pool.name.clone(), count(pool.workers), count(pool.slots), count(pool.backlog)]);
         text += &format!("\n{}", table(["pool", "workers", "slots", "backlog"], pools));
     }
     text + "\n"

@@ -43,11 +43,22 @@ impl Backends {
     pub async fn connect(self) -> Result<(Arc<JetStream>, Storage)> {
         let is_terminal = std::io::stderr().is_terminal();
         let filter = EnvFilter::try_from_env("EVALFARM_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(is_terminal);
-        if self.log_format.map_or(is_terminal, |format| format == "text") { logs.init() } else { logs.json().flatten_event(true).init() }
+        let logs =
+            tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(is_terminal);
+        if self.log_format.map_or(is_terminal, |format| format == "text") {
+            logs.init()
+        } else {
+            logs.json().flatten_event(true).init()
+        }
 
         let identity = self.nats_cert.zip(self.nats_key);
-        let queue = JetStream::connect(&NatsSettings { url: self.nats_url, credentials: self.nats_creds, ca: self.nats_ca, identity }).await?;
+        let queue = JetStream::connect(&NatsSettings {
+            url: self.nats_url,
+            credentials: self.nats_creds,
+            ca: self.nats_ca,
+            identity,
+        })
+        .await?;
         let storage = Storage::open(&self.traces_url)?;
         storage.check().await?;
         Ok((Arc::new(queue), storage))

@@ -79,7 +79,11 @@ pub async fn results(command: Command, farm: &Farm, format: Format) -> Result<()
     match command {
         Command::Show(args) => show(args, farm, format).await,
         Command::List { suite, tag, limit } => {
-            let request = ListRunsRequest { suite: suite.unwrap_or_default(), tag: tag.unwrap_or_default(), ..Default::default() };
+            let request = ListRunsRequest {
+                suite: suite.unwrap_or_default(),
+                tag: tag.unwrap_or_default(),
+                ..Default::default()
+            };
             format.print(&list(farm, request, limit).await?.runs, |runs| match runs.as_slice() {
                 [] => "No runs. Start one with `evalfarm run -c FILE`, or try `evalfarm demo`.\n".to_owned(),
                 runs => show::run::list(runs),
@@ -110,7 +114,9 @@ async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
         jobs.pop();
         remark(format!("These are the first {}. --limit shows more.", args.limit));
     }
-    format.print(&jobs, |jobs| table(["job", "case", "agent", "repeat", "outcome", "score", "time", "cause"], jobs.iter().map(row)))
+    format.print(&jobs, |jobs| {
+        table(["job", "case", "agent", "repeat", "outcome", "score", "time", "cause"], jobs.iter().map(row))
+    })
 }
 
 fn row(job: &JobResult) -> [String; 8] {

@@ -105,7 +105,9 @@ impl Args {
 
     async fn options(&self, config: &Path) -> Result<RunOptions> {
         let (git_commit, git_branch) = git::commit_and_branch(config).await;
-        let trimmed = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
+        let trimmed = |names: &[String]| {
+            names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
+        };
         Ok(RunOptions {
             scenarios: trimmed(&self.scenarios),
             repeats: self.repeats,
@@ -119,7 +121,11 @@ impl Args {
             min_pass_rate: self.min_pass_rate,
             concurrency: self.attending.concurrency,
             pool: self.pool.clone().unwrap_or_default(),
-            libraries_dir: self.config.libraries_dir()?.map(|folder| folder.to_string_lossy().into_owned()).unwrap_or_default(),
+            libraries_dir: self
+                .config
+                .libraries_dir()?
+                .map(|folder| folder.to_string_lossy().into_owned())
+                .unwrap_or_default(),
             dry_run: self.dry_run,
             git_commit,
             git_branch,
@@ -143,7 +149,8 @@ async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &
     if !is_batch && farm.local.is_some() {
         return Ok(vec![Eval { config: configs.remove(0), files: Vec::new(), options, idempotency_key: key.clone() }]);
     }
-    let loading = Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
+    let loading =
+        Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
     let checked = check(&configs, &loading)?;
     let is_unknown = |id: &&String| checked.iter().all(|file| file.loaded.foreign_ids.contains(id));
     if let Some(id) = checked[0].loaded.foreign_ids.iter().find(is_unknown) {
@@ -164,7 +171,10 @@ async fn submit(farm: &Farm, eval: Eval) -> Result<Run> {
     let run = match &farm.local {
         Some(local) => {
             let (files, idempotency_key) = (Arc::new(Disk), idempotency_key.unwrap_or_default());
-            local.coordinator.submit(Submission { files, config, options, idempotency_key, submitted_by: String::new() }).await?
+            local
+                .coordinator
+                .submit(Submission { files, config, options, idempotency_key, submitted_by: String::new() })
+                .await?
         }
         None => {
             let request = SubmitRunRequest {
@@ -220,7 +230,12 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     attendance.end(attended, is_batch).await
 }
 
-pub async fn again(Again { run: run_id, attending }: Again, retry_errored: bool, farm: &Farm, format: Format) -> Result<u8> {
+pub async fn again(
+    Again { run: run_id, attending }: Again,
+    retry_errored: bool,
+    farm: &Farm,
+    format: Format,
+) -> Result<u8> {
     let request = ResumeRunRequest { run_id, retry_errored, concurrency: attending.concurrency };
     attending.exports.prepare()?;
     let run = farm.client().resume_run(request).await.map_err(Error::from)?.into_inner();

@@ -47,7 +47,9 @@ async fn through_api(command: &Command, farm: Farm) -> Result<Vec<Token>> {
             vec![client.create_token(CreateTokenRequest { name: name.clone(), role: role.clone() }).await?.into_inner()]
         }
         Command::List => client.list_tokens(ListTokensRequest {}).await?.into_inner().tokens,
-        Command::Revoke { name } => vec![client.revoke_token(RevokeTokenRequest { name: name.clone() }).await?.into_inner()],
+        Command::Revoke { name } => {
+            vec![client.revoke_token(RevokeTokenRequest { name: name.clone() }).await?.into_inner()]
+        }
     })
 }
 
@@ -55,7 +57,9 @@ pub async fn token(Args { command, database_url }: Args, global: &Global) -> Res
     let tokens = match (database_url.filter(|url| !url.is_empty()), global.farm_url()) {
         (Some(url), _) => in_database(&command, Tokens(&Store::postgres(&url).await?)).await?,
         (None, Some(_)) => through_api(&command, Farm::connect(global).await?).await?,
-        (None, None) => return Err(Error::Usage("tokens belong to a farm. Set EVALFARM_URL or EVALFARM_DATABASE_URL".to_owned())),
+        (None, None) => {
+            return Err(Error::Usage("tokens belong to a farm. Set EVALFARM_URL or EVALFARM_DATABASE_URL".to_owned()));
+        }
     };
     match command {
         Command::Create { .. } => {
@@ -64,7 +68,9 @@ pub async fn token(Args { command, database_url }: Args, global: &Global) -> Res
         }
         Command::Revoke { .. } => global.format.print(&tokens[0], |token| format!("Revoked {}\n", token.name)),
         Command::List => global.format.print(&tokens, |tokens| {
-            let row = |token: &Token| [token.name.clone(), token.role.clone(), local_time(&token.created_at), local_time(&token.revoked_at)];
+            let row = |token: &Token| {
+                [token.name.clone(), token.role.clone(), local_time(&token.created_at), local_time(&token.revoked_at)]
+            };
             table(["name", "role", "created", "revoked"], tokens.iter().map(row))
         }),
     }

@@ -24,7 +24,10 @@ async fn most_telling_job(args: &Args, farm: &Farm) -> Result<u64> {
             return Ok(result.job);
         }
     }
-    Err(Error::Usage(format!("no such job has a trace. `evalfarm results show {} --jobs` lists those that do", args.run)))
+    Err(Error::Usage(format!(
+        "no such job has a trace. `evalfarm results show {} --jobs` lists those that do",
+        args.run
+    )))
 }
 
 pub async fn trace(args: Args, farm: &Farm, format: Format) -> Result<()> {

@@ -33,7 +33,9 @@ pub struct Config {
 }
 
 pub fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map(|path| normalize(&path)).map_err(|error| Error::Usage(format!("{}: {error}", path.display())))
+    std::path::absolute(path)
+        .map(|path| normalize(&path))
+        .map_err(|error| Error::Usage(format!("{}: {error}", path.display())))
 }
 
 /// The path from the current folder, where that is shorter.
@@ -48,7 +50,8 @@ impl Config {
 
     /// The eval files, and whether they are a folder's.
     pub fn files(&self) -> Result<(Vec<PathBuf>, bool)> {
-        let missing = || Error::Usage("name an eval file or a folder with -c. `evalfarm init` writes a first one".to_owned());
+        let missing =
+            || Error::Usage("name an eval file or a folder with -c. `evalfarm init` writes a first one".to_owned());
         let path = absolute(self.given().ok_or_else(missing)?)?;
         if path.is_dir() { Ok((files_in(&path)?, true)) } else { Ok((vec![path], false)) }
     }
@@ -60,7 +63,9 @@ impl Config {
 
 pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     match eval_files_in(folder).map_err(|error| Error::Usage(format!("cannot read {}: {error}", folder.display())))? {
-        none if none.is_empty() => Err(Error::Usage(format!("{} holds no eval file (*.yaml, *.yml)", folder.display()))),
+        none if none.is_empty() => {
+            Err(Error::Usage(format!("{} holds no eval file (*.yaml, *.yml)", folder.display())))
+        }
         files => Ok(files),
     }
 }

@@ -51,9 +51,14 @@ fn policy(file: &Path) -> Result<Policy> {
 }
 
 async fn serve_metrics(address: SocketAddr, worker: Arc<Worker>) -> Result<()> {
-    let ready = async |State(worker): State<Arc<Worker>>| if worker.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let metrics = async |State(worker): State<Arc<Worker>>| ([(header::CONTENT_TYPE, evalfarm_coordinator::METRICS_TYPE)], worker.metrics.render());
-    let app = axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    let ready = async |State(worker): State<Arc<Worker>>| {
+        if worker.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+    };
+    let metrics = async |State(worker): State<Arc<Worker>>| {
+        ([(header::CONTENT_TYPE, evalfarm_coordinator::METRICS_TYPE)], worker.metrics.render())
+    };
+    let app =
+        axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
     let listener = tokio::net::TcpListener::bind(address).await;
     let listener = listener.map_err(|error| Error::Usage(format!("cannot listen on {address}: {error}")))?;
     tokio::spawn(axum::serve(listener, app.with_state(worker)).into_future());

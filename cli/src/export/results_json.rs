@@ -40,7 +40,8 @@ fn ratio(part: f64, whole: u64) -> Option<f64> {
 fn job_entry(transcript: &Transcript, result: &JobResult, tools: &[&str]) -> Value {
     let mut tool_usage: BTreeMap<&str, u64> = BTreeMap::new();
     tools.iter().for_each(|tool| *tool_usage.entry(tool).or_default() += 1);
-    let reason = |check: &evalfarm_core::result::CheckResult| format!("expected {}; actual: {}", check.expected, check.actual);
+    let reason =
+        |check: &evalfarm_core::result::CheckResult| format!("expected {}; actual: {}", check.expected, check.actual);
     let failed = result.grade.checks.iter().filter(|check| !check.passed);
     let checks = result.grade.checks.iter().map(|check| {
         let status = if check.passed { "passed" } else { "failed" };
@@ -125,7 +126,9 @@ impl<W: Write> ResultsJson<W> {
         self.pairs += 1;
         let start = events.first().and_then(|event| if let Event::Start(start) = event { Some(start) } else { None });
         let (provider, model) = start.map(|start| (start.provider, &start.model)).unzip();
-        self.members(json!({ "scenario_id": result.case, "agent": result.agent, "provider": provider, "model": model }))?;
+        self.members(
+            json!({ "scenario_id": result.case, "agent": result.agent, "provider": provider, "model": model }),
+        )?;
         self.out.write_all(b",\"runs\":[\n")?;
         Ok(Pair { case: result.case.clone(), agent: result.agent.clone(), ..Pair::default() })
     }

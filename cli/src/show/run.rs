@@ -3,7 +3,9 @@
 use console::style;
 use evalfarm_core::tally::Verdict;
 use evalfarm_core::text::excerpt;
-use evalfarm_dashboard::figures::{AGENT_COLUMNS, agent_cells, count, counted, duration, full_name, percent, standing, totals};
+use evalfarm_dashboard::figures::{
+    AGENT_COLUMNS, agent_cells, count, counted, duration, full_name, percent, standing, totals,
+};
 use evalfarm_proto::{FailureGroup, Run, state};
 use jiff::Timestamp;
 
@@ -30,7 +32,11 @@ fn took(run: &Run) -> Option<String> {
 pub fn summary(run: &Run) -> String {
     if run.state == state::DRY_RUN {
         let agents = run.agents.iter().map(|agent| {
-            [agent.agent.clone(), format!("{}:{}", agent.provider, agent.model), count(agent.jobs.unwrap_or_default().planned)]
+            [
+                agent.agent.clone(),
+                format!("{}:{}", agent.provider, agent.model),
+                count(agent.jobs.unwrap_or_default().planned),
+            ]
         });
         return format!("{} would run {}.\n\n{}", full_name(run), size(run), table(["agent", "model", "jobs"], agents));
     }
@@ -39,7 +45,8 @@ pub fn summary(run: &Run) -> String {
         Some(Verdict::Failed) => style(standing(run)).red(),
         _ => style(standing(run)).yellow(),
     };
-    let mut text = format!("Run {}, {}: {}{}\n", run.id, full_name(run), standing.bold(), took(run).unwrap_or_default());
+    let mut text =
+        format!("Run {}, {}: {}{}\n", run.id, full_name(run), standing.bold(), took(run).unwrap_or_default());
     text += &format!("{}\n", totals(run));
     if !run.waiting_for.is_empty() {
         text += &format!("Waiting for {}\n", excerpt(&run.waiting_for, 500));
@@ -54,7 +61,9 @@ pub fn summary(run: &Run) -> String {
     }
     match run.state.as_str() {
         state::CANCELLED | state::INTERRUPTED => text + &format!("\nGo on with: evalfarm resume {}\n", run.id),
-        state::COMPLETED if run.counts().errored > 0 => text + &format!("\nRun the errored jobs again: evalfarm retry {}\n", run.id),
+        state::COMPLETED if run.counts().errored > 0 => {
+            text + &format!("\nRun the errored jobs again: evalfarm retry {}\n", run.id)
+        }
         _ => text,
     }
 }
@@ -64,7 +73,8 @@ fn failure(run: &Run, group: &FailureGroup) -> Option<String> {
     let mut text = format!("  {} × {}: {}\n", count(group.jobs), excerpt(&job.agent, 100), style(&job.cause).bold());
     let trace = format!("evalfarm trace {} {}", run.id, job.job);
     let actual = if job.error_source.is_empty() { "actual" } else { "error" };
-    let lines = [("case", &excerpt(&job.case_id, 200)), ("expected", &job.expected), (actual, &job.actual), ("see", &trace)];
+    let lines =
+        [("case", &excerpt(&job.case_id, 200)), ("expected", &job.expected), (actual, &job.actual), ("see", &trace)];
     for (name, value) in lines.into_iter().filter(|(_, value)| !value.is_empty()) {
         text += &format!("      {} {value}\n", style(format!("{name:<8}")).dim());
     }
@@ -74,9 +84,18 @@ fn failure(run: &Run, group: &FailureGroup) -> Option<String> {
 pub fn list(runs: &[Run]) -> String {
     let row = |run: &Run| {
         let jobs = run.counts();
-        let pass_rate = if jobs.scored() == 0 { "-".to_owned() } else { percent(jobs.passed as f64 / jobs.scored() as f64) };
+        let pass_rate =
+            if jobs.scored() == 0 { "-".to_owned() } else { percent(jobs.passed as f64 / jobs.scored() as f64) };
         let scored = format!("{}/{}", count(jobs.scored()), count(jobs.planned));
-        [run.id.to_string(), local_time(&run.created_at), full_name(run), standing(run), pass_rate, scored, run.tags.join(", ")]
+        [
+            run.id.to_string(),
+            local_time(&run.created_at),
+            full_name(run),
+            standing(run),
+            pass_rate,
+            scored,
+            run.tags.join(", "),
+        ]
     };
     table(["run", "started", "eval", "verdict", "pass rate", "scored", "tags"], runs.iter().map(row))
 }

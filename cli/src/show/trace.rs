@@ -24,7 +24,11 @@ fn result(result: &JobResult) -> String {
     for check in &result.grade.checks {
         lines += &format!("{} {}\n", if check.passed { "pass" } else { "FAIL" }, excerpt(&check.label, 300));
         if !check.passed {
-            lines += &format!("       expected {}\n       actual   {}\n", excerpt(&check.expected, 2000), excerpt(&check.actual, 2000));
+            lines += &format!(
+                "       expected {}\n       actual   {}\n",
+                excerpt(&check.expected, 2000),
+                excerpt(&check.actual, 2000)
+            );
         }
     }
     for (name, value) in &result.grade.extracted {
@@ -41,16 +45,19 @@ pub fn event(event: &Event) -> String {
     match event {
         Event::Start(start) => {
             let (run, job, model) = (start.run, start.job, format!("{}:{}", start.provider.name(), start.model));
-            let line = format!("Run {run}, job {job}: {}, by {} ({model}), repeat {}", start.case, start.agent, start.repeat);
+            let line =
+                format!("Run {run}, job {job}: {}, by {} ({model}), repeat {}", start.case, start.agent, start.repeat);
             excerpt(&line, 1000) + "\n"
         }
         Event::Session(session) => {
             let tools = counted(session.tools.len() as u64, "tool");
-            let detail = format!("{} {}, MCP {}, {tools}", session.server_name, session.server_version, session.protocol);
+            let detail =
+                format!("{} {}, MCP {}, {tools}", session.server_name, session.server_version, session.protocol);
             block(&format!("Server {}", session.server), &detail, "")
         }
         Event::Prompt(prompt) => {
-            let attached: Vec<_> = prompt.attachments.iter().map(|attachment| format!("+ {}", attachment.name)).collect();
+            let attached: Vec<_> =
+                prompt.attachments.iter().map(|attachment| format!("+ {}", attachment.name)).collect();
             let system = prompt.system.as_deref().map(|system| block("System", "", system));
             system.unwrap_or_default() + &block("User", &attached.join(" "), &prompt.text)
         }
@@ -58,11 +65,14 @@ pub fn event(event: &Event) -> String {
         Event::Retry(retry) => block("Retry", &format!("after {}", duration(retry.delay_ms as u64)), &retry.reason),
         Event::ToolCall(call) => {
             let heading = format!("Tool {}{}", call.tool, if call.is_error { " (error)" } else { "" });
-            let detail = format!("{}, {}", call.server.as_deref().unwrap_or("no server"), duration(call.duration_ms as u64));
+            let detail =
+                format!("{}, {}", call.server.as_deref().unwrap_or("no server"), duration(call.duration_ms as u64));
             block(&heading, &detail, &format!("{}\n→ {}", call.arguments, call.text))
         }
         Event::End(_) => String::new(),
-        Event::JudgeCall(judged) => block(&format!("Judge {}", judged.judge), &call_detail(&judged.call), &judged.call.text),
+        Event::JudgeCall(judged) => {
+            block(&format!("Judge {}", judged.judge), &call_detail(&judged.call), &judged.call.text)
+        }
         Event::Restart(restart) => block("Attempt given up", "the job starts again", &restart.error.message),
         Event::Result(ended) => result(ended),
     }
