@@ -43,7 +43,7 @@ fn the_key_comes_from_the_env_file_and_a_missing_one_is_named() {
     let mut desk = Desk::local();
     desk.variables.remove("ANTHROPIC_API_KEY");
     desk.write_fees(1, 0);
-    desk.run("run -c eval.yaml").exits(3).says("ANTHROPIC_API_KEY");
+    desk.run("run -c eval.yaml").exits(3).says("paused").says("ANTHROPIC_API_KEY");
     desk.write(".env", "\u{feff}# keys\r\nANTHROPIC_API_KEY=\"from-the-file\"\r\n");
     desk.run("run -c eval.yaml").exits(0);
     desk.write(".env", "ANTHROPIC_API_KEY=secret-with a space\n");

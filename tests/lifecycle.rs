@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Desk, Output, Process, until};
+use crate::support::{Desk, Output, Process, Proxy, until};
 
 on_both_sizes!(
     a_signal_cancels_the_run_and_resume_pays_only_for_the_rest,
@@ -51,26 +51,12 @@ fn a_detached_run_is_watched_and_cancelled_from_elsewhere(desk: &Desk) {
     assert_eq!((desk.sim.stats().answers, desk.sim.stats().peak_in_flight), (30, 3));
 }
 
-/// Passes requests on to the library's server, but fails each call of `get_book` while a file named `broken` exists.
-const FLAKY_SERVER: &str = r#"
-const [, target, flag] = process.argv;
-const server = require("http").createServer(async (request, response) => {
-  const body = Buffer.concat(await request.toArray());
-  if (body.includes('"name":"get_book"') && require("fs").existsSync(flag)) return response.destroy();
-  const reply = await fetch(target, { method: request.method, headers: request.headers, body: body.length ? body : undefined });
-  response.writeHead(reply.status, Object.fromEntries(reply.headers)).end(await reply.text());
-}).listen(0, "127.0.0.1", () => console.log(`http://127.0.0.1:${server.address().port}/mcp`));
-"#;
-
 fn errored_jobs_get_one_more_attempt_and_then_wait_for_retry(desk: &Desk) {
-    let mut node = crate::support::tool("node");
-    let mut server =
-        Process::start(node.args(["-e", FLAKY_SERVER, &(desk.sim.url() + "/mcp")]).arg(desk.path("broken")));
-    server.until_it_says("/mcp");
-    desk.write("broken", "");
+    let server = Proxy::to(&desk.sim.url());
+    server.refuse(500, "", |body| body.contains(r#""name":"get_book""#));
     // The hasty agent needs no `get_book` for member 4.
     desk.write_fees(4, 0);
-    let url = server.stdout();
+    let url = format!("{}/mcp", server.url);
     let run = desk
         .run(&format!("run -c eval.yaml --agents openai:scripted-hasty --min-pass-rate 0 --server-url library={url}"));
     run.exits(3).says("1 failed, 3 errored").says("25.0%").says("server error").says("evalfarm retry 1");
@@ -80,7 +66,7 @@ fn errored_jobs_get_one_more_attempt_and_then_wait_for_retry(desk: &Desk) {
     );
     desk.run("resume 1").exits(3).says("0 jobs left");
 
-    std::fs::remove_file(desk.path("broken")).unwrap();
+    server.mend();
     let run = desk.run("retry 1 --format json").exits(0).json();
     assert_eq!((&run["jobs"]["passed"], &run["jobs"]["errored"]), (&json!(3), &json!(0)));
     let (spend, stats) = (&run["agents"][0]["spend"], desk.sim.stats());

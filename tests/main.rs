@@ -23,6 +23,7 @@ macro_rules! on_both_sizes {
 }
 
 mod access;
+mod budgets;
 mod chaos;
 mod exports;
 mod faults;
@@ -30,6 +31,8 @@ mod first_minute;
 mod grpc;
 mod lifecycle;
 mod official_servers;
+mod pauses;
+mod quota;
 mod running;
 mod secrets;
 mod support;

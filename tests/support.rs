@@ -3,9 +3,11 @@
 mod desk;
 mod farm;
 mod process;
+mod proxy;
 mod services;
 
 pub use desk::{Desk, Output};
 pub use farm::{Farm, Setup};
 pub use process::{Process, free_port, http, tool, tools, until};
+pub use proxy::{Proxy, Webhook};
 pub use services::Certificates;

@@ -1,11 +1,10 @@
 //! Permission to send a request, and what the reply showed of the limits.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use evalfarm_core::result::Usage;
-use evalfarm_core::spec::Provider;
+pub use evalfarm_core::quota::Resource;
 
 #[async_trait]
 pub trait Quota: Send + Sync {
@@ -17,19 +16,6 @@ pub trait Quota: Send + Sync {
 /// Dropped unsettled when the job is cancelled.
 pub trait Permit: Send {
     fn settle(self: Box<Self>, seen: Observation);
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Resource {
-    /// `credential` is 12 hex digits of a SHA-256 over the endpoint and the key.
-    Model {
-        provider: Provider,
-        model: Arc<str>,
-        credential: Arc<str>,
-    },
-    Server {
-        id: Arc<str>,
-    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

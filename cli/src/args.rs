@@ -27,6 +27,12 @@ pub struct Global {
     /// A PEM file of the authority that signed the coordinator's certificate
     #[arg(long, env = "EVALFARM_CA_FILE", global = true, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
+    /// Limits and prices, for `serve` and local runs [default: settings.yaml in EVALFARM_HOME, for local runs]
+    #[arg(long, env = "EVALFARM_SETTINGS", global = true, value_name = "FILE")]
+    pub settings: Option<PathBuf>,
+    /// Where `serve` and local runs post each pause and end
+    #[arg(long, env = "EVALFARM_WEBHOOK_URL", hide_env_values = true, global = true, value_name = "URL")]
+    pub webhook: Option<String>,
     /// How data is printed
     #[arg(long, value_enum, default_value_t, global = true)]
     pub format: Format,
@@ -60,7 +66,7 @@ pub enum Command {
     },
     /// Stop a run. It can be resumed
     Cancel { run: u64 },
-    /// Run the jobs that a cancelled or interrupted run has left
+    /// Run the jobs that a paused, cancelled or interrupted run has left
     Resume(run::Again),
     /// Run a run's errored jobs again, and any that it has left
     Retry(run::Again),

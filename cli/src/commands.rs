@@ -46,7 +46,7 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         }
         Command::Trace(args) => with_farm(global, async |farm| trace::trace(args, farm, format).await).await?,
         Command::Init { folder } => init::init(&folder)?,
-        Command::Serve(args) => serve::serve(*args).await?,
+        Command::Serve(args) => serve::serve(*args, global).await?,
         Command::Worker(args) => worker::work(*args).await?,
         Command::Token(args) => token::token(args, global).await?,
         Command::Sim(args) => demo::sim(args).await?,

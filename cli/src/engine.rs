@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evalfarm_coordinator::Coordinator;
-use evalfarm_worker::{MOST_SLOTS, Settings, Trust, Worker};
+use evalfarm_worker::{Settings, Trust, Worker};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 use crate::Result;
 use crate::farm::Local;
 
-const DEFAULT_SLOTS: usize = 16;
 const PACK_DELAY: Duration = Duration::from_millis(200);
 /// A farm waits for its operator. On one machine a disk that keeps failing is full or broken, and the user should hear.
 const TROUBLE_BORNE: Duration = Duration::from_secs(2);
@@ -30,7 +29,7 @@ impl Engine {
         let settings = Settings {
             name: "local".to_owned(),
             pools: vec![evalfarm_coordinator::LOCAL_POOL.to_owned()],
-            slots: concurrency.map_or(DEFAULT_SLOTS, |slots| slots as usize).clamp(1, MOST_SLOTS),
+            concurrency,
             requests_per_minute: None,
             pack_delay: PACK_DELAY,
             trust: Trust::Own(local.contexts.clone()),

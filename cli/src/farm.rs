@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use axum::http::{self, HeaderValue, header};
 use etcetera::BaseStrategy;
-use evalfarm_coordinator::Coordinator;
+use evalfarm_coordinator::{Coordinator, Parts};
+use evalfarm_core::files::Disk;
+use evalfarm_core::load::load_settings;
 use evalfarm_core::trust::LocalContexts;
 use evalfarm_proto::farm_client::FarmClient;
 use evalfarm_proto::{MOST_MESSAGE_BYTES, Run, RunRequest};
-use evalfarm_queue::InProcess;
+use evalfarm_queue::{InProcess, Queue};
 use evalfarm_traces::Storage;
 use tonic::body::Body;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
@@ -18,6 +20,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
 use crate::args::Global;
+use crate::commands::validate::absolute;
 use crate::{Error, Result};
 
 type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, BoxError>;
@@ -51,6 +54,18 @@ pub fn home() -> Result<PathBuf> {
 }
 
 impl Global {
+    /// `usual_settings` applies when no file is named, if it exists.
+    pub fn parts(&self, storage: Storage, queue: Arc<dyn Queue>, usual_settings: Option<PathBuf>) -> Result<Parts> {
+        let file = self.settings.clone().or(usual_settings.filter(|file| file.exists()));
+        let settings = file.map(|file| Ok::<_, Error>(load_settings(&Disk, &absolute(&file)?)?)).transpose()?.unwrap_or_default();
+        let parse = |url: &str| {
+            let url = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            url.ok_or_else(|| Error::Usage("EVALFARM_WEBHOOK_URL must start with http:// or https://".to_owned()))
+        };
+        let webhook = self.webhook.as_deref().filter(|url| !url.is_empty()).map(parse).transpose()?;
+        Ok(Parts { storage, queue, settings, webhook })
+    }
+
     pub fn farm_url(&self) -> Option<&str> {
         self.url.as_deref().map(str::trim).filter(|url| !url.is_empty())
     }
@@ -61,7 +76,7 @@ impl Farm {
         let (transport, local) = match global.farm_url() {
             Some(url) => (remote(url, global)?, None),
             None => {
-                let local = Local::open().await?;
+                let local = Local::open(global).await?;
                 (
                     Transport::new(ServiceExt::<http::Request<Body>>::map_err(
                         local.coordinator.service(),
@@ -90,11 +105,12 @@ impl Farm {
 }
 
 impl Local {
-    async fn open() -> Result<Self> {
+    async fn open(global: &Global) -> Result<Self> {
         let home = home()?;
         let (storage, queue) = (Storage::in_folder(&home.join("traces"))?, Arc::new(InProcess::default()));
         let contexts = LocalContexts::default();
-        let coordinator = Coordinator::local(&home, storage.clone(), queue.clone(), contexts.clone()).await?;
+        let parts = global.parts(storage.clone(), queue.clone(), Some(home.join("settings.yaml")))?;
+        let coordinator = Coordinator::local(&home, parts, contexts.clone()).await?;
         Ok(Self { coordinator, queue, storage, contexts })
     }
 }

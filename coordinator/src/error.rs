@@ -26,6 +26,8 @@ pub enum Error {
     StillStopping(u64),
     #[error("this idempotency key made run {0}, from another eval file or other options. Use a new key")]
     KeyReused(u64),
+    #[error("{0} has no price, so a budget in dollars cannot be kept. Give the agent a `price`, add one to the settings, or use --budget-tokens")]
+    Unpriced(String),
     #[error("cannot resume: {0}")]
     SecretsGone(String),
 
@@ -84,6 +86,7 @@ impl Error {
     pub fn code(&self) -> Code {
         match self {
             Self::EvalFile(_) | Self::Option(_) | Self::Request(_) | Self::TooLarge { .. } => Code::InvalidArgument,
+            Self::Unpriced(_) => Code::InvalidArgument,
             Self::NoRun(_) | Self::NoTrace { .. } | Self::NoToken(_) => Code::NotFound,
             Self::StillRunning(_) | Self::StillStopping(_) | Self::SecretsGone(_) => Code::FailedPrecondition,
             Self::NeedsTokens(_) | Self::Listen(..) | Self::Tls(_) | Self::NewerDatabase => Code::FailedPrecondition,

@@ -1,19 +1,22 @@
 //! Keeping a bounded window of each running run's jobs on the queue, and sending again those that get lost.
 
 mod cursor;
+mod obstacles;
 mod outstanding;
+mod oversight;
 mod run;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use evalfarm_queue::{Control, Lane, RunRound};
 use tokio::sync::{mpsc, watch};
 
 use self::run::{Fed, RunFeed};
-use self::window::Demand;
-use crate::recorder::Finished;
+use self::oversight::{Oversight, enforce_deadline};
+use self::window::{Demand, Demands, sharers_of};
+use crate::recorder::News;
 use crate::store::RunRow;
 use crate::{Coordinator, Result, Size};
 
@@ -23,29 +26,32 @@ pub struct Feeder {
     coordinator: Coordinator,
     term: u64,
     runs: BTreeMap<u64, RunFeed>,
+    oversight: HashMap<RunRound, Oversight>,
     lanes_in_use: watch::Sender<Vec<Lane>>,
     reconciled_at_beat: u64,
 }
 
 impl Feeder {
     pub fn new(coordinator: Coordinator, term: u64, lanes_in_use: watch::Sender<Vec<Lane>>) -> Self {
-        Self { coordinator, term, runs: BTreeMap::new(), lanes_in_use, reconciled_at_beat: 0 }
+        Self { coordinator, term, runs: BTreeMap::new(), oversight: HashMap::new(), lanes_in_use, reconciled_at_beat: 0 }
     }
 
-    pub async fn run(mut self, mut finishes: mpsc::Receiver<Finished>) {
+    pub async fn run(mut self, mut recorded: mpsc::Receiver<News>) {
         let mut poll = tokio::time::interval(POLL_EVERY);
         poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            let mut finished = Vec::new();
+            let mut all_news = Vec::new();
             let is_poll = tokio::select! {
-                1.. = finishes.recv_many(&mut finished, 1024) => false,
+                1.. = recorded.recv_many(&mut all_news, 1024) => false,
                 () = self.coordinator.wake_feeder.notified() => true,
                 _ = poll.tick() => true,
             };
-            for Finished { run, round, jobs } in finished {
+            for news in all_news {
                 // What finished an earlier round may have been opened again by `retry`.
-                if let Some(feed) = self.runs.get_mut(&run).filter(|feed| feed.of.round == round) {
-                    feed.finish(jobs);
+                if let Some(feed) = self.runs.get_mut(&news.run).filter(|feed| feed.of.round == news.round)
+                    && feed.learn(news)
+                {
+                    self.oversight.entry(feed.of.clone()).or_default().has_news = true;
                 }
             }
             let polled = if is_poll { self.poll().await } else { Ok(()) };
@@ -73,18 +79,32 @@ impl Feeder {
             self.coordinator.queue.broadcast(Control::Stop(feed.of)).await;
         }
 
-        let mut outcome = Ok(());
+        self.oversight.retain(|of, _| rounds.contains(of));
+
+        let mut fed = Vec::new();
         for row in running {
-            if !self.runs.contains_key(&row.id) && self.may_adopt(&row) {
-                let adopted = RunFeed::adopt(&self.coordinator, row, self.term).await;
-                outcome = outcome.and(adopted.map(|feed| self.runs.extend(feed.map(|feed| (feed.of.run, feed)))));
-            }
+            fed.push((row.id, self.tend(&row).await));
         }
+        let mut outcome = self.conclude(fed).await;
         let beat = self.coordinator.roster.beats();
         if beat != std::mem::replace(&mut self.reconciled_at_beat, beat) {
             outcome = outcome.and(self.reconcile(beat).await);
         }
         outcome
+    }
+
+    async fn tend(&mut self, row: &RunRow) -> Result<Fed> {
+        let coordinator = &self.coordinator;
+        if let Some(feed) = self.runs.get_mut(&row.id) {
+            if !enforce_deadline(coordinator, row).await? {
+                self.oversight.entry(feed.of.clone()).or_default().review(coordinator, row, feed).await?;
+                return Ok(feed.probe(coordinator).await);
+            }
+        } else if self.may_adopt(row) && !enforce_deadline(coordinator, row).await? {
+            let feed = RunFeed::adopt(coordinator, row, self.term).await?;
+            self.runs.extend(feed.map(|feed| (row.id, feed)));
+        }
+        Ok(Fed::Lanes(Vec::new()))
     }
 
     fn may_adopt(&self, row: &RunRow) -> bool {
@@ -119,11 +139,10 @@ impl Feeder {
     }
 
     async fn top_up(&mut self) -> Result<()> {
-        let now = Instant::now();
-        let mut demands: HashMap<Lane, Demand> = HashMap::new();
-        for (lane, finishes_a_second) in self.runs.values().flat_map(|feed| feed.demands(now)) {
+        let mut demands = Demands::new();
+        for (lane, finishes_a_second) in self.runs.values().flat_map(RunFeed::demands) {
             let slots = || self.coordinator.roster.serving(&lane.pool).map(|worker| worker.slots).sum();
-            demands.entry(lane.clone()).or_insert_with(|| Demand::new(slots())).add(finishes_a_second);
+            demands.entry(sharers_of(lane)).or_insert_with(|| Demand::new(slots())).add(finishes_a_second);
         }
         let mut fed = Vec::new();
         for (&run, feed) in &mut self.runs {

@@ -7,6 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::feed::Feeder;
 use crate::roster::BEATS_A_LEASE;
+use crate::sharing::Sharing;
 use crate::{Coordinator, Result, Size};
 
 const LOCAL_TERM: u64 = 0;
@@ -14,7 +15,7 @@ const LOCAL_TERM: u64 = 0;
 impl Coordinator {
     /// Begins to listen to workers. The future that it gives does the coordinator's work until `shutdown`.
     pub async fn start(&self, shutdown: CancellationToken) -> Result<impl Future<Output = ()> + use<>> {
-        let listening = self.clone().keep_roster(self.queue.presences().await?, self.queue.controls().await?);
+        let listening = self.clone().keep_roster(self.queue.signals().await?, self.queue.controls("").await?);
         let listening = AbortOnDropHandle::new(tokio::spawn(listening));
         let coordinator = self.clone();
         Ok(async move {
@@ -77,11 +78,15 @@ impl Coordinator {
                 sleep(self.lease / BEATS_A_LEASE).await;
             }
         };
+        let sharing = AbortOnDropHandle::new(tokio::spawn(Sharing::new(self.clone()).run(self.demands.subscribe())));
+        let announcing = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_announcing()));
         let recording = AbortOnDropHandle::new(tokio::spawn(self.clone().record_reports(finished)));
         let feeding = AbortOnDropHandle::new(tokio::spawn(Feeder::new(self.clone(), term, lanes).run(finishes)));
         let ended = tokio::select! {
             ended = recording => ended,
             ended = feeding => ended,
+            ended = sharing => ended,
+            ended = announcing => ended,
             never = beating => never,
         };
         self.note(|troubles| &mut troubles.feeding, "go on", ended.map_err(Into::into));

@@ -2,7 +2,10 @@
 
 mod access;
 mod error;
+mod estimate;
 mod feed;
+mod sharing;
+mod webhook;
 mod http;
 mod leader;
 mod lifecycle;
@@ -16,16 +19,18 @@ mod submit;
 mod upload;
 mod views;
 
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evalfarm_core::settings::Settings;
 use evalfarm_core::trust::LocalContexts;
-use evalfarm_queue::Queue;
+use evalfarm_queue::{Demand, Queue};
 use evalfarm_traces::Storage;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, broadcast, watch};
 
 pub use crate::access::Tokens;
 pub use crate::error::{Error, Result};
@@ -35,6 +40,7 @@ use crate::roster::Roster;
 use crate::run_locks::RunLocks;
 pub use crate::store::Store;
 pub use crate::submit::Submission;
+use crate::webhook::Webhook;
 
 /// How long a worker or a leader may be silent before its work goes to another.
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(10);
@@ -43,6 +49,14 @@ pub const LOCAL_POOL: &str = "local";
 pub const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Loading a large eval file takes memory, so only a few load at once.
 const LOADS_AT_ONCE: usize = 4;
+
+/// What a coordinator is made from, at either size.
+pub struct Parts {
+    pub storage: Storage,
+    pub queue: Arc<dyn Queue>,
+    pub settings: Settings,
+    pub webhook: Option<url::Url>,
+}
 
 #[derive(Clone)]
 pub struct Coordinator(Arc<Shared>);
@@ -53,7 +67,13 @@ pub struct Shared {
     queue: Arc<dyn Queue>,
     size: Size,
     lease: Duration,
+    settings: Settings,
+    webhook: Option<Webhook>,
     roster: Roster,
+    /// From workers to the leader. One that is dropped is soon sent again.
+    demands: broadcast::Sender<Arc<Demand>>,
+    /// For each run, the limits that its calls are waiting for.
+    quota_waits: Mutex<HashMap<u64, BTreeSet<String>>>,
     metrics: Metrics,
     loads: Semaphore,
     /// Tells the feeder that runs or workers have changed. Other processes' changes it finds by polling.
@@ -86,20 +106,25 @@ impl Deref for Coordinator {
 
 impl Coordinator {
     /// On the history in `home`, which other processes may share.
-    pub async fn local(home: &Path, storage: Storage, queue: Arc<dyn Queue>, contexts: LocalContexts) -> Result<Self> {
+    pub async fn local(home: &Path, parts: Parts, contexts: LocalContexts) -> Result<Self> {
         let locks = RunLocks::in_folder(home.join("locks"))?;
         let opening = locks.for_opening()?;
         let store = Store::sqlite(&home.join("history.db")).await?;
         drop(opening);
-        Ok(Self::new(store, storage, queue, Size::Local { locks, contexts }, DEFAULT_LEASE))
+        Ok(Self::new(store, parts, Size::Local { locks, contexts }, DEFAULT_LEASE))
     }
 
-    pub fn farm(name: String, store: Store, storage: Storage, queue: Arc<dyn Queue>, lease: Duration) -> Self {
-        Self::new(store, storage, queue, Size::Farm { name }, lease)
+    pub fn farm(name: String, store: Store, parts: Parts, lease: Duration) -> Self {
+        Self::new(store, parts, Size::Farm { name }, lease)
     }
 
-    fn new(store: Store, storage: Storage, queue: Arc<dyn Queue>, size: Size, lease: Duration) -> Self {
+    fn new(store: Store, parts: Parts, size: Size, lease: Duration) -> Self {
+        let Parts { storage, queue, settings, webhook } = parts;
         Self(Arc::new(Shared {
+            settings,
+            webhook: webhook.map(Webhook::new),
+            demands: broadcast::Sender::new(1024),
+            quota_waits: Mutex::default(),
             store,
             storage,
             queue,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use evalfarm_proto::{BadOption, PruneRunsRequest, ResumeRunRequest};
+use evalfarm_core::text::excerpt;
+use evalfarm_proto::{PruneRunsRequest, ResumeRunRequest, state};
 use evalfarm_queue::Control;
 use tokio::time::{Instant, sleep};
 
@@ -24,29 +25,53 @@ async fn soon(mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
 }
 
 impl Coordinator {
-    /// Only the stored state counts. The messages just make workers stop sooner than the leader would.
     pub(crate) async fn cancel(&self, id: u64) -> Result<()> {
-        let row = self.store.run_row(id).await?;
-        if row.state == RunState::Running {
-            self.store.cancel_round(&row).await?;
-            tracing::info!(run = id, "run cancelled");
+        self.cancel_round(&self.store.run_row(id).await?, "").await
+    }
+
+    pub(crate) async fn cancel_round(&self, row: &RunRow, reason: &str) -> Result<()> {
+        self.end_round(row, state::CANCELLED, reason).await
+    }
+
+    pub(crate) async fn pause(&self, row: &RunRow, reason: &str) -> Result<()> {
+        self.end_round(row, state::PAUSED, reason).await
+    }
+
+    /// Only the stored state counts. The message just makes workers stop sooner than the leader would.
+    async fn end_round(&self, row: &RunRow, state: &'static str, reason: &str) -> Result<()> {
+        if self.store.end_round(row, state, &excerpt(reason, 2000)).await? {
+            tracing::info!(run = row.id, reason, "run {state}");
             self.queue.broadcast(Control::Stop(row.run_round())).await;
             self.changed();
         }
         Ok(())
     }
 
-    pub(crate) async fn resume(&self, request: ResumeRunRequest) -> Result<()> {
-        if request.concurrency == Some(0) {
-            return Err(BadOption::Concurrency.into());
+    /// Cancels the older runs that have the same key.
+    pub(crate) async fn supersede(&self, id: u64, key: &str) -> Result<()> {
+        for older in self.store.running_runs().await?.iter().filter(|row| row.id < id && row.options.supersede == key) {
+            self.cancel_round(older, &format!("run {id} supersedes it")).await?;
         }
+        Ok(())
+    }
+
+    pub(crate) async fn resume(&self, request: ResumeRunRequest) -> Result<()> {
         let mut row = self.store.run_row(request.run_id).await?;
+        let options = &mut row.options;
+        options.concurrency = request.concurrency.or(options.concurrency);
+        options.budget_usd = request.budget_usd.or(options.budget_usd);
+        options.budget_tokens = request.budget_tokens.or(options.budget_tokens);
+        options.deadline_seconds = request.deadline_seconds.or(options.deadline_seconds);
+        options.for_loading()?;
+        if request.budget_usd.is_some() {
+            crate::submit::demand_prices(&self.storage.plan(&row.folder).await?.spec)?;
+        }
         if self.is_running(&row) {
             return Err(Error::StillRunning(row.id));
         }
         let context = if self.is_local() { Some(self.context_again(&row).await?) } else { None };
         // An interrupted run must not be fed in its old round, between taking its lock and beginning the next.
-        self.store.cancel_round(&row).await?;
+        self.cancel_round(&row, "").await?;
         if let (Size::Local { locks, contexts }, Some(context)) = (&self.size, context) {
             if !soon(|| locks.take(&row.folder)).await? {
                 return Err(Error::StillStopping(row.id));
@@ -54,7 +79,6 @@ impl Coordinator {
             contexts.insert(&row.folder, context);
         }
         self.recover_packs(&row.run_round()).await?;
-        row.options.concurrency = request.concurrency.or(row.options.concurrency);
         self.store.resume_run(&row, request.retry_errored).await?;
         self.changed();
         Ok(())
@@ -98,9 +122,9 @@ impl Coordinator {
         if self.is_running(row) {
             return Err(Error::StillRunning(row.id));
         }
-        self.store.cancel_round(row).await?;
+        self.cancel_round(row, "").await?;
         let has_stopped = || match &self.size {
-            Size::Local { locks, .. } if row.state == RunState::Cancelled => Ok(!locks.is_taken(&row.folder)),
+            Size::Local { locks, .. } if row.state != RunState::Completed => Ok(!locks.is_taken(&row.folder)),
             _ => Ok(!self.roster.holds_before(row.id, u32::MAX)),
         };
         if !soon(has_stopped).await? {

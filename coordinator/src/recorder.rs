@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use evalfarm_core::result::{Obstacle, Outcome};
 use evalfarm_queue::{Report, Reports, RunRound};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -11,16 +12,20 @@ use crate::{Coordinator, Result};
 
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
 
-/// Jobs of one run that need no further attempt.
-pub struct Finished {
+/// What newly recorded reports say of one run.
+#[derive(Default)]
+pub struct News {
     pub run: u64,
     /// The round that they were recorded in.
     pub round: u32,
-    pub jobs: Vec<u64>,
+    /// Jobs that need no further attempt, with the outcome that stands.
+    pub finished: Vec<(u64, Outcome)>,
+    /// Jobs that stay open, each with its obstacle and the error's message.
+    pub turned_back: Vec<(u64, Obstacle, String)>,
 }
 
 impl Coordinator {
-    pub(crate) async fn record_reports(self, feeder: mpsc::Sender<Finished>) {
+    pub(crate) async fn record_reports(self, feeder: mpsc::Sender<News>) {
         loop {
             let Ok(Reports { reports, confirm }) = self.queue.reports().await else {
                 sleep(AFTER_FAILURE).await;
@@ -31,43 +36,45 @@ impl Coordinator {
                 by_run.entry(report.run).or_default().push(report);
             }
             for (run, reports) in by_run {
-                let finished = loop {
+                let news = loop {
                     let recorded = self.record(run, &reports).await;
                     match self.note(|troubles| &mut troubles.recording, "record results", recorded) {
-                        Some(finished) => break finished,
+                        Some(news) => break news,
                         None => sleep(AFTER_FAILURE).await,
                     }
                 };
-                feeder.send(finished).await.ok();
+                feeder.send(news).await.ok();
             }
             confirm.await;
         }
     }
 
-    async fn record(&self, run: u64, reports: &[Report]) -> Result<Finished> {
-        let (round, finished) = self.store.record(run, reports).await?;
+    async fn record(&self, run: u64, reports: &[Report]) -> Result<News> {
+        let news = self.store.record(run, reports).await?;
         self.progress.send_replace(());
-        finished.iter().for_each(|&(_, outcome)| self.metrics.recorded(outcome));
-        Ok(Finished { run, round, jobs: finished.into_iter().map(|(job, _)| job).collect() })
+        news.finished.iter().for_each(|&(_, outcome)| self.metrics.recorded(outcome));
+        Ok(news)
     }
 
-    /// Records every stored pack of the run that is not recorded yet. Gives the jobs that this finishes.
-    pub(crate) async fn recover_packs(&self, of: &RunRound) -> Result<Vec<u64>> {
+    /// Records every stored pack of the run that is not recorded yet.
+    pub(crate) async fn recover_packs(&self, of: &RunRound) -> Result<News> {
         let stored = self.storage.packs(&of.folder).await?;
         let recorded = self.store.recorded_packs(of.run).await?;
-        let mut finished = Vec::new();
+        let mut all = News::default();
         for pack in stored.into_iter().filter(|pack| !recorded.contains(pack)) {
             match self.storage.rows(&pack).await {
                 Ok(rows) => {
                     let report = Report { run: of.run, folder: of.folder.clone(), pack, rows };
-                    finished.extend(self.record(of.run, &[report]).await?.jobs);
+                    let news = self.record(of.run, &[report]).await?;
+                    all.finished.extend(news.finished);
+                    all.turned_back.extend(news.turned_back);
                     self.metrics.packs_recovered.inc();
                 }
                 Err(error) if error.is_final() => tracing::warn!(run = of.run, "passing over a pack: {error}"),
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(finished)
+        Ok(all)
     }
 
     /// Records what a run's workers have stored, without waiting for their reports.

@@ -1,10 +1,10 @@
 //! The workers that have been heard from, and the clock that their silence is measured by.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evalfarm_queue::{Control, Presence};
+use evalfarm_queue::{Control, Presence, Signal};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use crate::Coordinator;
 pub const BEATS_A_LEASE: u32 = 10;
 /// Every live worker speaks within this time, with or without a leader.
 const ROLL_CALL: Duration = Duration::from_millis(2500);
+const REMEMBERED_LEAVERS: usize = 256;
 
 pub struct Roster {
     /// Marks this coordinator's own beats.
@@ -27,6 +28,8 @@ pub struct Roster {
 struct State {
     beats: u64,
     workers: BTreeMap<String, Heard>,
+    /// The last few that said goodbye.
+    left: VecDeque<String>,
 }
 
 #[derive(Clone)]
@@ -71,11 +74,17 @@ impl Roster {
             .any(|held| held.of.run == run && held.of.round < round)
     }
 
+    pub fn has_left(&self, worker: &str) -> bool {
+        self.state.lock().left.iter().any(|left| left == worker)
+    }
+
     /// True for a newcomer.
     fn hear(&self, presence: Presence) -> bool {
         let mut state = self.state.lock();
         if presence.leaving {
             state.workers.remove(&presence.worker);
+            state.left.truncate(REMEMBERED_LEAVERS);
+            state.left.push_front(presence.worker);
             return false;
         }
         let (name, beat) = (presence.worker.clone(), state.beats);
@@ -86,15 +95,18 @@ impl Roster {
 impl Coordinator {
     pub(crate) async fn keep_roster(
         self,
-        mut presences: BoxStream<'static, Presence>,
+        mut signals: BoxStream<'static, Signal>,
         mut controls: BoxStream<'static, Control>,
     ) {
         loop {
             tokio::select! {
                 // Heartbeats first, so that a backlog of them is not mistaken for silence.
                 biased;
-                Some(presence) = presences.next() => if self.roster.hear(presence) {
-                    self.wake_feeder.notify_one();
+                Some(signal) = signals.next() => match signal {
+                    Signal::Demand(demand) => drop(self.demands.send(demand.into())),
+                    Signal::Presence(presence) => if self.roster.hear(presence) {
+                        self.wake_feeder.notify_one();
+                    },
                 },
                 Some(control) = controls.next() => if matches!(control, Control::Beat { leader, .. } if leader == self.roster.id) {
                     self.roster.state.lock().beats += 1;

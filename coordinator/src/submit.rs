@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use evalfarm_core::files::{Disk, Files};
 use evalfarm_core::load::{Discard, Loaded, Options, Sink, load};
+use evalfarm_core::quota::Priority;
 use evalfarm_core::spec::{Literals, Part, Spec, Transport};
 use evalfarm_core::tally::Tally;
 use evalfarm_core::text::printable;
@@ -39,6 +40,13 @@ fn folder_of(config: &Path) -> PathBuf {
     config.parent().unwrap_or(config).to_owned()
 }
 
+pub fn demand_prices(spec: &Spec) -> Result<()> {
+    match spec.agents.iter().chain(&spec.judge).find(|agent| agent.price.is_none()) {
+        Some(agent) => Err(Error::Unpriced(format!("{}:{}", agent.provider.name(), agent.model))),
+        None => Ok(()),
+    }
+}
+
 /// The run that a loaded file describes, before it has an id or a folder.
 fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
     let (spec, mut options) = (&loaded.spec, submission.options.clone());
@@ -46,6 +54,13 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
     options.note = label("the note", &options.note, MOST_NOTE_BYTES)?;
     options.git_commit = label("the git commit", &options.git_commit, MOST_LABEL_BYTES)?;
     options.git_branch = label("the git branch", &options.git_branch, MOST_LABEL_BYTES)?;
+    options.supersede = label("the key to supersede", &options.supersede, MOST_LABEL_BYTES)?;
+    if options.priority.is_empty() {
+        options.priority = Priority::for_run_of(loaded.jobs_by_agent.iter().sum()).name().to_owned();
+    }
+    if options.budget_usd.is_some() {
+        demand_prices(spec)?;
+    }
     if spec.tags.len() > MOST_TAGS {
         return Err(Error::TooLarge { what: "the number of tags", limit: MOST_TAGS.to_string() });
     }
@@ -56,6 +71,7 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
         name: label("the eval's name", &spec.name, MOST_LABEL_BYTES)?,
         suite: label("the suite", &spec.suite, MOST_LABEL_BYTES)?,
         state: RunState::Running,
+        reason: String::new(),
         round: 0,
         pool: spec.pool.clone(),
         cases: loaded.cases,
@@ -67,6 +83,7 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
         idempotency_key: Some(key).filter(|key| !key.is_empty()),
         submitted_by: submission.submitted_by.clone(),
         created_at_ms: now_ms(),
+        round_began_at_ms: now_ms(),
         ended_at_ms: None,
     };
     let agents =
@@ -87,7 +104,7 @@ impl Coordinator {
         let options = Options { refuse_literal_secrets: !self.is_local(), ..submission.options.for_loading()? };
         let (files, config, is_dry) = (submission.files.clone(), submission.config.clone(), submission.options.dry_run);
         let _loading = self.loads.acquire().await;
-        let (loaded, draft) = tokio::task::spawn_blocking(move || {
+        let (mut loaded, draft) = tokio::task::spawn_blocking(move || {
             let mut draft = Draft::default();
             let sink: &mut dyn Sink = if is_dry { &mut Discard } else { &mut draft };
             let loaded = load(&*files, &config, &options, sink);
@@ -96,16 +113,23 @@ impl Coordinator {
             Ok::<_, Error>((loaded?, draft))
         })
         .await??;
+        for agent in loaded.spec.agents.iter_mut().chain(&mut loaded.spec.judge) {
+            agent.price = self.settings.price_of(agent);
+        }
         let run = describe(&submission, &loaded)?;
         let base = folder_of(&submission.config);
         let notices = loaded.notices.into_iter().map(|notice| notice.relative_to(&base).to_string()).collect();
         if is_dry {
-            return Ok(Run { notices, ..views::summary(run, state::DRY_RUN) });
+            let estimate = Some(self.estimate(&run, &loaded.spec).await?);
+            return Ok(Run { notices, estimate, ..views::summary(run, state::DRY_RUN) });
         }
         // On its own task, so that a client that hangs up leaves no plan without a run.
         let context = LocalContext { literals: loaded.literals, folder: base };
         let id = tokio::spawn(self.clone().store_run(run, draft, loaded.spec, context)).await??;
         self.wake_feeder.notify_one();
+        if !submission.options.supersede.is_empty() {
+            self.supersede(id, &printable(&submission.options.supersede)).await?;
+        }
         Ok(Run { notices, ..self.view(id).await? })
     }
 

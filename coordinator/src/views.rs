@@ -16,7 +16,7 @@ use futures::Stream;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
-use crate::store::{ResultFilter, RunFilter, RunState, StoredRun};
+use crate::store::{ResultFilter, RunFilter, RunRow, RunState, StoredRun};
 use crate::{Coordinator, Error, Result, timestamp};
 
 const TOP_FAILURES: u32 = 10;
@@ -29,6 +29,7 @@ const EXPORT_ROWS: u32 = 4096;
 const EXPORT_BYTES: u64 = 16 << 20;
 
 pub fn summary(run: StoredRun, state: &str) -> Run {
+    let spend = Some(run.spend().into());
     let StoredRun { row, agents, tags } = run;
     let tallies = || agents.iter().map(|agent| &agent.tally);
     let has_ended = !matches!(state, state::RUNNING | state::DRY_RUN);
@@ -46,6 +47,9 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
             .into_iter()
             .map(|row| AgentSummary::new(row.agent, row.provider, row.model, &row.tally, is_cancelled))
             .collect(),
+        spend,
+        reason: if has_ended && state != state::INTERRUPTED { row.reason } else { String::new() },
+        priority: row.options.priority,
         cases: row.cases,
         repeats: row.repeats,
         tags,
@@ -76,11 +80,12 @@ impl Coordinator {
                 run if run.row.state == RunState::Running => return Ok(summary(run, state::INTERRUPTED)),
                 run => return Box::pin(self.summary(run)).await,
             },
+            RunState::Paused => state::PAUSED,
             RunState::Completed => state::COMPLETED,
             RunState::Cancelled | RunState::Deleting => state::CANCELLED,
         };
-        let waiting_for = if state == state::RUNNING { self.waiting_for(&run.row.pool).await? } else { None };
-        Ok(Run { waiting_for: waiting_for.unwrap_or_default(), ..summary(run, state) })
+        let waiting_for = if state == state::RUNNING { self.waiting_for(&run.row).await? } else { String::new() };
+        Ok(Run { waiting_for, ..summary(run, state) })
     }
 
     async fn summaries(&self, runs: Vec<StoredRun>) -> Result<Vec<Run>> {
@@ -91,22 +96,25 @@ impl Coordinator {
         Ok(summaries)
     }
 
-    async fn waiting_for(&self, pool: &str) -> Result<Option<String>> {
-        if self.is_local() {
-            return Ok(None);
+    /// What the workers of a pool lack, if they cannot work.
+    pub(crate) fn unserved(&self, pool: &str) -> Option<String> {
+        if self.is_local() || !self.roster.is_complete() || !self.queue.is_connected() {
+            return None;
         }
         let workers: Vec<_> = self.roster.serving(pool).collect();
-        let worker_trouble =
-            || workers.iter().find_map(|worker| Some(format!("worker {} {}", worker.worker, worker.trouble.as_ref()?)));
-        Ok(if !self.queue.is_connected() {
-            Some("NATS, which is not connected".to_owned())
-        } else if workers.is_empty() && self.roster.is_complete() {
-            Some(format!("a worker: none serves the pool `{pool}`. Start one with `evalfarm worker --pool {pool}`"))
-        } else if let Some(trouble) = worker_trouble().or_else(|| Some(format!("the coordinator {}", self.trouble()?)))
-        {
-            Some(format!("a repair: {trouble}"))
-        } else {
-            self.store.leader().await?.is_none().then(|| "a coordinator to take the lead".to_owned())
+        if workers.is_empty() {
+            return Some(format!("a worker: none serves the pool `{pool}`. Start one with `evalfarm worker --pool {pool}`"));
+        }
+        workers.iter().find_map(|worker| Some(format!("a repair: worker {} {}", worker.worker, worker.trouble.as_ref()?)))
+    }
+
+    async fn waiting_for(&self, row: &RunRow) -> Result<String> {
+        let own_trouble = || Some(format!("a repair: the coordinator {}", self.trouble().filter(|_| !self.is_local())?));
+        Ok(match self.unserved(&row.pool).or_else(own_trouble) {
+            _ if !self.queue.is_connected() => "NATS, which is not connected".to_owned(),
+            Some(reason) => reason,
+            None if !self.is_local() && self.store.leader().await?.is_none() => "a coordinator to take the lead".to_owned(),
+            None => row.reason.clone(),
         })
     }
 

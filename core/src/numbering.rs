@@ -1,5 +1,6 @@
 //! Job numbers. They follow the eval file's order, so the same file gives the same numbers in every run.
 
+use crate::result::Need;
 use crate::spec::{Case, Spec};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +26,13 @@ impl Numbering {
 impl Spec {
     pub fn numbering(&self) -> Numbering {
         Numbering { agents: self.agents.len() as u64, repeats: self.repeats.into() }
+    }
+
+    /// What a job of this agent and scenario depends on.
+    pub fn needs(&self, agent: usize, scenario: usize) -> impl Iterator<Item = Need> {
+        let scenario = &self.scenarios[scenario];
+        let servers = (!scenario.servers.is_empty()).then(|| Need::Servers(scenario.servers.clone()));
+        [Some(Need::Model(agent)), servers, scenario.checks.needs_judge().then_some(Need::Judge)].into_iter().flatten()
     }
 
     pub fn runs_case(&self, agent: usize, case: &Case) -> bool {

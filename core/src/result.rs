@@ -86,6 +86,27 @@ impl JobError {
     }
 }
 
+/// What many jobs of a run depend on.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Need {
+    /// An agent's model, by the agent's index.
+    Model(usize),
+    Judge,
+    /// A scenario's servers, by their indexes.
+    Servers(Vec<usize>),
+}
+
+/// A need that cannot be met just now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub need: Need,
+    /// An outage may end by itself. A key or empty credit takes a person.
+    pub is_outage: bool,
+    /// False when the job was turned back without an attempt, because another had just met the obstacle.
+    pub was_tried: bool,
+}
+
 /// Token counts, with the same meaning for every provider.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
@@ -171,5 +192,12 @@ pub struct JobResult {
     pub judge_usage: Usage,
     /// Model calls whose reply gave no token counts.
     pub calls_without_usage: u32,
+    /// Of the agent's and the judge's calls, apart from `unpriced_calls`.
+    pub cost_usd: f64,
+    /// Calls without a price or without token counts.
+    pub unpriced_calls: u32,
+    /// Set on a cancelled job that waits for something which other jobs need too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
     pub finished_at_ms: i64,
 }

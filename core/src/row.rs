@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::result::{ErrorSource, JobResult, Outcome};
+use crate::result::{ErrorSource, JobResult, Obstacle, Outcome};
 use crate::text::{excerpt, printable};
 
 const EXCERPT_CHARS: usize = 600;
@@ -22,6 +22,9 @@ pub struct Spend {
     pub judge_input_tokens: u64,
     pub judge_output_tokens: u64,
     pub calls_without_usage: u64,
+    /// Without the `unpriced_calls`.
+    pub cost_usd: f64,
+    pub unpriced_calls: u64,
 }
 
 impl std::ops::AddAssign for Spend {
@@ -34,10 +37,17 @@ impl std::ops::AddAssign for Spend {
         self.judge_input_tokens += other.judge_input_tokens;
         self.judge_output_tokens += other.judge_output_tokens;
         self.calls_without_usage += other.calls_without_usage;
+        self.cost_usd += other.cost_usd;
+        self.unpriced_calls += other.unpriced_calls;
     }
 }
 
 impl Spend {
+    /// The agent's and the judge's, in and out.
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens + self.output_tokens + self.judge_input_tokens + self.judge_output_tokens
+    }
+
     fn of(result: &JobResult) -> Self {
         let (agent, judge) = (result.usage, result.judge_usage);
         Self {
@@ -49,6 +59,8 @@ impl Spend {
             judge_input_tokens: judge.input.min(MOST_TOKENS),
             judge_output_tokens: judge.output.min(MOST_TOKENS),
             calls_without_usage: result.calls_without_usage.into(),
+            cost_usd: result.cost_usd,
+            unpriced_calls: result.unpriced_calls.into(),
         }
     }
 }
@@ -84,6 +96,9 @@ pub struct ResultRow {
     /// A JSON object.
     pub extracted: String,
     pub finished_at_ms: i64,
+    /// For the coordinator. It is not stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
     #[serde(flatten)]
     pub spend: Spend,
     #[serde(flatten)]
@@ -116,6 +131,7 @@ impl ResultRow {
             checks_hash: result.checks_hash.clone(),
             extracted: extracted_excerpt(&result.grade.extracted),
             finished_at_ms: result.finished_at_ms,
+            obstacle: result.obstacle.clone(),
             spend: Spend::of(result),
             trace,
         }
@@ -129,7 +145,7 @@ impl ResultRow {
     /// An upper bound on the row's size as JSON.
     pub fn most_bytes(&self) -> usize {
         let texts = [&self.case_id, &self.agent, &self.cause, &self.expected, &self.actual, &self.extracted];
-        800 + 2 * texts.iter().map(|text| text.len()).sum::<usize>()
+        1000 + 2 * texts.iter().map(|text| text.len()).sum::<usize>()
     }
 
     /// An error from before a resume must not end a job that the user has asked to run again.
@@ -199,6 +215,9 @@ pub(crate) mod tests {
             usage: crate::result::Usage { input: 10, ..Default::default() },
             judge_usage: Default::default(),
             calls_without_usage: 0,
+            cost_usd: 0.0,
+            unpriced_calls: 0,
+            obstacle: None,
             finished_at_ms: 0,
         };
         ResultRow::new(&result, TraceLocation::default())

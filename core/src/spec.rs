@@ -21,7 +21,7 @@ pub struct Spec {
     pub scenarios: Vec<Scenario>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Provider {
     Openai,
@@ -98,6 +98,15 @@ pub struct Price {
     pub output: f64,
     pub cached_input: Option<f64>,
     pub cache_write: Option<f64>,
+    pub long_prompt: Option<LongPrompt>,
+}
+
+/// The prices of a whole call whose input is over `above` tokens. Cache prices rise as `input` does.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct LongPrompt {
+    pub above: u64,
+    pub input: f64,
+    pub output: f64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,10 +1,10 @@
 //! A run's figures as text.
 
-use evalfarm_proto::{AgentSummary, Counts, Run, state};
+use evalfarm_proto::{AgentSummary, Counts, Run, Spend, state};
 use num_format::ToFormattedString;
 
-pub const AGENT_COLUMNS: [&str; 9] =
-    ["agent", "pass rate", "passed", "errored", "coverage", "p50", "p95", "tokens in", "tokens out"];
+pub const AGENT_COLUMNS: [&str; 10] =
+    ["agent", "pass rate", "passed", "errored", "coverage", "p50", "p95", "tokens in", "tokens out", "cost"];
 
 const UNKNOWN: &str = "-";
 
@@ -31,8 +31,26 @@ pub fn duration(ms: u64) -> String {
     }
 }
 
+pub fn dollars(usd: f64) -> String {
+    match usd {
+        0.0 => "$0".to_owned(),
+        ..0.0001 => "under $0.0001".to_owned(),
+        ..1.0 => format!("${usd:.4}"),
+        _ => format!("${usd:.2}"),
+    }
+}
+
+/// An unpriced call is never shown as free.
+pub fn cost(spend: Option<Spend>) -> String {
+    match spend.map(|spend| (spend.cost_usd, spend.known_cost_usd)) {
+        Some((Some(usd), _)) => dollars(usd),
+        Some((None, known @ 0.0001..)) => format!("over {}", dollars(known)),
+        _ => "unknown".to_owned(),
+    }
+}
+
 /// Under [`AGENT_COLUMNS`].
-pub fn agent_cells(agent: &AgentSummary) -> [String; 9] {
+pub fn agent_cells(agent: &AgentSummary) -> [String; 10] {
     let (jobs, spend) = (agent.jobs.unwrap_or_default(), agent.spend.unwrap_or_default());
     let or_unknown = |figure: Option<String>| figure.unwrap_or_else(|| UNKNOWN.to_owned());
     let tokens = |tokens| match (tokens, spend.calls_without_usage) {
@@ -50,6 +68,7 @@ pub fn agent_cells(agent: &AgentSummary) -> [String; 9] {
         or_unknown(agent.latency_p95_ms.map(duration)),
         tokens(spend.input_tokens),
         tokens(spend.output_tokens),
+        cost(agent.spend),
     ]
 }
 
@@ -75,17 +94,23 @@ pub fn standing(run: &Run) -> String {
     }
 }
 
-/// One sentence on all of the run's jobs.
+/// All of the run's jobs in a few words, and why it was cut short, if it was.
 pub fn totals(run: &Run) -> String {
     let mut line = format!("{}: {}.", counted(run.counts().planned, "job"), outcomes(run.counts()));
     if let Some(least) = run.min_pass_rate {
         line += &format!(" Each agent needs {}.", percent(least));
     }
-    let judged = run.agents.iter().filter_map(|agent| agent.spend);
-    match judged.map(|spend| spend.judge_input_tokens + spend.judge_output_tokens).sum() {
-        0 => line,
-        tokens => format!("{line} The judge used {}.", counted(tokens, "token")),
+    let spend = run.spend.unwrap_or_default();
+    if run.counts().finished() > 0 {
+        line += &format!(" Cost: {}.", cost(run.spend));
     }
+    if let tokens @ 1.. = spend.judge_input_tokens + spend.judge_output_tokens {
+        line += &format!(" The judge used {}.", counted(tokens, "token"));
+    }
+    if !run.reason.is_empty() {
+        line += &format!("\nWhy it was {}: {}", run.state, run.reason);
+    }
+    line
 }
 
 #[cfg(test)]

@@ -9,13 +9,16 @@ agents:
   - id: scripted-careful
     provider: local
     model: scripted-careful
+    # US dollars for a million tokens. Well-known models need none.
+    price: {input: 0, output: 0}
   # This one skips a look-up for some members, so that the demo has failures to show.
   - id: scripted-hasty
     provider: local
     model: scripted-hasty
+    price: {input: 0, output: 0}
 
-# Grades `agent_assertions`. `provider:model` is the short way to write an agent.
-judge: local:scripted-careful
+# Grades `agent_assertions`. It is an agent's id, or `provider:model` for short.
+judge: scripted-careful
 
 servers:
   # `${NAME}` is read from the environment. A server can also be a `command` with `transport: stdio`.

@@ -4,7 +4,9 @@ CREATE TABLE runs (
     folder TEXT NOT NULL UNIQUE,
     name TEXT NOT NULL,
     suite TEXT NOT NULL,
-    state TEXT NOT NULL CHECK (state IN ('running', 'completed', 'cancelled', 'deleting')),
+    state TEXT NOT NULL CHECK (state IN ('running', 'completed', 'paused', 'cancelled', 'deleting')),
+    -- What a running run is waiting for, or why it was paused or cancelled.
+    reason TEXT NOT NULL,
     -- How many times the run has been resumed.
     round INTEGER NOT NULL,
     pool TEXT NOT NULL,
@@ -18,10 +20,14 @@ CREATE TABLE runs (
     idempotency_key TEXT UNIQUE,
     submitted_by TEXT NOT NULL,
     created_at_ms INTEGER NOT NULL,
+    round_began_at_ms INTEGER NOT NULL,
     ended_at_ms INTEGER,
+    -- The webhook has been told of the end of every round before this one.
+    unannounced_round INTEGER NOT NULL DEFAULT 0,
     CHECK ((state = 'running') = (ended_at_ms IS NULL))
 ) STRICT;
 CREATE INDEX runs_running ON runs (id) WHERE state = 'running';
+CREATE INDEX runs_by_end ON runs (ended_at_ms);
 
 CREATE TABLE run_tags (
     run_id INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
@@ -51,6 +57,8 @@ CREATE TABLE run_agents (
     judge_input_tokens INTEGER NOT NULL,
     judge_output_tokens INTEGER NOT NULL,
     calls_without_usage INTEGER NOT NULL,
+    cost_usd REAL NOT NULL,
+    unpriced_calls INTEGER NOT NULL,
     -- How far along the shuffled order jobs may have been sent in this round.
     fed INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (run_id, agent_index)
@@ -83,6 +91,8 @@ CREATE TABLE results (
     judge_input_tokens INTEGER NOT NULL,
     judge_output_tokens INTEGER NOT NULL,
     calls_without_usage INTEGER NOT NULL,
+    cost_usd REAL NOT NULL,
+    unpriced_calls INTEGER NOT NULL,
     pack TEXT NOT NULL,
     pack_offset INTEGER NOT NULL,
     pack_length INTEGER NOT NULL,

@@ -1,4 +1,5 @@
 use evalfarm_core::load::Options;
+use evalfarm_core::quota::Priority;
 use evalfarm_core::row::{self, ResultRow};
 use evalfarm_core::tally::{Tally, Verdict};
 
@@ -17,6 +18,10 @@ pub enum BadOption {
     Concurrency,
     #[error("a job can be given at most {MOST_RETRIES} retries")]
     Retries,
+    #[error("the priority must be high, normal or low")]
+    Priority,
+    #[error("a budget or a deadline must be above zero")]
+    Bound,
 }
 
 fn pairs(texts: &[String], option: &'static str, form: &'static str) -> Result<Vec<(String, String)>, BadOption> {
@@ -39,6 +44,13 @@ impl RunOptions {
         if self.retries.is_some_and(|retries| retries > MOST_RETRIES) {
             return Err(BadOption::Retries);
         }
+        if !self.priority.is_empty() && Priority::named(&self.priority).is_none() {
+            return Err(BadOption::Priority);
+        }
+        let is_unusable = |usd: f64| !usd.is_finite() || usd <= 0.0;
+        if self.budget_usd.is_some_and(is_unusable) || [self.budget_tokens, self.deadline_seconds].contains(&Some(0)) {
+            return Err(BadOption::Bound);
+        }
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         let list = |servers: String| servers.split(',').map(|server| server.trim().to_owned()).collect();
         let overrides = pairs(&self.server_overrides, "--server-override", "SCENARIO=SERVER[,SERVER…]")?;
@@ -55,6 +67,11 @@ impl RunOptions {
             libraries_dir: given(&self.libraries_dir).map(Into::into),
             ..Options::default()
         })
+    }
+
+    /// In US dollars and in tokens.
+    pub fn budget(&self) -> [Option<f64>; 2] {
+        [self.budget_usd, self.budget_tokens.map(|tokens| tokens as f64)]
     }
 
     /// Without the scenarios and servers that one file of a folder does not know.
@@ -133,6 +150,8 @@ impl From<row::Spend> for Spend {
             judge_input_tokens: spend.judge_input_tokens,
             judge_output_tokens: spend.judge_output_tokens,
             calls_without_usage: spend.calls_without_usage,
+            cost_usd: (spend.unpriced_calls == 0).then_some(spend.cost_usd),
+            known_cost_usd: spend.cost_usd,
         }
     }
 }

@@ -19,6 +19,7 @@ pub const MOST_UPLOAD_BYTES: u64 = 2 << 30;
 pub mod state {
     pub const RUNNING: &str = "running";
     pub const COMPLETED: &str = "completed";
+    pub const PAUSED: &str = "paused";
     pub const CANCELLED: &str = "cancelled";
     pub const INTERRUPTED: &str = "interrupted";
     pub const DRY_RUN: &str = "dry_run";

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc};
 
-use crate::{Control, Error, Job, Lane, Mark, Presence, Queue, Report, Reports, Result};
+use crate::{Control, Error, Job, Lane, Mark, Queue, Report, Reports, Result, Signal};
 
 const CAPACITY: usize = 64;
 
@@ -19,7 +19,7 @@ pub struct InProcess {
     report: mpsc::Sender<Report>,
     reports: tokio::sync::Mutex<mpsc::Receiver<Report>>,
     controls: broadcast::Sender<Control>,
-    presences: broadcast::Sender<Presence>,
+    signals: broadcast::Sender<Signal>,
 }
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Default for InProcess {
             report,
             reports: reports.into(),
             controls: broadcast::Sender::new(CAPACITY),
-            presences: broadcast::Sender::new(CAPACITY),
+            signals: broadcast::Sender::new(CAPACITY),
         }
     }
 }
@@ -99,16 +99,16 @@ impl Queue for InProcess {
         self.controls.send(control).ok();
     }
 
-    async fn controls(&self) -> Result<BoxStream<'static, Control>> {
+    async fn controls(&self, _only_worker: &str) -> Result<BoxStream<'static, Control>> {
         Ok(listen(&self.controls))
     }
 
-    async fn announce(&self, presence: Presence) {
-        self.presences.send(presence).ok();
+    async fn announce(&self, signal: Signal) {
+        self.signals.send(signal).ok();
     }
 
-    async fn presences(&self) -> Result<BoxStream<'static, Presence>> {
-        Ok(listen(&self.presences))
+    async fn signals(&self) -> Result<BoxStream<'static, Signal>> {
+        Ok(listen(&self.signals))
     }
 
     fn is_connected(&self) -> bool {

@@ -3,7 +3,8 @@
 mod connect;
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
@@ -19,14 +20,14 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 pub use self::connect::NatsSettings;
-use crate::{Control, Error, Job, Lane, Mark, Presence, Queue, Report, Reports, Result};
+use crate::{Control, Error, Job, Lane, Mark, Queue, Report, Reports, Result, Signal, digest};
 
 const JOBS: &str = "EVALFARM_V1_JOBS";
 const REPORTS: &str = "EVALFARM_V1_REPORTS";
 const JOB_SUBJECTS: &str = "evalfarm.v1.jobs";
 const REPORT_SUBJECT: &str = "evalfarm.v1.reports";
 const CONTROL_SUBJECT: &str = "evalfarm.v1.control";
-const PRESENCE_SUBJECT: &str = "evalfarm.v1.presence";
+const SIGNAL_SUBJECT: &str = "evalfarm.v1.signals";
 const RECORDER: &str = "recorder";
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -34,13 +35,22 @@ const REPORT_WAIT: Duration = Duration::from_secs(1);
 const REPORTS_AT_ONCE: usize = 32;
 /// Reports past this are refused, and their results are later read from the packs.
 const MOST_REPORT_BYTES: i64 = 256 << 20;
+/// NATS removes an unused lane by itself. A pull from a lane that is gone gets no answer, so none is removed sooner.
+const LANE_LINGERS: Duration = Duration::from_secs(600);
+const CONSUMER_TRUSTED_FOR: Duration = Duration::from_secs(60);
 const PUBLISHES_AT_ONCE: usize = 1024;
 
 pub struct JetStream {
     client: async_nats::Client,
     context: Context,
-    /// Forgotten after any failure, since NATS may have lost them.
-    consumers: Mutex<HashMap<String, PullConsumer>>,
+    /// Forgotten after any failure or reconnection, since NATS may have lost them.
+    consumers: Mutex<HashMap<String, Opened>>,
+}
+
+struct Opened {
+    consumer: PullConsumer,
+    at: Instant,
+    connection: u64,
 }
 
 fn encode(message: &impl Serialize) -> Bytes {
@@ -113,20 +123,24 @@ impl JetStream {
     /// The lane's consumer as it is now, and the epoch of its stream.
     async fn open_lane(&self, lane: &Lane) -> Fallible<(PullConsumer, stream::Info)> {
         let (name, stream) = (lane.to_string(), self.job_stream().await?);
-        let config = durable(&name, format!("{JOB_SUBJECTS}.{name}.*"), Duration::from_secs(30));
+        let config = pull::Config { inactive_threshold: LANE_LINGERS, ..durable(&name, job_subject(lane), Duration::from_secs(30)) };
         Ok((stream.get_or_create_consumer(&name, config).await?, stream.cached_info().clone()))
     }
 
     async fn consumer(&self, name: &str, open: impl Future<Output = Fallible<PullConsumer>>) -> Fallible<PullConsumer> {
-        if let Some(consumer) = self.consumers.lock().get(name) {
-            return Ok(consumer.clone());
+        let connection = self.client.statistics().connects.load(Ordering::Relaxed);
+        let is_fresh = |opened: &Opened| opened.connection == connection && opened.at.elapsed() < CONSUMER_TRUSTED_FOR;
+        if let Some(opened) = self.consumers.lock().get(name).filter(|opened| is_fresh(opened)) {
+            return Ok(opened.consumer.clone());
         }
         let consumer = open.await?;
-        self.consumers.lock().insert(name.to_owned(), consumer.clone());
+        let mut consumers = self.consumers.lock();
+        consumers.retain(|_, opened| is_fresh(opened));
+        consumers.insert(name.to_owned(), Opened { consumer: consumer.clone(), at: Instant::now(), connection });
         Ok(consumer)
     }
 
-    async fn publish(&self, subject: &'static str, message: Bytes) {
+    async fn publish(&self, subject: String, message: Bytes) {
         let publish = async {
             self.client.publish(subject, message).await?;
             Ok(self.client.flush().await?)
@@ -136,11 +150,19 @@ impl JetStream {
         }
     }
 
-    async fn subscribe<T: DeserializeOwned>(&self, subject: &'static str) -> Result<BoxStream<'static, T>> {
+    async fn subscribe<T: DeserializeOwned>(&self, subject: String) -> Result<BoxStream<'static, T>> {
         let messages =
             self.request("accept a subscription", async { Ok(self.client.subscribe(subject).await?) }).await?;
         Ok(messages.filter_map(async |message| decode(&message)).boxed())
     }
+}
+
+fn control_subject(worker: &str) -> String {
+    format!("{CONTROL_SUBJECT}.{}", digest(worker))
+}
+
+fn job_subject(lane: &Lane) -> String {
+    format!("{JOB_SUBJECTS}.{}.{lane}", lane.run)
 }
 
 fn epoch(stream: &stream::Info) -> i64 {
@@ -157,13 +179,13 @@ async fn acknowledge(messages: Vec<Message>) {
 impl Queue for JetStream {
     async fn send(&self, lane: &Lane, jobs: Vec<Job>) -> Result<Mark> {
         let (_, stream) = self.request("open a lane", self.open_lane(lane)).await?;
+        let subject = async_nats::Subject::from(job_subject(lane));
         let mut mark = Mark { epoch: epoch(&stream), sequence: 0 };
         for jobs in jobs.chunks(PUBLISHES_AT_ONCE) {
             let publish = async {
                 let mut receipts = Vec::with_capacity(jobs.len());
                 for job in jobs {
-                    let subject = format!("{JOB_SUBJECTS}.{lane}.{}", job.of.run);
-                    receipts.push(self.context.publish(subject, encode(job)).await?.into_future());
+                    receipts.push(self.context.publish(subject.clone(), encode(job)).await?.into_future());
                 }
                 Ok(futures::future::try_join_all(receipts).await?.last().map_or(0, |receipt| receipt.sequence))
             };
@@ -180,7 +202,7 @@ impl Queue for JetStream {
     }
 
     async fn withdraw(&self, run: u64) -> Result<()> {
-        let purge = async { Ok(self.job_stream().await?.purge().filter(format!("{JOB_SUBJECTS}.*.{run}")).await?) };
+        let purge = async { Ok(self.job_stream().await?.purge().filter(format!("{JOB_SUBJECTS}.{run}.*")).await?) };
         self.request("withdraw jobs", purge).await.map(drop)
     }
 
@@ -229,19 +251,24 @@ impl Queue for JetStream {
     }
 
     async fn broadcast(&self, control: Control) {
-        self.publish(CONTROL_SUBJECT, encode(&control)).await;
+        let subject = match &control {
+            Control::Shares(shares) => control_subject(&shares.worker),
+            _ => CONTROL_SUBJECT.to_owned(),
+        };
+        self.publish(subject, encode(&control)).await;
     }
 
-    async fn controls(&self) -> Result<BoxStream<'static, Control>> {
-        self.subscribe(CONTROL_SUBJECT).await
+    async fn controls(&self, worker: &str) -> Result<BoxStream<'static, Control>> {
+        let (for_all, for_one) = (self.subscribe(CONTROL_SUBJECT.to_owned()), self.subscribe(control_subject(worker)));
+        Ok(futures::stream::select(for_all.await?, for_one.await?).boxed())
     }
 
-    async fn announce(&self, presence: Presence) {
-        self.publish(PRESENCE_SUBJECT, encode(&presence)).await;
+    async fn announce(&self, signal: Signal) {
+        self.publish(SIGNAL_SUBJECT.to_owned(), encode(&signal)).await;
     }
 
-    async fn presences(&self) -> Result<BoxStream<'static, Presence>> {
-        self.subscribe(PRESENCE_SUBJECT).await
+    async fn signals(&self) -> Result<BoxStream<'static, Signal>> {
+        self.subscribe(SIGNAL_SUBJECT.to_owned()).await
     }
 
     fn is_connected(&self) -> bool {

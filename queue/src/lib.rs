@@ -13,7 +13,7 @@ use futures::stream::BoxStream;
 
 pub use crate::in_process::InProcess;
 pub use crate::jetstream::{JetStream, NatsSettings};
-pub use crate::message::{Class, Control, Held, Job, Lane, Presence, Report, RunRound};
+pub use crate::message::{Class, Control, Demand, Held, Job, Lane, Presence, Report, RunRound, Shares, Signal, digest};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -66,11 +66,12 @@ pub trait Queue: Send + Sync {
     /// Best effort, like `announce`: whatever matters is said again.
     async fn broadcast(&self, control: Control);
 
-    async fn controls(&self) -> Result<BoxStream<'static, Control>>;
+    /// Those for all, and those for the named worker.
+    async fn controls(&self, worker: &str) -> Result<BoxStream<'static, Control>>;
 
-    async fn announce(&self, presence: Presence);
+    async fn announce(&self, signal: Signal);
 
-    async fn presences(&self) -> Result<BoxStream<'static, Presence>>;
+    async fn signals(&self) -> Result<BoxStream<'static, Signal>>;
 
     fn is_connected(&self) -> bool;
 }

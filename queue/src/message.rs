@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use evalfarm_core::quota::{Amount, Claim, Grant, Priority, PurseClaim, Resource};
 use evalfarm_core::row::ResultRow;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -28,6 +29,11 @@ pub struct Job {
     pub retries: u32,
     /// The run's next job waits for this result, so it should not linger in a pack.
     pub awaited: bool,
+    pub has_budget: bool,
+    /// Rises whenever an obstacle is worth another try. A worker turns back the jobs of a wave that has met one.
+    pub wave: i64,
+    /// False for a job that met an obstacle where others then did not, so that the fault is its own.
+    pub may_wait: bool,
 }
 
 impl Job {
@@ -66,35 +72,40 @@ impl Class {
     const NAMES: [(Self, &str); 3] = [(Self::Again, "again"), (Self::Alone, "alone"), (Self::Normal, "normal")];
 }
 
-/// A first-in, first-out line of jobs. Each model has its own, so that a slow one holds up no other.
+/// A first-in, first-out line of one agent's jobs in one run. No run or model stands behind another.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Lane {
     pub class: Class,
-    /// A digest, since model names hold characters that subjects cannot.
+    pub priority: Priority,
+    pub run: u64,
+    pub agent: usize,
+    /// A [`digest`] of the model's name.
     pub model: Arc<str>,
     pub pool: Arc<str>,
 }
 
-impl Lane {
-    pub fn new(class: Class, model: &str, pool: &str) -> Self {
-        Self { class, model: hex::encode(&Sha256::digest(model)[..6]).into(), pool: pool.into() }
-    }
+/// Stands for a name that may hold characters which subjects cannot.
+pub fn digest(name: &str) -> Arc<str> {
+    hex::encode(&Sha256::digest(name)[..8]).into()
+}
 
+impl Lane {
     pub(crate) fn parse(name: &str) -> Option<Self> {
-        let (class, rest) = name.split_once('-')?;
-        let (model, pool) = rest.split_once('-')?;
+        let [class, priority, run, agent, model, pool] = name.splitn(6, '-').collect::<Vec<_>>().try_into().ok()?;
         let (class, _) = Class::NAMES.into_iter().find(|&(_, name)| name == class)?;
-        Some(Self { class, model: model.into(), pool: pool.into() })
+        let (priority, run, agent) = (Priority::named(priority)?, run.parse().ok()?, agent.parse().ok()?);
+        Some(Self { class, priority, run, agent, model: model.into(), pool: pool.into() })
     }
 }
 
 impl fmt::Display for Lane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}-{}", Class::NAMES[self.class as usize].1, self.model, self.pool)
+        let Self { class, priority, run, agent, model, pool } = self;
+        write!(f, "{}-{}-{run}-{agent}-{model}-{pool}", Class::NAMES[*class as usize].1, priority.name())
     }
 }
 
-/// From the leading coordinator to all workers.
+/// From the leading coordinator to workers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Control {
     /// The leader counts time in the beats that come back to it, so that its own outage is no worker's silence.
@@ -105,6 +116,35 @@ pub enum Control {
     /// These lanes have new jobs.
     Fed(Vec<Lane>),
     Stop(RunRound),
+    /// Goes only to its worker.
+    Shares(Shares),
+}
+
+/// All that one worker may use. Each replaces the one before.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shares {
+    pub worker: String,
+    pub version: u64,
+    pub grants: Vec<(Resource, Grant)>,
+    pub allowances: Vec<(RunRound, Amount)>,
+}
+
+/// From a worker to the coordinators.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Signal {
+    Presence(Presence),
+    Demand(Demand),
+}
+
+/// All that one worker holds and wants.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    pub worker: String,
+    /// Of the last [`Shares`] that it received.
+    pub version: u64,
+    /// Each with the runs whose calls are waiting.
+    pub claims: Vec<(Resource, Claim, Vec<u64>)>,
+    pub purses: Vec<(RunRound, PurseClaim)>,
 }
 
 /// A worker's heartbeat.
@@ -137,7 +177,7 @@ mod tests {
     #[test]
     fn a_lane_is_found_again_from_its_name() {
         for (class, _) in Class::NAMES {
-            let lane = Lane::new(class, "openrouter:a/b.c *", "eu-west_1");
+            let lane = Lane { class, priority: Priority::Low, run: 7, agent: 2, model: digest("a/b.c *"), pool: "eu-west_1".into() };
             assert_eq!(Lane::parse(&lane.to_string()), Some(lane));
         }
     }

@@ -17,11 +17,14 @@ pub struct Setup {
     pub logs_messages: bool,
     /// Short, so that faults are mended quickly. Empty for the default.
     pub lease: &'static str,
+    /// For the coordinators.
+    pub settings: &'static str,
+    pub webhook: String,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { sim: Options::default(), s3: false, tls: None, logs_messages: false, lease: "3s" }
+        Self { sim: Options::default(), s3: false, tls: None, logs_messages: false, lease: "3s", settings: "", webhook: String::new() }
     }
 }
 
@@ -56,6 +59,9 @@ impl Farm {
         set("EVALFARM_DATABASE_URL", postgres.url.clone());
         set("EVALFARM_NATS_URL", nats.url.clone());
         set("EVALFARM_TRACES_URL", format!("file://{}", desk.path("home/traces").display()));
+        desk.write("settings.yaml", setup.settings);
+        set("EVALFARM_SETTINGS", "settings.yaml".to_owned());
+        set("EVALFARM_WEBHOOK_URL", setup.webhook);
         if !setup.lease.is_empty() {
             set("EVALFARM_LEASE", setup.lease.to_owned());
         }

@@ -3,8 +3,10 @@
 //! - `plan.json.zst`: the spec, and where each chunk of cases starts
 //! - `cases/<n>.jsonl.zst`: cases in the run's shuffled order
 //! - `files/<sha256>`: attachments
+//! - `catalogues.json.zst`: the servers' versions and tools
 //! - `packs/<id>.jsonl.zst`: traces, one zstd frame each
 
+mod catalogues;
 mod draft;
 mod pack;
 mod plan;

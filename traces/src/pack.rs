@@ -148,7 +148,7 @@ mod tests {
         let result = json!({
             "run": 1, "job": job, "round": 0, "case": "a\0b", "agent": "x", "repeat": 0, "outcome": "passed",
             "checks": [], "extracted": {}, "checks_hash": "", "latency_ms": 3, "tool_calls": 0, "usage": usage,
-            "judge_usage": usage, "calls_without_usage": 0, "finished_at_ms": 4,
+            "judge_usage": usage, "calls_without_usage": 0, "cost_usd": 0.5, "unpriced_calls": 0, "finished_at_ms": 4,
         });
         let prompt = Prompt { system: None, text: format!("prompt\n\0 {job}"), attachments: Vec::new() };
         Frame::new(&[Event::Prompt(prompt)], serde_json::from_value(result).unwrap())

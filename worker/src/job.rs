@@ -1,12 +1,13 @@
 //! One job, from its message to its compressed trace.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use evalfarm_agent::{Attempt, Recorder};
 use evalfarm_core::checks::{Task, Verdicts};
-use evalfarm_core::result::{ErrorKind, ErrorSource, Grade, JobError, JobResult, Outcome, Usage};
-use evalfarm_core::spec::{Attachment, AttachmentSource, Case};
+use evalfarm_core::result::{ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Obstacle, Outcome, Usage};
+use evalfarm_core::spec::{Attachment, AttachmentSource, Case, Price};
 use evalfarm_core::trace::{Ending, Event, Restart, Start, TRACE_VERSION, Transcript};
 use evalfarm_queue::Job;
 use evalfarm_traces::Frame;
@@ -14,10 +15,22 @@ use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::Worker;
+use crate::quota::{STANDING, Standing};
 use crate::run_context::RunContext;
 
 /// A judge's reply that cannot be read is asked for again, whatever the run's retries.
 const JUDGE_ASKS: u32 = 2;
+
+/// For a session that a server refused while the worker was still finding out how many it can take. Nothing was paid.
+const FREE_RETRIES: u32 = 3;
+
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error(transparent)]
+    Error(#[from] JobError),
+    #[error("{0}")]
+    TurnedBack(JobError, Obstacle),
+}
 
 struct Work<'a> {
     worker: &'a Worker,
@@ -51,14 +64,11 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         started_at_ms: jiff::Timestamp::now().as_millisecond(),
     }));
     let work = Work { worker, context: &context, job, case: &case, task: &task, agent, attachments: &attachments };
-    let graded = async {
-        let bug = || farm_error(ErrorKind::Rejected, "evalfarm has a bug: see the panic in the worker's log");
-        AssertUnwindSafe(work.graded(&mut trace)).catch_unwind().await.unwrap_or_else(|_| Err(bug()))
-    };
-    let (outcome, grade, error) = match stop.run_until_cancelled(graded).await {
-        Some(Ok(grade)) => (if grade.passed() { Outcome::Passed } else { Outcome::Failed }, grade, None),
-        Some(Err(error)) => (Outcome::Errored, Grade::default(), Some(error)),
-        None => (Outcome::Cancelled, Grade::default(), None),
+    let (outcome, grade, error, obstacle) = match stop.run_until_cancelled(work.ended(&mut trace)).await {
+        Some(Ok(grade)) => (if grade.passed() { Outcome::Passed } else { Outcome::Failed }, grade, None, None),
+        Some(Err((error, None))) => (Outcome::Errored, Grade::default(), Some(error), None),
+        Some(Err((error, obstacle))) => (Outcome::Cancelled, Grade::default(), Some(error), obstacle),
+        None => (Outcome::Cancelled, Grade::default(), None, None),
     };
     worker.metrics.ended(outcome);
 
@@ -79,13 +89,16 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         usage: Usage::default(),
         judge_usage: Usage::default(),
         calls_without_usage: 0,
+        cost_usd: 0.0,
+        unpriced_calls: 0,
+        obstacle,
         finished_at_ms: jiff::Timestamp::now().as_millisecond(),
     };
-    add_usage(&mut result, &trace.events);
+    add_spend(&mut result, &trace.events, spec.agents[agent].price, spec.judge.as_ref().and_then(|judge| judge.price));
     Some(Frame::new(&trace.events, result))
 }
 
-type Fetched = (std::sync::Arc<RunContext>, Case, Vec<(Attachment, Option<Bytes>)>);
+type Fetched = (Arc<RunContext>, Case, Vec<(Attachment, Option<Bytes>)>);
 
 async fn fetch(worker: &Worker, job: &Job) -> evalfarm_traces::Result<Fetched> {
     let (storage, folder) = (&worker.storage, &*job.of.folder);
@@ -102,22 +115,40 @@ async fn fetch(worker: &Worker, job: &Job) -> evalfarm_traces::Result<Fetched> {
     Ok((context, case, attachments))
 }
 
-fn add_usage(result: &mut JobResult, events: &[Event]) {
+fn add_spend(result: &mut JobResult, events: &[Event], of_agent: Option<Price>, of_judge: Option<Price>) {
     for event in events {
-        let (total, call) = match event {
-            Event::ModelCall(call) => (&mut result.usage, call),
-            Event::JudgeCall(judged) => (&mut result.judge_usage, &judged.call),
+        let (total, call, price) = match event {
+            Event::ModelCall(call) => (&mut result.usage, call, of_agent),
+            Event::JudgeCall(judged) => (&mut result.judge_usage, &judged.call, of_judge),
             _ => continue,
         };
         match call.usage {
             Some(usage) => *total += usage,
             None => result.calls_without_usage += 1,
         }
+        match call.usage.zip(price) {
+            Some((usage, price)) => result.cost_usd += price.of_call(usage),
+            None => result.unpriced_calls += 1,
+        }
     }
+}
+
+/// The seconds that a server took in these events, to open its session and answer its tool calls.
+fn server_time(events: &[Event], server: &str) -> f64 {
+    let of_event = |event: &Event| match event {
+        Event::Session(session) if session.server == server => session.duration_ms,
+        Event::ToolCall(call) if call.server.as_deref() == Some(server) => call.duration_ms,
+        _ => 0.0,
+    };
+    events.iter().map(of_event).sum::<f64>() / 1000.0
 }
 
 fn farm_error(kind: ErrorKind, message: &str) -> JobError {
     JobError::new(ErrorSource::Farm, kind, message)
+}
+
+fn overloads_server(error: &JobError) -> bool {
+    (error.origin, error.kind) == (ErrorSource::Server, ErrorKind::Transient)
 }
 
 fn may_pass(error: &JobError) -> bool {
@@ -125,45 +156,95 @@ fn may_pass(error: &JobError) -> bool {
 }
 
 impl Work<'_> {
-    async fn graded(&self, trace: &mut Recorder) -> Result<Grade, JobError> {
+    fn needs(&self) -> impl Iterator<Item = Need> {
+        self.context.plan.spec.needs(self.agent, self.case.scenario)
+    }
+
+    /// An error that comes with an obstacle leaves the job open.
+    async fn ended(&self, trace: &mut Recorder) -> Result<Grade, (JobError, Option<Obstacle>)> {
+        let breakers = &self.context.breakers;
+        let bug = || farm_error(ErrorKind::Rejected, "evalfarm has a bug: see the panic in the worker's log");
+        let graded = AssertUnwindSafe(self.graded(trace)).catch_unwind().await.unwrap_or_else(|_| Err(Stop::Error(bug())));
+        match graded {
+            Ok(grade) => {
+                breakers.met(self.needs());
+                Ok(grade)
+            }
+            Err(Stop::TurnedBack(error, obstacle)) => Err((error, Some(obstacle))),
+            Err(Stop::Error(error)) => {
+                let obstacle = breakers.failed(self.job, &error, self.needs());
+                Err((error, obstacle))
+            }
+        }
+    }
+
+    fn check_breakers(&self) -> Result<(), Stop> {
+        let turned_back = self.context.breakers.turn_back(self.job, self.needs());
+        turned_back.map_or(Ok(()), |(error, obstacle)| Err(Stop::TurnedBack(error, obstacle)))
+    }
+
+    async fn graded(&self, trace: &mut Recorder) -> Result<Grade, Stop> {
         if self.job.is_given_up() {
             let message = format!(
                 "{} workers died while they held this job, the last ones with no other job running. \
                  Look at its servers' memory use and at the workers' logs",
                 self.job.deaths
             );
-            return Err(farm_error(ErrorKind::Rejected, &message));
+            return Err(farm_error(ErrorKind::Rejected, &message).into());
         }
         // A judge that cannot be asked should stop the job before the agent is paid for.
         if let Some(Err(error)) = self.context.judge.as_ref().filter(|_| self.task.checks.needs_judge()) {
-            return Err(JobError { origin: ErrorSource::Judge, ..error.clone() });
+            return Err(JobError { origin: ErrorSource::Judge, ..error.clone() }.into());
         }
+        let (standing, spec) = (STANDING.with(Arc::clone), &self.context.plan.spec);
+        standing.funded().await;
+        standing.pay_at(spec.agents[self.agent].price);
         let mut retries = 0..self.job.retries;
-        while let Err(error) = self.attempt(trace).await {
-            if !may_pass(&error) || retries.next().is_none() {
-                return Err(error);
+        let mut free_retries = 0..if self.worker.quotas.is_adaptive() { FREE_RETRIES } else { 0 };
+        loop {
+            let first_event = trace.events.len();
+            let error = match self.attempt(&standing, trace).await {
+                Ok(()) => break,
+                Err(Stop::Error(error)) if may_pass(&error) => error,
+                Err(stop) => return Err(stop),
+            };
+            let was_crowded_out = overloads_server(&error) && Transcript::of(&trace.events[first_event..]).prompt.is_empty();
+            if !(was_crowded_out && free_retries.next().is_some()) && retries.next().is_none() {
+                return Err(error.into());
             }
             trace.events.push(Event::Restart(Restart { at_ms: trace.now_ms(), error }));
         }
+        standing.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
         let verdicts = Box::pin(self.judge(trace)).await?;
         Ok(self.task.checks.grade(&Transcript::of(&trace.events), verdicts.as_ref()))
     }
 
-    async fn attempt(&self, trace: &mut Recorder) -> Result<(), JobError> {
+    async fn attempt(&self, standing: &Standing, trace: &mut Recorder) -> Result<(), Stop> {
         let spec = &self.context.plan.spec;
-        let servers: Vec<_> =
-            spec.scenarios[self.case.scenario].servers.iter().map(|&index| &spec.servers[index]).collect();
-        let attempt = Attempt {
-            model: self.context.models[self.agent].as_ref().map_err(Clone::clone)?,
-            servers: &servers,
-            access: &self.context.access,
-            prompt: &self.task.prompt,
-            attachments: self.attachments,
-        };
-        let stalls = self.worker.stalls.count();
-        self.worker.runtime.attempt(attempt, trace).await?;
+        let servers: Vec<_> = spec.scenarios[self.case.scenario].servers.iter().map(|&index| &spec.servers[index]).collect();
+        // The model's own errors name no server, and so must not be blamed on one.
+        let model = self.context.models[self.agent].as_ref().map_err(|error| JobError { origin: ErrorSource::Provider, ..error.clone() })?;
+        self.check_breakers()?;
+        // Seats are taken in one order everywhere, so that no two jobs wait for each other.
+        let (mut by_id, mut seats) = (servers.clone(), Vec::new());
+        by_id.sort_by_key(|server| &server.id);
+        for server in by_id {
+            seats.push((server, self.worker.quotas.seat(standing, server).await));
+        }
+        self.check_breakers()?;
+
+        let (access, prompt) = (&self.context.access, &*self.task.prompt);
+        let attempt = Attempt { model, servers: &servers, access, prompt, attachments: self.attachments };
+        let (stalls, first_event) = (self.worker.stalls.count(), trace.events.len());
+        let attempted = self.worker.runtime.attempt(attempt, trace).await;
+        for (server, mut seat) in seats {
+            seat.seen.failed = attempted.as_ref().is_err_and(overloads_server);
+            seat.seen.took = attempted.is_ok().then(|| server_time(&trace.events[first_event..], &server.id));
+            drop(seat);
+        }
+        attempted?;
         if Transcript::of(&trace.events).ending == Ending::Timeout && self.worker.stalls.count() != stalls {
-            return Err(farm_error(ErrorKind::Transient, "the time ran out while the worker itself was frozen"));
+            return Err(farm_error(ErrorKind::Transient, "the time ran out while the worker itself was frozen").into());
         }
         Ok(())
     }

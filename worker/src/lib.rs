@@ -1,7 +1,9 @@
 //! Takes jobs, runs and grades them, stores their traces and reports. It knows no database.
 
 mod access;
+mod breakers;
 mod holdings;
+mod lanes;
 mod intake;
 mod job;
 mod metrics;
@@ -18,7 +20,7 @@ use std::time::Duration;
 
 use evalfarm_agent::Runtime;
 use evalfarm_core::result::JobError;
-use evalfarm_queue::{Control, Presence, Queue};
+use evalfarm_queue::{Control, Presence, Queue, Signal};
 use evalfarm_traces::Storage;
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -28,15 +30,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use crate::access::Trust;
 use crate::holdings::Holdings;
-use crate::intake::Lanes;
+use crate::lanes::Lanes;
 pub use crate::metrics::Metrics;
-use crate::quota::Limits;
+use crate::quota::Quotas;
 use crate::run_context::RunContexts;
 use crate::stall::Stalls;
 use crate::trouble::Troubles;
 
 /// A heartbeat names every job that the worker holds, and must fit in one message.
 pub const MOST_SLOTS: usize = 50_000;
+/// With no concurrency given, quota and the speed of models and servers decide, up to this.
+const ADAPTIVE_SLOTS: usize = 1024;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -51,9 +55,9 @@ pub struct Settings {
     /// Unique among the farm's workers.
     pub name: String,
     pub pools: Vec<String>,
-    /// The most jobs that run at once.
-    pub slots: usize,
-    /// For each credential and model.
+    /// The most jobs that run at once. Without it the worker finds the level itself.
+    pub concurrency: Option<u32>,
+    /// For each credential and model, beneath this worker's share of the farm's limits.
     pub requests_per_minute: Option<NonZeroU32>,
     /// The longest that a finished job waits for others to share its pack. A crash loses that much paid work.
     pub pack_delay: Duration,
@@ -69,7 +73,8 @@ pub struct Worker {
     storage: Storage,
     runtime: Runtime,
     contexts: RunContexts,
-    lanes: Lanes,
+    lanes: Arc<Lanes>,
+    quotas: Arc<Quotas>,
     holdings: Holdings,
     troubles: Troubles,
     stalls: Stalls,
@@ -79,11 +84,14 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(settings: Settings, queue: Arc<dyn Queue>, storage: Storage) -> Result<Arc<Self>, Error> {
-        let Settings { name, pools, slots, requests_per_minute, pack_delay, trust } = settings;
+        let Settings { name, pools, concurrency, requests_per_minute, pack_delay, trust } = settings;
+        let slots = concurrency.map_or(ADAPTIVE_SLOTS, |slots| slots as usize).clamp(1, MOST_SLOTS);
+        let quotas = Arc::new(Quotas::new(concurrency.is_none(), requests_per_minute));
         Ok(Arc::new(Self {
-            runtime: Runtime::new(Arc::new(Limits::new(requests_per_minute)))?,
+            runtime: Runtime::new(quotas.clone())?,
+            quotas,
             contexts: RunContexts::new(trust),
-            lanes: Lanes::new(pools.clone()),
+            lanes: Lanes::new(pools.clone(), slots),
             holdings: Holdings::default(),
             troubles: Troubles::default(),
             stalls: Stalls::default(),
@@ -100,12 +108,14 @@ impl Worker {
 
     /// Works until it has drained. By then every job that it took is stored, and every session closed.
     pub async fn run(self: Arc<Self>) -> Result<(), Error> {
-        let controls = self.queue.controls().await?;
+        let controls = self.queue.controls(&self.name).await?;
         // Coordinators name the lanes too, but none may be up.
-        self.lanes.fed(self.queue.lanes().await?);
+        self.lanes.fed(&self.queue.lanes().await?);
         let listening = AbortOnDropHandle::new(tokio::spawn(self.clone().listen(controls)));
         let worker = self.clone();
-        let _watching = AbortOnDropHandle::new(tokio::spawn(async move { worker.stalls.watch().await }));
+        let watching = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::join!(worker.stalls.watch(), worker.quotas.keep_claiming(&worker.name, &*worker.queue))
+        }));
 
         let (finished, to_pack) = mpsc::channel(packer::WAITING_TRACES);
         let packing = AbortOnDropHandle::new(tokio::spawn(packer::pack(self.clone(), to_pack)));
@@ -113,8 +123,9 @@ impl Worker {
         packing.await.ok();
         self.runtime.closed().await;
 
-        drop(listening);
-        self.queue.announce(Presence { leaving: true, ..self.presence() }).await;
+        drop((listening, watching));
+        self.queue.announce(Signal::Demand(self.quotas.demand(&self.name))).await;
+        self.queue.announce(Signal::Presence(Presence { leaving: true, ..self.presence() })).await;
         Ok(())
     }
 
@@ -159,14 +170,15 @@ impl Worker {
         loop {
             tokio::select! {
                 Some(control) = controls.next() => match control {
-                    Control::Fed(lanes) => self.lanes.fed(lanes),
+                    Control::Fed(lanes) => self.lanes.fed(&lanes),
                     Control::Stop(round) => self.holdings.stop(round),
+                    Control::Shares(shares) => self.quotas.receive(shares),
                     Control::Beat { lanes, .. } => {
-                        self.lanes.fed(lanes);
+                        self.lanes.fed(&lanes);
                         heartbeat.reset_immediately();
                     }
                 },
-                _ = heartbeat.tick() => self.queue.announce(self.presence()).await,
+                _ = heartbeat.tick() => self.queue.announce(Signal::Presence(self.presence())).await,
             }
         }
     }

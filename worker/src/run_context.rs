@@ -10,6 +10,7 @@ use evalfarm_traces::{Plan, Storage};
 use moka::future::Cache;
 
 use crate::access::{RunAccess, Trust};
+use crate::breakers::Breakers;
 use crate::redact::Redactor;
 
 pub struct RunContext {
@@ -18,6 +19,7 @@ pub struct RunContext {
     /// For each agent. One without a key fails only its own jobs.
     pub models: Vec<Result<Model, JobError>>,
     pub judge: Option<Result<Model, JobError>>,
+    pub breakers: Breakers,
 }
 
 pub struct RunContexts {
@@ -44,7 +46,7 @@ impl RunContexts {
             let access: Arc<dyn Access> = Arc::new(RunAccess::new(&self.trust, &of.folder, self.redactor.clone()));
             let model = |agent| runtime.model(agent, access.clone());
             let (models, judge) = (plan.spec.agents.iter().map(model).collect(), plan.spec.judge.as_ref().map(model));
-            Ok(Arc::new(RunContext { plan, access, models, judge }))
+            Ok(Arc::new(RunContext { plan, access, models, judge, breakers: Breakers::default() }))
         };
         Ok(self.cache.try_get_with_by_ref(of, build).await?)
     }

@@ -63,7 +63,7 @@ impl<'a> Attendance<'a> {
                 }
             };
             self.open.pop_front();
-            if run.state != state::CANCELLED {
+            if run.state == state::COMPLETED {
                 self.summarize(&run)?;
             }
             self.ended.push(run);
@@ -76,7 +76,7 @@ impl<'a> Attendance<'a> {
             let run = self.farm.client().cancel_run(RunRequest { run_id }).await;
             let run = run
                 .inspect_err(|_| remark(format!("Run {run_id} may still be running. Try: evalfarm cancel {run_id}")))?;
-            if run.get_ref().state != state::CANCELLED {
+            if run.get_ref().state == state::COMPLETED {
                 self.summarize(run.get_ref())?;
             }
             self.ended.push(run.into_inner());
@@ -93,16 +93,19 @@ impl<'a> Attendance<'a> {
             engine.stop().await;
         }
         attended?;
-        // A cancelled run is shown last, when the jobs that it had in flight have been recorded.
+        // A run that was cut short is shown last, when the jobs that it had in flight have been recorded.
         for place in 0..self.ended.len() {
             let Run { id, state, .. } = &self.ended[place];
-            if state == state::CANCELLED {
+            if state != state::COMPLETED {
                 if let Some(local) = &self.farm.local {
                     local.coordinator.settle(*id).await?;
                 }
                 self.ended[place] = self.farm.run(*id).await?;
                 self.summarize(&self.ended[place])?;
             }
+        }
+        if let Some(local) = &self.farm.local {
+            local.coordinator.announce_ends().await?.inspect(|failure| remark(format!("warning: {failure}")));
         }
         self.exports.write(self.farm, &self.ended).await?;
         match self.format {
@@ -148,7 +151,7 @@ async fn resume_in_background(farm: &Farm, run_id: u64) -> Result<()> {
     loop {
         let has_exited = child.try_wait().map_err(Error::Runtime)?.is_some();
         match farm.run(run_id).await?.state.as_str() {
-            state::RUNNING | state::COMPLETED => return Ok(()),
+            state::RUNNING | state::COMPLETED | state::PAUSED => return Ok(()),
             _ if has_exited => {
                 return Err(Error::Usage(format!("the run did not start. See why with: evalfarm resume {run_id}")));
             }

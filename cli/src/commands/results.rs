@@ -1,6 +1,6 @@
 //! `results list` and `results show`.
 
-use evalfarm_dashboard::figures::duration;
+use evalfarm_dashboard::figures::{cost, duration};
 use evalfarm_proto::{JobResult, ListResultsRequest, ListRunsRequest, ListRunsResponse};
 use futures::{StreamExt, TryStreamExt};
 
@@ -115,12 +115,12 @@ async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
         remark(format!("These are the first {}. --limit shows more.", args.limit));
     }
     format.print(&jobs, |jobs| {
-        table(["job", "case", "agent", "repeat", "outcome", "score", "time", "cause"], jobs.iter().map(row))
+        table(["job", "case", "agent", "repeat", "outcome", "score", "time", "cost", "cause"], jobs.iter().map(row))
     })
 }
 
-fn row(job: &JobResult) -> [String; 8] {
+fn row(job: &JobResult) -> [String; 9] {
     let score = job.score.map_or("-".to_owned(), |score| format!("{score:.2}"));
     let JobResult { case_id, agent, outcome, cause, .. } = job.clone();
-    [job.job.to_string(), case_id, agent, job.repeat.to_string(), outcome, score, duration(job.latency_ms), cause]
+    [job.job.to_string(), case_id, agent, job.repeat.to_string(), outcome, score, duration(job.latency_ms), cost(job.spend), cause]
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use evalfarm_coordinator::Submission;
 use evalfarm_core::files::Disk;
@@ -12,7 +13,7 @@ use evalfarm_proto::{ResumeRunRequest, Run, RunOptions, SubmitRunRequest};
 
 use super::attend::{Attendance, detach};
 use super::validate::{Checked, Config, absolute, check};
-use crate::args::{Exports, Format};
+use crate::args::{self, Exports, Format};
 use crate::farm::Farm;
 use crate::show::{self, remark};
 use crate::{Error, Result, git, upload};
@@ -57,6 +58,15 @@ pub struct Args {
     /// The workers that are to run it, on a farm
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
+    /// [default: high up to 500 jobs, else normal]
+    #[arg(long, value_parser = ["high", "normal", "low"])]
+    priority: Option<String>,
+    /// Cancel the older runs that have this key, such as a pull request's number
+    #[arg(long, value_name = "KEY")]
+    supersede: Option<String>,
+    /// How long to wait for a server, a provider or a worker to come back before pausing [default: 30m]
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    patience: Option<Duration>,
     /// Submitting again with this key gives the same run
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -66,7 +76,7 @@ pub struct Args {
     /// Choose the eval file and its scenarios from lists
     #[arg(long)]
     interactive: bool,
-    /// Check the file and count its jobs, without running any
+    /// Check the file, count its jobs, and estimate their cost and time from earlier runs
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -82,14 +92,27 @@ pub struct Again {
 
 #[derive(clap::Args)]
 struct Attending {
-    /// The most jobs in flight
+    /// The most jobs in flight [default: as many as the quota and the servers take]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
+    /// Pause the run when it has cost this many US dollars in all
+    #[arg(long, value_name = "USD")]
+    budget_usd: Option<f64>,
+    /// Pause the run when it has used this many tokens in all
+    #[arg(long, value_name = "N")]
+    budget_tokens: Option<u64>,
+    /// Cancel the run if it has not ended after this long, such as 20m
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    deadline: Option<Duration>,
     /// Print the run's id and leave it running
     #[arg(long, conflicts_with_all = ["runs_dir", "junit"])]
     detach: bool,
     #[command(flatten)]
     exports: Exports,
+}
+
+fn seconds(time: Duration) -> u64 {
+    time.as_secs_f64().ceil() as u64
 }
 
 fn rate(text: &str) -> std::result::Result<f64, String> {
@@ -130,6 +153,12 @@ impl Args {
             git_commit,
             git_branch,
             retries: self.retries,
+            priority: self.priority.clone().unwrap_or_default(),
+            supersede: self.supersede.clone().unwrap_or_default(),
+            patience_seconds: self.patience.map(seconds),
+            deadline_seconds: self.attending.deadline.map(seconds),
+            budget_usd: self.attending.budget_usd,
+            budget_tokens: self.attending.budget_tokens,
         })
     }
 }
@@ -149,8 +178,10 @@ async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &
     if !is_batch && farm.local.is_some() {
         return Ok(vec![Eval { config: configs.remove(0), files: Vec::new(), options, idempotency_key: key.clone() }]);
     }
-    let loading =
-        Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
+    if is_batch && options.budget() != [None; 2] && configs.len() > 1 {
+        remark(format!("The budget applies to each of the {} eval files by itself.", configs.len()));
+    }
+    let loading = Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
     let checked = check(&configs, &loading)?;
     let is_unknown = |id: &&String| checked.iter().all(|file| file.loaded.foreign_ids.contains(id));
     if let Some(id) = checked[0].loaded.foreign_ids.iter().find(is_unknown) {
@@ -160,8 +191,10 @@ async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &
     let with_cases = configs.into_iter().zip(checked).filter(|(_, file)| file.loaded.cases > 0);
     let evals = with_cases.map(|(config, Checked { loaded, read })| {
         let place = config.strip_prefix(&folder).unwrap_or(&config).display();
-        let idempotency_key = key.as_ref().map(|key| if is_batch { format!("{key}/{place}") } else { key.clone() });
-        Eval { config, files: read, options: options.without(&loaded.foreign_ids), idempotency_key }
+        // The files of one folder are runs of their own, which must not stand in for each other.
+        let own = |key: &String| if is_batch && !key.is_empty() { format!("{key}/{place}") } else { key.clone() };
+        let options = RunOptions { supersede: own(&options.supersede), ..options.without(&loaded.foreign_ids) };
+        Eval { idempotency_key: key.as_ref().map(own), config, files: read, options }
     });
     Ok(evals.collect())
 }
@@ -200,7 +233,7 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     let (configs, is_batch) = args.config.files()?;
     let mut evals = prepare(&args, configs, is_batch, farm).await?.into_iter();
 
-    let Attending { concurrency, detach: detaches, exports } = &args.attending;
+    let Attending { concurrency, detach: detaches, exports, .. } = &args.attending;
     if args.dry_run || *detaches {
         let mut runs = Vec::new();
         for eval in evals {
@@ -236,7 +269,8 @@ pub async fn again(
     farm: &Farm,
     format: Format,
 ) -> Result<u8> {
-    let request = ResumeRunRequest { run_id, retry_errored, concurrency: attending.concurrency };
+    let Attending { concurrency, budget_usd, budget_tokens, deadline, .. } = attending;
+    let request = ResumeRunRequest { run_id, retry_errored, concurrency, budget_usd, budget_tokens, deadline_seconds: deadline.map(seconds) };
     attending.exports.prepare()?;
     let run = farm.client().resume_run(request).await.map_err(Error::from)?.into_inner();
     remark(format!("Run {run_id}, {}: {} left", full_name(&run), counted(run.counts().open, "job")));

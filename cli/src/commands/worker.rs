@@ -21,17 +21,17 @@ const PACK_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The most jobs that run at once
-    #[arg(long, env = "EVALFARM_CONCURRENCY", default_value_t = 64, value_name = "N",
+    /// The most jobs that run at once [default: as many as the quota and the servers take]
+    #[arg(long, env = "EVALFARM_CONCURRENCY", value_name = "N",
           value_parser = clap::value_parser!(u32).range(1..=MOST_SLOTS as i64))]
-    concurrency: u32,
+    concurrency: Option<u32>,
     /// The pools whose runs this worker takes
     #[arg(long = "pool", env = "EVALFARM_POOLS", default_value = "default", value_name = "NAME,…", value_delimiter = ',', value_parser = pool)]
     pools: Vec<String>,
     /// The commands, secrets and hosts that eval files may use [default: no command, no secret, any host]
     #[arg(long, env = "EVALFARM_TRUST_FILE", value_name = "FILE")]
     trust_file: Option<PathBuf>,
-    /// This worker's limit for each credential and model
+    /// A limit of this worker's own for each credential and model, beneath its share of the farm's
     #[arg(long, env = "EVALFARM_REQUESTS_PER_MINUTE", value_name = "N")]
     requests_per_minute: Option<NonZeroU32>,
     /// Serve /healthz, /readyz and /metrics here. They hold only counts, and need no token
@@ -68,11 +68,11 @@ async fn serve_metrics(address: SocketAddr, worker: Arc<Worker>) -> Result<()> {
 pub async fn work(args: Args) -> Result<()> {
     let trust = Trust::Listed(Arc::new(args.trust_file.as_deref().map(policy).transpose()?.unwrap_or_default()));
     let (queue, storage) = args.backends.connect().await?;
-    let (name, slots) = (process_name(), args.concurrency as usize);
+    let name = process_name();
     let settings = Settings {
         name: name.clone(),
         pools: args.pools,
-        slots,
+        concurrency: args.concurrency,
         requests_per_minute: args.requests_per_minute,
         pack_delay: PACK_DELAY,
         trust,
@@ -91,7 +91,7 @@ pub async fn work(args: Args) -> Result<()> {
         abort.cancelled().await;
         signalled.abort();
     });
-    tracing::info!(name, slots, "worker is taking jobs");
+    tracing::info!(name, "worker is taking jobs");
     worker.run().await?;
     tracing::info!("worker has drained");
     Ok(())

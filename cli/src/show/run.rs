@@ -4,9 +4,9 @@ use console::style;
 use evalfarm_core::tally::Verdict;
 use evalfarm_core::text::excerpt;
 use evalfarm_dashboard::figures::{
-    AGENT_COLUMNS, agent_cells, count, counted, duration, full_name, percent, standing, totals,
+    AGENT_COLUMNS, agent_cells, count, counted, dollars, duration, full_name, percent, standing, totals,
 };
-use evalfarm_proto::{FailureGroup, Run, state};
+use evalfarm_proto::{Estimate, FailureGroup, Run, state};
 use jiff::Timestamp;
 
 use super::table;
@@ -29,6 +29,15 @@ fn took(run: &Run) -> Option<String> {
     Some(format!(", after {}", duration(elapsed.as_millis().try_into().ok()?)))
 }
 
+fn estimate(estimate: Option<&Estimate>) -> String {
+    let Some(Estimate { cost_usd, tokens: Some(tokens), seconds: Some(seconds), from_run_ids }) = estimate else {
+        return "Cost and time are unknown, since not all of its models have completed a run here.".to_owned();
+    };
+    let runs: Vec<_> = from_run_ids.iter().map(|id| format!("run {id}")).collect();
+    let cost = cost_usd.map_or("at an unknown price".to_owned(), |usd| format!("for {}", dollars(usd)));
+    format!("Going by {}: about {} {cost}, in {}.", runs.join(" and "), counted(*tokens, "token"), duration(seconds * 1000))
+}
+
 pub fn summary(run: &Run) -> String {
     if run.state == state::DRY_RUN {
         let agents = run.agents.iter().map(|agent| {
@@ -38,7 +47,8 @@ pub fn summary(run: &Run) -> String {
                 count(agent.jobs.unwrap_or_default().planned),
             ]
         });
-        return format!("{} would run {}.\n\n{}", full_name(run), size(run), table(["agent", "model", "jobs"], agents));
+        let (agents, estimate) = (table(["agent", "model", "jobs"], agents), estimate(run.estimate.as_ref()));
+        return format!("{} would run {}.\n{estimate}\n\n{agents}", full_name(run), size(run));
     }
     let standing = match run.ruling() {
         Some(Verdict::Passed) => style(standing(run)).green(),
@@ -60,7 +70,7 @@ pub fn summary(run: &Run) -> String {
         text += &format!("\nAll jobs: evalfarm results show {} --jobs\n", run.id);
     }
     match run.state.as_str() {
-        state::CANCELLED | state::INTERRUPTED => text + &format!("\nGo on with: evalfarm resume {}\n", run.id),
+        state::PAUSED | state::CANCELLED | state::INTERRUPTED => text + &format!("\nGo on with: evalfarm resume {}\n", run.id),
         state::COMPLETED if run.counts().errored > 0 => {
             text + &format!("\nRun the errored jobs again: evalfarm retry {}\n", run.id)
         }

@@ -39,7 +39,7 @@ impl Walk<'_> {
             while step < case_end && tickets.len() < most {
                 let job = numbering.job(case.ordinal, self.agent, (step % numbering.repeats) as u32);
                 if !self.finished.contains(job) {
-                    tickets.push(Ticket { job, position, deaths: 0 });
+                    tickets.push(Ticket { job, position, scenario: case.scenario, ..Ticket::default() });
                 }
                 step += 1;
             }

@@ -8,11 +8,16 @@ use evalfarm_queue::{Class, Mark};
 
 use crate::roster::BEATS_A_LEASE;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Ticket {
     pub job: u64,
     pub position: u64,
+    pub scenario: usize,
     pub deaths: u32,
+    /// The wave that it was last sent in.
+    pub wave: i64,
+    /// Whether an attempt of its own has met an obstacle.
+    pub has_waited: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -49,8 +54,12 @@ impl Outstanding {
         self.0.insert(ticket.job, (ticket, Place::Out { last_heard: beat, with_worker: false }));
     }
 
-    pub fn finish(&mut self, job: u64) {
-        self.0.remove(&job);
+    pub fn finish(&mut self, job: u64) -> Option<Ticket> {
+        self.0.remove(&job).map(|(ticket, _)| ticket)
+    }
+
+    pub fn tickets(&self) -> impl Iterator<Item = &Ticket> {
+        self.0.values().map(|(ticket, _)| ticket)
     }
 
     /// A queued job stays queued: whoever names it holds an earlier copy, and the new one is still to come.
@@ -100,7 +109,7 @@ mod tests {
     const LEASE: u64 = BEATS_A_LEASE as u64;
 
     fn ticket(job: u64) -> Ticket {
-        Ticket { job, position: job, deaths: 0 }
+        Ticket { job, position: job, ..Ticket::default() }
     }
 
     #[test]

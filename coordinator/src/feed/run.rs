@@ -1,20 +1,24 @@
 //! Feeding one round of one run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
 
-use evalfarm_queue::{Class, Job, Lane, Mark, RunRound};
+use evalfarm_core::quota::{Priority, Rate};
+use evalfarm_queue::{Class, Job, Lane, Mark, RunRound, digest};
 use evalfarm_traces::Plan;
 use roaring::RoaringTreemap;
 
 use super::cursor::{Walk, last_step};
+use super::obstacles::Obstacles;
 use super::outstanding::{Outstanding, Ticket};
-use super::window::{Demand, Rate};
+use super::window::{Demand, Demands, sharers_of};
+use crate::recorder::News;
 use crate::store::RunRow;
-use crate::{Coordinator, Result};
+use crate::{Coordinator, Result, now_ms};
 
 const DEFAULT_RETRIES: u32 = 1;
+/// Beyond this many waiting jobs, an agent's other jobs wait too.
+const MOST_PARKED: usize = 1_000_000;
 
 pub struct RunFeed {
     pub of: RunRound,
@@ -23,8 +27,10 @@ pub struct RunFeed {
     /// The most jobs outstanding over all agents.
     cap: Option<usize>,
     retries: u32,
+    has_budget: bool,
     finished: RoaringTreemap,
     agents: Vec<AgentFeed>,
+    pub obstacles: Obstacles,
     /// The agent that is first to use room under the cap.
     first_turn: usize,
 }
@@ -34,6 +40,11 @@ struct AgentFeed {
     /// Jobs before this step may have been sent. The database has it before they are.
     fed: u64,
     outstanding: Outstanding,
+    /// Jobs that wait for an obstacle to go, and those whose obstacle has gone.
+    parked: VecDeque<Ticket>,
+    ready: VecDeque<Ticket>,
+    /// Whether every scenario of this agent is blocked.
+    is_blocked: bool,
     finishes: Rate,
 }
 
@@ -43,20 +54,28 @@ pub enum Fed {
     InDoubt,
 }
 
+fn seconds(ms: i64) -> f64 {
+    ms as f64 / 1000.0
+}
+
 impl AgentFeed {
     fn lane(&self, class: Class) -> Lane {
         Lane { class, ..self.lane.clone() }
+    }
+
+    fn can_walk(&self, plan: &Plan) -> bool {
+        self.fed < last_step(plan) && !self.is_blocked && self.parked.len() < MOST_PARKED
     }
 }
 
 impl RunFeed {
     /// `None` when this coordinator no longer leads.
-    pub async fn adopt(coordinator: &Coordinator, row: RunRow, term: u64) -> Result<Option<Self>> {
+    pub async fn adopt(coordinator: &Coordinator, row: &RunRow, term: u64) -> Result<Option<Self>> {
         let (of, store) = (row.run_round(), &coordinator.store);
         let plan = coordinator.storage.plan(&row.folder).await?;
         let fed = store.fed(of.run).await?;
-        let mut finished = RoaringTreemap::new();
-        if of.round > 0 || fed.iter().any(|&fed| fed > 0) {
+        let (was_fed, mut finished) = (fed.iter().any(|&fed| fed > 0), RoaringTreemap::new());
+        if of.round > 0 || was_fed {
             if !store.is_in_term(term).await? {
                 return Ok(None);
             }
@@ -65,35 +84,77 @@ impl RunFeed {
             finished = store.finished_jobs(of.run).await?;
         }
         let pool = if coordinator.is_local() { crate::LOCAL_POOL } else { &row.pool };
+        let priority = Priority::named(&row.options.priority).unwrap_or_default();
         let mut agents = Vec::new();
         for (agent, (settings, fed)) in plan.spec.agents.iter().zip(fed).enumerate() {
-            let walk =
-                Walk { storage: &coordinator.storage, folder: &of.folder, plan: &plan, agent, finished: &finished };
+            let walk = Walk { storage: &coordinator.storage, folder: &of.folder, plan: &plan, agent, finished: &finished };
             let mut outstanding = Outstanding::default();
             for ticket in walk.open_jobs(0..fed, usize::MAX).await?.0 {
                 outstanding.inherit(ticket, coordinator.roster.beats());
             }
-            let lane = Lane::new(Class::Normal, &format!("{}:{}", settings.provider.name(), settings.model), pool);
-            agents.push(AgentFeed { lane, fed, outstanding, finishes: Rate::new(Instant::now()) });
+            let model = digest(&format!("{}:{}", settings.provider.name(), settings.model));
+            let lane = Lane { class: Class::Normal, priority, run: of.run, agent, model, pool: pool.into() };
+            let (parked, ready, is_blocked, finishes) = Default::default();
+            agents.push(AgentFeed { lane, fed, outstanding, parked, ready, is_blocked, finishes });
         }
-        // A local worker has as many slots as the run's concurrency, and needs no cap on top.
-        let cap = row.options.concurrency.filter(|_| !coordinator.is_local()).map(|cap| cap as usize);
-        let retries = row.options.retries.unwrap_or(DEFAULT_RETRIES);
-        Ok(Some(Self { of, term, plan, cap, retries, finished, agents, first_turn: 0 }))
+        Ok(Some(Self {
+            // A local worker has as many slots as the run's concurrency, and needs no cap on top.
+            cap: row.options.concurrency.filter(|_| !coordinator.is_local()).map(|cap| cap as usize),
+            retries: row.options.retries.unwrap_or(DEFAULT_RETRIES),
+            has_budget: row.options.budget() != [None; 2],
+            obstacles: Obstacles::new(was_fed && !finished.is_empty(), now_ms()),
+            first_turn: 0,
+            of,
+            term,
+            plan,
+            finished,
+            agents,
+        }))
     }
 
     pub fn outstanding(&self) -> usize {
         self.agents.iter().map(|agent| agent.outstanding.len()).sum()
     }
 
-    pub fn finish(&mut self, jobs: Vec<u64>) {
-        let now = Instant::now();
-        for job in jobs {
-            let agent = &mut self.agents[self.plan.spec.numbering().agent(job)];
-            agent.outstanding.finish(job);
-            agent.finishes.add(1, now);
+    /// Whether nothing is in flight, and all that is left waits for an obstacle.
+    pub fn is_stuck(&self) -> bool {
+        !self.obstacles.is_empty() && self.outstanding() == 0 && self.unfed_agents().next().is_none()
+    }
+
+    /// True when a new obstacle has come up.
+    pub fn learn(&mut self, news: News) -> bool {
+        let (spec, now) = (&self.plan.spec, now_ms());
+        let (mut is_cleared, mut is_raised) = (false, false);
+        for (job, outcome) in news.finished {
+            let agent = spec.numbering().agent(job);
+            self.agents[agent].finishes.add(1.0, seconds(now));
             self.finished.insert(job);
+            if let Some(ticket) = self.agents[agent].outstanding.finish(job).filter(|_| outcome.is_scored()) {
+                is_cleared |= self.obstacles.met(spec.needs(agent, ticket.scenario), ticket.wave, now);
+            }
         }
+        for (job, obstacle, message) in news.turned_back {
+            let agent = &mut self.agents[spec.numbering().agent(job)];
+            if let Some(ticket) = agent.outstanding.finish(job) {
+                agent.ready.push_back(Ticket { has_waited: ticket.has_waited || obstacle.was_tried, ..ticket });
+                is_raised |= self.obstacles.raise(obstacle, message, ticket.wave, now);
+            }
+        }
+        for (index, agent) in self.agents.iter_mut().enumerate() {
+            let is_blocked = |scenario| self.obstacles.block(spec.needs(index, scenario));
+            if is_cleared {
+                agent.ready.append(&mut agent.parked);
+            }
+            if !self.obstacles.is_empty() {
+                let (parked, ready): (VecDeque<_>, _) = agent.ready.drain(..).partition(|ticket| is_blocked(ticket.scenario));
+                agent.parked.extend(parked);
+                agent.ready = ready;
+            }
+            if is_cleared || is_raised {
+                agent.is_blocked = (0..spec.scenarios.len()).all(is_blocked);
+            }
+        }
+        is_raised
     }
 
     pub fn hear_of(&mut self, jobs: &[u64], beat: u64) {
@@ -107,11 +168,11 @@ impl RunFeed {
     }
 
     fn unfed_agents(&self) -> impl Iterator<Item = &AgentFeed> {
-        self.agents.iter().filter(|agent| agent.fed < last_step(&self.plan))
+        self.agents.iter().filter(|agent| !agent.ready.is_empty() || agent.can_walk(&self.plan))
     }
 
-    pub fn demands(&self, now: Instant) -> impl Iterator<Item = (&Lane, f64)> {
-        self.unfed_agents().map(move |agent| (&agent.lane, agent.finishes.at(now)))
+    pub fn demands(&self) -> impl Iterator<Item = (&Lane, f64)> {
+        self.unfed_agents().map(|agent| (&agent.lane, agent.finishes.at(seconds(now_ms()))))
     }
 
     /// How many jobs to send for an agent now. Sending waits for a worthwhile batch.
@@ -123,91 +184,105 @@ impl RunFeed {
         room.min(cap.saturating_sub(self.outstanding())).min(fair_share.saturating_sub(agent.outstanding.len()))
     }
 
-    pub async fn top_up(&mut self, coordinator: &Coordinator, demands: &HashMap<Lane, Demand>) -> Result<Fed> {
+    pub async fn top_up(&mut self, coordinator: &Coordinator, demands: &Demands) -> Result<Fed> {
         let (mut lanes, first) = (Vec::new(), self.first_turn);
-        for agent in (first..self.agents.len()).chain(0..first) {
-            let feed = &self.agents[agent];
-            let room = demands.get(&feed.lane).map_or(0, |demand| self.room(feed, demand.share()));
-            if room == 0 || feed.fed == last_step(&self.plan) || !coordinator.queue.is_connected() {
-                continue;
+        for agent in (first..self.agents.len()).chain(0..first).filter(|_| coordinator.queue.is_connected()) {
+            let window = demands.get(&sharers_of(&self.agents[agent].lane)).map_or(0, Demand::share);
+            let room = self.room(&self.agents[agent], window);
+            while self.agents[agent].ready.len() < room && self.agents[agent].can_walk(&self.plan) {
+                if !self.walk(coordinator, agent, room).await? {
+                    return Ok(Fed::InDoubt);
+                }
             }
-            let (storage, plan) = (&coordinator.storage, &*self.plan);
-            let walk = Walk { storage, folder: &self.of.folder, plan, agent, finished: &self.finished };
-            let (tickets, fed) = walk.open_jobs(feed.fed..last_step(plan), room).await?;
-            if !coordinator.store.advance_fed(&self.of, agent, feed.fed, fed, self.term).await? {
-                return Ok(Fed::InDoubt);
+            let ready = &mut self.agents[agent].ready;
+            let tickets: Vec<_> = ready.drain(..room.min(ready.len())).filter(|ticket| !self.finished.contains(ticket.job)).collect();
+            if !tickets.is_empty() {
+                self.first_turn = (agent + 1) % self.agents.len();
+                let Some(lane) = self.send(coordinator, agent, Class::Normal, tickets).await else { return Ok(Fed::InDoubt) };
+                lanes.push(lane);
             }
-            self.agents[agent].fed = fed;
-            self.first_turn = (agent + 1) % self.agents.len();
-            if !self.send(coordinator, agent, Class::Normal, &tickets).await {
-                return Ok(Fed::InDoubt);
-            }
-            lanes.push(self.agents[agent].lane.clone());
         }
         Ok(Fed::Lanes(lanes))
     }
 
+    /// Claims the agent's next jobs. False when they are no longer this coordinator's to claim.
+    async fn walk(&mut self, coordinator: &Coordinator, agent: usize, room: usize) -> Result<bool> {
+        let (feed, plan) = (&mut self.agents[agent], &*self.plan);
+        let walk = Walk { storage: &coordinator.storage, folder: &self.of.folder, plan, agent, finished: &self.finished };
+        let (tickets, fed) = walk.open_jobs(feed.fed..last_step(plan), room).await?;
+        if !coordinator.store.advance_fed(&self.of, agent, feed.fed, fed, self.term).await? {
+            return Ok(false);
+        }
+        feed.fed = fed;
+        for ticket in tickets {
+            let is_blocked = self.obstacles.block(plan.spec.needs(agent, ticket.scenario));
+            if is_blocked { &mut feed.parked } else { &mut feed.ready }.push_back(ticket);
+        }
+        Ok(true)
+    }
+
+    /// Sends one waiting job, to see whether its obstacle has gone.
+    pub async fn probe(&mut self, coordinator: &Coordinator) -> Fed {
+        let Some(need) = self.obstacles.due_probe(now_ms()) else { return Fed::Lanes(Vec::new()) };
+        let spec = &self.plan.spec;
+        let probe = self.agents.iter_mut().enumerate().find_map(|(agent, feed)| {
+            // While an earlier job is still out, it is the probe.
+            let tests = |ticket: &Ticket| spec.needs(agent, ticket.scenario).any(|own| own == need);
+            let place = feed.parked.iter().position(tests).filter(|_| !feed.outstanding.tickets().any(tests))?;
+            Some((agent, feed.parked.remove(place)?))
+        });
+        let Some((agent, ticket)) = probe else { return Fed::Lanes(Vec::new()) };
+        self.send(coordinator, agent, Class::Again, vec![ticket]).await.map_or(Fed::InDoubt, |lane| Fed::Lanes(vec![lane]))
+    }
+
     /// Sends again the lost jobs whose traces are not in the store either.
-    pub async fn reconcile(
-        &mut self,
-        coordinator: &Coordinator,
-        handed_out: &HashMap<Lane, Mark>,
-        beat: u64,
-    ) -> Result<Fed> {
+    pub async fn reconcile(&mut self, coordinator: &Coordinator, handed_out: &HashMap<Lane, Mark>, beat: u64) -> Result<Fed> {
         for agent in &mut self.agents {
             for class in agent.outstanding.queued_classes().collect::<Vec<_>>() {
                 agent.outstanding.handed_out(class, handed_out[&agent.lane(class)], beat);
             }
         }
-        let lost: Vec<Ticket> = self.agents.iter().flat_map(|agent| agent.outstanding.lost(beat)).collect();
-        if lost.is_empty() {
+        let lost = |feed: &Self| feed.agents.iter().flat_map(|agent| agent.outstanding.lost(beat)).collect::<Vec<_>>();
+        if lost(self).is_empty() {
             return Ok(Fed::Lanes(Vec::new()));
         }
-        self.finish(coordinator.recover_packs(&self.of).await?);
-        self.finish(coordinator.store.finished_among(self.of.run, lost.iter().map(|ticket| ticket.job)).await?);
+        let mut news = coordinator.recover_packs(&self.of).await?;
+        news.finished.extend(coordinator.store.finished_among(self.of.run, lost(self).into_iter().map(|ticket| ticket.job)).await?);
+        self.learn(news);
         if !coordinator.store.is_in_term(self.term).await? {
             return Ok(Fed::InDoubt);
         }
 
         let mut groups: BTreeMap<(usize, Class), Vec<Ticket>> = BTreeMap::new();
-        for ticket in lost.into_iter().filter(|ticket| !self.finished.contains(ticket.job)) {
-            let class = if self.job(ticket).runs_alone() { Class::Alone } else { Class::Again };
-            groups.entry((self.plan.spec.numbering().agent(ticket.job), class)).or_default().push(ticket);
+        for ticket in lost(self) {
+            let agent = self.plan.spec.numbering().agent(ticket.job);
+            let class = if self.job(agent, ticket).runs_alone() { Class::Alone } else { Class::Again };
+            groups.entry((agent, class)).or_default().push(ticket);
         }
         let mut lanes = Vec::new();
         for ((agent, class), tickets) in groups {
-            tracing::warn!(
-                run = self.of.run,
-                jobs = tickets.len(),
-                alone = class == Class::Alone,
-                "sending lost jobs again"
-            );
+            tracing::warn!(run = self.of.run, jobs = tickets.len(), alone = class == Class::Alone, "sending lost jobs again");
             coordinator.metrics.jobs_lost.inc_by(tickets.len() as u64);
-            if !self.send(coordinator, agent, class, &tickets).await {
-                return Ok(Fed::InDoubt);
-            }
-            lanes.push(self.agents[agent].lane(class));
+            let Some(lane) = self.send(coordinator, agent, class, tickets).await else { return Ok(Fed::InDoubt) };
+            lanes.push(lane);
         }
         Ok(Fed::Lanes(lanes))
     }
 
-    fn job(&self, Ticket { job, position, deaths }: Ticket) -> Job {
-        Job { of: self.of.clone(), job, position, deaths, retries: self.retries, awaited: self.cap.is_some() }
+    fn job(&self, agent: usize, Ticket { job, position, scenario, deaths, wave, has_waited }: Ticket) -> Job {
+        let is_probe = self.obstacles.block(self.plan.spec.needs(agent, scenario));
+        let (retries, has_budget, awaited) = (self.retries, self.has_budget, self.cap.is_some() || is_probe);
+        Job { of: self.of.clone(), job, position, deaths, retries, awaited, has_budget, wave, may_wait: is_probe || !has_waited }
     }
 
-    /// False when any of the jobs may or may not have arrived.
-    async fn send(&mut self, coordinator: &Coordinator, agent: usize, class: Class, tickets: &[Ticket]) -> bool {
-        let jobs = tickets.iter().map(|&ticket| self.job(ticket)).collect();
-        match coordinator.queue.send(&self.agents[agent].lane(class), jobs).await {
-            Ok(mark) => {
-                self.agents[agent].outstanding.sent(tickets, class, mark);
-                coordinator.metrics.jobs_sent.inc_by(tickets.len() as u64);
-                true
-            }
-            Err(error) => {
-                tracing::warn!(run = self.of.run, "cannot send jobs: {error}");
-                false
-            }
-        }
+    /// `None` when any of the jobs may or may not have arrived.
+    async fn send(&mut self, coordinator: &Coordinator, agent: usize, class: Class, mut tickets: Vec<Ticket>) -> Option<Lane> {
+        tickets.iter_mut().for_each(|ticket| ticket.wave = self.obstacles.wave());
+        let (lane, jobs) = (self.agents[agent].lane(class), tickets.iter().map(|&ticket| self.job(agent, ticket)).collect());
+        let sent = coordinator.queue.send(&lane, jobs).await;
+        let mark = sent.inspect_err(|error| tracing::warn!(run = self.of.run, "cannot send jobs: {error}")).ok()?;
+        self.agents[agent].outstanding.sent(&tickets, class, mark);
+        coordinator.metrics.jobs_sent.inc_by(tickets.len() as u64);
+        Some(lane)
     }
 }

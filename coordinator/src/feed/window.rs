@@ -1,14 +1,24 @@
-//! How many jobs a run keeps outstanding: enough to keep workers busy, and few enough not to stand in a new run's way.
+//! How many jobs a run keeps outstanding: enough to keep workers busy, and a bounded number over all runs.
 
-use std::time::Instant;
+use std::collections::HashMap;
 
-const SMALLEST_LANE: usize = 256;
-const LARGEST_LANE: usize = 100_000;
-const SMALLEST_SHARE: usize = 4;
+use evalfarm_queue::Lane;
+
+const SMALLEST_WINDOW: usize = 256;
+const LARGEST_WINDOW: usize = 100_000;
+const SMALLEST_SHARE: usize = 16;
 /// A result takes up to a pack's delay to come back, and its job is outstanding until then.
 const SECONDS_AHEAD: f64 = 1.5;
 
-/// What all runs together ask of one lane.
+/// By [`sharers_of`].
+pub type Demands = HashMap<Lane, Demand>;
+
+/// Lanes of one model, priority and pool share a window.
+pub fn sharers_of(lane: &Lane) -> Lane {
+    Lane { run: 0, agent: 0, ..lane.clone() }
+}
+
+/// What the lanes that share a window ask for together.
 pub struct Demand {
     slots: usize,
     sharers: usize,
@@ -25,41 +35,18 @@ impl Demand {
         self.finishes_a_second += finishes_a_second;
     }
 
-    /// Equal windows give equal turns, since a lane is first in, first out.
     pub fn share(&self) -> usize {
-        let lane = 2 * self.slots + (self.finishes_a_second * SECONDS_AHEAD) as usize;
-        (lane.clamp(SMALLEST_LANE, LARGEST_LANE) / self.sharers.max(1)).max(SMALLEST_SHARE)
-    }
-}
-
-/// Events a second, over about the last second.
-pub struct Rate {
-    value: f64,
-    at: Instant,
-}
-
-impl Rate {
-    pub fn new(now: Instant) -> Self {
-        Self { value: 0.0, at: now }
-    }
-
-    pub fn at(&self, now: Instant) -> f64 {
-        self.value * (-now.saturating_duration_since(self.at).as_secs_f64()).exp()
-    }
-
-    pub fn add(&mut self, events: usize, now: Instant) {
-        *self = Self { value: self.at(now) + events as f64, at: now };
+        let window = 2 * self.slots + (self.finishes_a_second * SECONDS_AHEAD) as usize;
+        (window.clamp(SMALLEST_WINDOW, LARGEST_WINDOW) / self.sharers.max(1)).max(SMALLEST_SHARE)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
-    fn runs_share_a_lane_equally_and_the_whole_is_bounded() {
+    fn runs_share_a_window_equally_and_the_whole_is_bounded() {
         let share = |slots, rates: &[f64]| {
             let mut demand = Demand::new(slots);
             rates.iter().for_each(|&rate| demand.add(rate));
@@ -69,14 +56,5 @@ mod tests {
         assert_eq!(share(1000, &[0.0]), 2000);
         assert_eq!(share(1000, &[2000.0, 0.0]), 2500);
         assert_eq!(share(1_000_000, &[1e9]), 100_000);
-    }
-
-    #[test]
-    fn a_steady_rate_is_found() {
-        let start = Instant::now();
-        let mut rate = Rate::new(start);
-        (1..=1000).for_each(|step| rate.add(5, start + Duration::from_millis(10 * step)));
-        assert!((rate.at(start + Duration::from_secs(10)) - 500.0).abs() < 5.0);
-        assert!(rate.at(start + Duration::from_secs(20)) < 1.0);
     }
 }

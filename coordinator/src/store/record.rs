@@ -9,6 +9,7 @@ use sqlx::{AnyConnection, Connection};
 
 use super::table::{numbers, rows};
 use super::{AgentRow, RunState, Store, StoredRun};
+use crate::recorder::News;
 use crate::{Error, Result, now_ms};
 
 /// Whether the database refused the data itself, so that trying again cannot help.
@@ -24,10 +25,10 @@ fn refusal(error: &Error) -> Option<String> {
 }
 
 impl Store {
-    /// Records reports of one run. Gives its round, and the jobs that they finish with the outcome that stands.
-    pub(crate) async fn record(&self, run: u64, reports: &[Report]) -> Result<(u32, Vec<(u64, Outcome)>)> {
+    /// Records reports of one run.
+    pub(crate) async fn record(&self, run: u64, reports: &[Report]) -> Result<News> {
         let mut transaction = self.begin().await?;
-        let Some(mut stored) = self.lock_run(&mut transaction, run).await? else { return Ok((0, Vec::new())) };
+        let Some(mut stored) = self.lock_run(&mut transaction, run).await? else { return Ok(News::default()) };
         let mut arrived = Vec::new();
         for report in reports.iter().filter(|report| *report.folder == stored.row.folder) {
             let claim = sqlx::query("INSERT INTO packs (run_id, pack) VALUES ($1, $2) ON CONFLICT DO NOTHING");
@@ -39,19 +40,22 @@ impl Store {
         let mut seen = HashSet::new();
         let firsts: Vec<&ResultRow> = arrived.iter().filter(|row| seen.insert(row.job)).collect();
         let mut inserted = self.insert_new(&mut transaction, &firsts).await?;
-        let mut finished = Vec::with_capacity(arrived.len());
+        let mut news = News { run, round: stored.row.round, ..News::default() };
         for row in arrived {
             let (spend, agent) = (row.spend, stored.numbering().agent(row.job));
+            let obstacle = row.obstacle.clone().filter(|_| row.round == news.round).map(|obstacle| (row.job, obstacle, row.actual.clone()));
             let (before, stands) =
                 if inserted.remove(&row.job) { (None, row) } else { self.merge(&mut transaction, row).await? };
             stored.agents[agent].tally.count(before, &stands, spend);
             if stands.is_finished() {
-                finished.push((stands.job, stands.outcome));
+                news.finished.push((stands.job, stands.outcome));
+            } else {
+                news.turned_back.extend(obstacle);
             }
         }
         self.save_counts(&mut transaction, &stored).await?;
         transaction.commit().await?;
-        Ok((stored.row.round, finished))
+        Ok(news)
     }
 
     /// The usual case, in one statement. Gives the jobs that had no row yet, or none if any row is refused.
@@ -94,7 +98,7 @@ impl Store {
     async fn save_counts(&self, transaction: &mut AnyConnection, run: &StoredRun) -> Result<()> {
         self.upsert::<AgentRow>(&run.agents)?.execute(&mut *transaction).await?;
         if run.unfinished() == 0 && run.row.state != RunState::Completed {
-            let complete = sqlx::query("UPDATE runs SET state = 'completed', ended_at_ms = $2 WHERE id = $1");
+            let complete = sqlx::query("UPDATE runs SET state = 'completed', reason = '', unannounced_round = round, ended_at_ms = $2 WHERE id = $1");
             complete.bind(run.row.id as i64).bind(now_ms()).execute(transaction).await?;
         }
         Ok(())

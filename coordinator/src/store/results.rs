@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use evalfarm_core::result::Outcome;
 use evalfarm_core::row::ResultRow;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
-use super::table::{Table, numbers, rows, statement};
+use super::table::{Table, rows};
 use super::{Store, number_list};
 use crate::Result;
 
@@ -15,7 +16,7 @@ impl Table for ResultRow {
     const COLUMNS: &str = "run_id job round case_id agent repeat_index outcome score error_source cause expected actual \
                            latency_ms tool_calls checks_hash extracted finished_at_ms input_tokens cached_input_tokens \
                            cache_write_tokens output_tokens reasoning_tokens judge_input_tokens judge_output_tokens \
-                           calls_without_usage pack pack_offset pack_length";
+                           calls_without_usage cost_usd unpriced_calls pack pack_offset pack_length";
     const KEY: &str = "run_id, job";
 }
 
@@ -73,10 +74,10 @@ impl Store {
         Ok(select.bind(run as i64).fetch(&self.pool).map_ok(|job| job as u64).try_collect().await?)
     }
 
-    pub(crate) async fn finished_among(&self, run: u64, jobs: impl IntoIterator<Item = u64>) -> Result<Vec<u64>> {
-        let jobs = number_list(jobs);
-        let sql = format!("SELECT job FROM results WHERE run_id = $1 AND outcome <> 'cancelled' AND job IN ({jobs})");
-        numbers(statement(sql).bind(run as i64), &self.pool).await
+    pub(crate) async fn finished_among(&self, run: u64, jobs: impl IntoIterator<Item = u64>) -> Result<Vec<(u64, Outcome)>> {
+        let rest = format!("WHERE run_id = $1 AND outcome <> 'cancelled' AND job IN ({})", number_list(jobs));
+        let finished: Vec<ResultRow> = rows(self.select::<ResultRow>(&rest).bind(run as i64), &self.pool).await?;
+        Ok(finished.into_iter().map(|row| (row.job, row.outcome)).collect())
     }
 
     pub(crate) async fn recorded_packs(&self, run: u64) -> Result<HashSet<String>> {

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 
 use evalfarm_core::numbering::Numbering;
+use evalfarm_core::quota::Amount;
+use evalfarm_core::row::Spend;
 use evalfarm_core::tally::Tally;
 use evalfarm_proto::RunOptions;
 use evalfarm_queue::RunRound;
@@ -18,6 +20,7 @@ use crate::{Error, Result, now_ms};
 pub enum RunState {
     Running,
     Completed,
+    Paused,
     Cancelled,
     /// Its traces may be partly gone, so it is no longer shown.
     Deleting,
@@ -30,6 +33,7 @@ pub struct RunRow {
     pub name: String,
     pub suite: String,
     pub state: RunState,
+    pub reason: String,
     pub round: u32,
     pub pool: String,
     pub cases: u64,
@@ -42,13 +46,14 @@ pub struct RunRow {
     pub idempotency_key: Option<String>,
     pub submitted_by: String,
     pub created_at_ms: i64,
+    pub round_began_at_ms: i64,
     pub ended_at_ms: Option<i64>,
 }
 
 impl Table for RunRow {
     const NAME: &str = "runs";
-    const COLUMNS: &str = "folder name suite state round pool cases repeats seed config_path config_hash options \
-                           idempotency_key submitted_by created_at_ms ended_at_ms";
+    const COLUMNS: &str = "folder name suite state reason round pool cases repeats seed config_path config_hash options \
+                           idempotency_key submitted_by created_at_ms round_began_at_ms ended_at_ms";
     const KEY: &str = "folder";
 }
 
@@ -73,7 +78,7 @@ impl Table for AgentRow {
     const NAME: &str = "run_agents";
     const COLUMNS: &str = "run_id agent_index agent provider model planned passed failed errored score_sum tool_calls \
                            latencies input_tokens cached_input_tokens cache_write_tokens output_tokens reasoning_tokens \
-                           judge_input_tokens judge_output_tokens calls_without_usage";
+                           judge_input_tokens judge_output_tokens calls_without_usage cost_usd unpriced_calls";
     const KEY: &str = "run_id, agent_index";
 }
 
@@ -99,6 +104,18 @@ pub struct StoredRun {
 impl StoredRun {
     pub fn numbering(&self) -> Numbering {
         Numbering { agents: self.agents.len() as u64, repeats: self.row.repeats.into() }
+    }
+
+    pub fn spend(&self) -> Spend {
+        self.agents.iter().fold(Spend::default(), |mut sum, agent| {
+            sum += agent.tally.spend;
+            sum
+        })
+    }
+
+    /// As a budget counts it.
+    pub fn spent(&self) -> Amount {
+        [self.spend().cost_usd, self.spend().tokens() as f64]
     }
 
     pub fn unfinished(&self) -> u64 {
@@ -184,11 +201,39 @@ impl Store {
         Ok(Some(StoredRun { row, agents: rows(agents, transaction).await?, tags: Vec::new() }))
     }
 
-    pub(crate) async fn cancel_round(&self, run: &RunRow) -> Result<()> {
-        let sql =
-            "UPDATE runs SET state = 'cancelled', ended_at_ms = $3 WHERE id = $1 AND round = $2 AND state = 'running'";
-        sqlx::query(sql).bind(run.id as i64).bind(i64::from(run.round)).bind(now_ms()).execute(&self.pool).await?;
+    /// False when that round has already ended.
+    pub(crate) async fn end_round(&self, run: &RunRow, state: &'static str, reason: &str) -> Result<bool> {
+        let sql = "UPDATE runs SET state = $3, reason = $4, ended_at_ms = $5 WHERE id = $1 AND round = $2 AND state = 'running'";
+        let update = sqlx::query(sql).bind(run.id as i64).bind(i64::from(run.round)).bind(state).bind(reason.to_owned());
+        Ok(update.bind(now_ms()).execute(&self.pool).await?.rows_affected() == 1)
+    }
+
+    pub(crate) async fn set_waiting(&self, run: &RunRow, reason: &str) -> Result<()> {
+        let update = sqlx::query("UPDATE runs SET reason = $2 WHERE id = $1 AND state = 'running'");
+        update.bind(run.id as i64).bind(reason.to_owned()).execute(&self.pool).await?;
         Ok(())
+    }
+
+    pub(crate) async fn unannounced_ends(&self, since_ms: i64) -> Result<Vec<RunRow>> {
+        let rest = "WHERE ended_at_ms > $1 AND unannounced_round <= round AND state <> 'deleting' ORDER BY ended_at_ms";
+        rows(self.select_with::<RunRow>("id", rest).bind(since_ms), &self.pool).await
+    }
+
+    pub(crate) async fn announced(&self, run: &RunRow) -> Result<()> {
+        let update = sqlx::query("UPDATE runs SET unannounced_round = $2 + 1 WHERE id = $1 AND ended_at_ms = $3");
+        update.bind(run.id as i64).bind(i64::from(run.round)).bind(run.ended_at_ms).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// The newest run that ran the agent's model in one go, of the same eval if possible, and that agent's index in it.
+    pub(crate) async fn likest_run(&self, run: &RunRow, agent: &AgentRow) -> Result<Option<(StoredRun, usize)>> {
+        let sql = "SELECT id, agent_index FROM runs JOIN run_agents ON run_id = id \
+                   WHERE state = 'completed' AND round = 0 AND passed + failed > errored AND provider = $1 AND model = $2 \
+                   ORDER BY (name = $3 AND suite = $4) DESC, id DESC LIMIT 1";
+        let texts = [&agent.provider, &agent.model, &run.name, &run.suite];
+        let select = texts.into_iter().fold(sqlx::query_as::<_, (i64, i64)>(sql), |select, text| select.bind(text.clone()));
+        let Some((id, index)) = select.fetch_optional(&self.pool).await? else { return Ok(None) };
+        Ok(Some((self.run(id as u64).await?, index as usize)))
     }
 
     /// Begins the round after `run`'s, unless another caller already has, or no job is left to run.
@@ -210,11 +255,12 @@ impl Store {
                 .await?;
         }
         sqlx::query("UPDATE run_agents SET fed = 0 WHERE run_id = $1").bind(id).execute(&mut *transaction).await?;
-        sqlx::query(
-            "UPDATE runs SET state = 'running', ended_at_ms = NULL, round = round + 1, options = $2 WHERE id = $1",
-        )
-        .bind(id)
-        .bind(serde_json::to_string(&run.options)?)
+        let sql = "UPDATE runs SET state = 'running', reason = '', ended_at_ms = NULL, round = round + 1, options = $2, \
+                   round_began_at_ms = $3 WHERE id = $1";
+        sqlx::query(sql)
+            .bind(id)
+            .bind(serde_json::to_string(&run.options)?)
+            .bind(now_ms())
         .execute(&mut *transaction)
         .await?;
         Ok(transaction.commit().await?)

@@ -9,6 +9,7 @@ use super::library::Shelf;
 use super::problem::{At, Report};
 use super::secrets::verify_plain_url;
 use super::shape::Placed;
+use super::format::PriceEntry;
 use crate::spec::{Agent, Price, Provider};
 
 pub struct Agents<'a> {
@@ -129,14 +130,19 @@ fn define(entry: &Entry<AgentEntry>, report: &mut Report) -> Option<Agent> {
         timeout_ms: fields.timeout.value.map_or(Agent::DEFAULT_TIMEOUT_MS, |timeout| timeout.0.as_millis() as u64),
         base_url: fields.base_url.value,
         api_key_env: fields.api_key_env.value.map(|name| name.0),
-        price: fields.price.value.and_then(|price| {
-            Some(Price {
-                input: price.input.value?.0,
-                output: price.output.value?.0,
-                cached_input: price.cached_input.value.map(|dollars| dollars.0),
-                cache_write: price.cache_write.value.map(|dollars| dollars.0),
-            })
-        }),
+        price: fields.price.value.and_then(PriceEntry::price),
         params: fields.params.value.into_iter().flat_map(|params| params.0).collect(),
     })
+}
+
+impl PriceEntry {
+    pub fn price(self) -> Option<Price> {
+        Some(Price {
+            input: self.input.value?.0,
+            output: self.output.value?.0,
+            cached_input: self.cached_input.value.map(|dollars| dollars.0),
+            cache_write: self.cache_write.value.map(|dollars| dollars.0),
+            long_prompt: None,
+        })
+    }
 }

@@ -1,0 +1,140 @@
+//! What a run's jobs are waiting for, when to try again, and when to give up. Times are in milliseconds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use evalfarm_core::result::{Need, Obstacle};
+
+const FIRST_PROBE: i64 = 1000;
+const SLOWEST_PROBE: i64 = 30_000;
+
+struct Block {
+    message: String,
+    is_outage: bool,
+    since: i64,
+    /// Only a job of this wave or a later one shows that it has gone.
+    wave: i64,
+    next_probe: i64,
+}
+
+pub struct Obstacles {
+    /// A time, so that a new leader's waves come after its predecessor's.
+    wave: i64,
+    blocks: BTreeMap<Need, Block>,
+    /// For each need, the first wave after its last block.
+    cleared: BTreeMap<Need, i64>,
+    /// The needs that have been met. `None` for a run that was under way before this leader: all may have been.
+    proven: Option<BTreeSet<Need>>,
+}
+
+impl Obstacles {
+    pub fn new(was_under_way: bool, now: i64) -> Self {
+        Self { wave: now, blocks: BTreeMap::new(), cleared: BTreeMap::new(), proven: (!was_under_way).then(BTreeSet::new) }
+    }
+
+    pub fn wave(&self) -> i64 {
+        self.wave
+    }
+
+    fn next_wave(&mut self, now: i64) -> i64 {
+        self.wave = now.max(self.wave + 1);
+        self.wave
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty()
+    }
+
+    pub fn block(&self, mut needs: impl Iterator<Item = Need>) -> bool {
+        !self.is_empty() && needs.any(|need| self.blocks.contains_key(&need))
+    }
+
+    /// A job of `wave` has met an obstacle. True when that is news.
+    pub fn raise(&mut self, obstacle: Obstacle, message: String, wave: i64, now: i64) -> bool {
+        if self.cleared.get(&obstacle.need).is_some_and(|&cleared| wave < cleared) {
+            return false;
+        }
+        if let Some(block) = self.blocks.get_mut(&obstacle.need) {
+            if obstacle.was_tried {
+                (block.message, block.is_outage) = (message, obstacle.is_outage);
+            }
+            return false;
+        }
+        let block = Block { message, is_outage: obstacle.is_outage, since: now, wave: self.next_wave(now), next_probe: now + FIRST_PROBE };
+        self.blocks.insert(obstacle.need, block);
+        true
+    }
+
+    /// A job of `wave` has been graded. True when a block has gone.
+    pub fn met(&mut self, needs: impl Iterator<Item = Need>, wave: i64, now: i64) -> bool {
+        let before = self.blocks.len();
+        for need in needs {
+            if self.blocks.get(&need).is_some_and(|block| wave >= block.wave) {
+                self.blocks.remove(&need);
+                let wave = self.next_wave(now);
+                self.cleared.insert(need.clone(), wave);
+            }
+            self.proven.as_mut().map(|proven| proven.insert(need));
+        }
+        self.blocks.len() < before
+    }
+
+    /// A need for which one job should be tried now. The longer it has lasted, the rarer that is.
+    pub fn due_probe(&mut self, now: i64) -> Option<Need> {
+        let (need, block) = self.blocks.iter_mut().find(|(_, block)| block.next_probe <= now)?;
+        block.next_probe = now + ((now - block.since) / 4).clamp(FIRST_PROBE, SLOWEST_PROBE);
+        let need = need.clone();
+        self.next_wave(now);
+        Some(need)
+    }
+
+    /// Only something that worked and then went away is waited for, and only for `patience`.
+    pub fn are_hopeless(&self, patience: i64, now: i64) -> bool {
+        let has_worked = |need| self.proven.as_ref().is_none_or(|proven| proven.contains(need));
+        !self.blocks.iter().any(|(need, block)| block.is_outage && has_worked(need) && now - block.since < patience)
+    }
+
+    pub fn have_lasted(&self, length: i64, now: i64) -> bool {
+        self.blocks.values().any(|block| now - block.since >= length)
+    }
+
+    pub fn reason(&self) -> Option<String> {
+        let messages: BTreeSet<_> = self.blocks.values().map(|block| &*block.message).collect();
+        (!messages.is_empty()).then(|| messages.into_iter().take(3).collect::<Vec<_>>().join(" Also: "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn server() -> std::iter::Once<Need> {
+        std::iter::once(Need::Servers(vec![0]))
+    }
+
+    fn raise(obstacles: &mut Obstacles, is_outage: bool, wave: i64, now: i64) -> bool {
+        obstacles.raise(Obstacle { need: Need::Servers(vec![0]), is_outage, was_tried: true }, "down".into(), wave, now)
+    }
+
+    #[test]
+    fn only_a_job_sent_after_the_block_ends_it_and_late_errors_do_not_bring_it_back() {
+        let mut obstacles = Obstacles::new(false, 0);
+        assert!(raise(&mut obstacles, true, 0, 10) && !raise(&mut obstacles, true, 0, 11));
+        assert!(obstacles.block(server()) && !obstacles.block(std::iter::once(Need::Judge)));
+        assert!(!obstacles.met(server(), 0, 12));
+        assert_eq!((obstacles.due_probe(500), obstacles.due_probe(1010), obstacles.due_probe(1011)), (None, server().next(), None));
+        assert!(obstacles.met(server(), obstacles.wave(), 1100));
+        assert!(!raise(&mut obstacles, true, 0, 1200) && obstacles.is_empty());
+    }
+
+    #[test]
+    fn only_an_outage_of_something_that_has_worked_is_waited_for() {
+        let hopeless_at = |has_worked, is_outage, now| {
+            let mut obstacles = Obstacles::new(false, 0);
+            obstacles.met(server().filter(|_| has_worked), 0, 0);
+            raise(&mut obstacles, is_outage, 0, 0);
+            obstacles.are_hopeless(100, now)
+        };
+        assert!(!hopeless_at(true, true, 99) && hopeless_at(true, true, 100));
+        assert!(hopeless_at(false, true, 0) && hopeless_at(true, false, 0));
+    }
+}

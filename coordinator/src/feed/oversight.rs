@@ -1,0 +1,69 @@
+//! Saying what a run is waiting for, and ending the wait when it has gone on too long.
+
+use std::collections::BTreeSet;
+
+use evalfarm_core::text::excerpt;
+
+use super::run::RunFeed;
+use crate::store::RunRow;
+use crate::{Coordinator, Result, now_ms};
+
+const DEFAULT_PATIENCE_SECONDS: u64 = 30 * 60;
+/// A reason stays up this long after it has lapsed, so that one which comes and goes does not flicker.
+const LINGERS_MS: i64 = 3000;
+
+fn millis(seconds: u64) -> i64 {
+    i64::try_from(seconds).unwrap_or(i64::MAX).saturating_mul(1000)
+}
+
+#[derive(Default)]
+pub struct Oversight {
+    /// Since when the pool has had no worker that can work.
+    unserved_since: Option<i64>,
+    reason_held_at: i64,
+    pub has_news: bool,
+}
+
+/// True when it has cancelled the run.
+pub async fn enforce_deadline(coordinator: &Coordinator, row: &RunRow) -> Result<bool> {
+    let is_late = row.options.deadline_seconds.is_some_and(|seconds| now_ms() - row.round_began_at_ms >= millis(seconds));
+    if is_late {
+        coordinator.cancel_round(row, "it reached its deadline").await?;
+    }
+    Ok(is_late)
+}
+
+impl Oversight {
+    pub async fn review(&mut self, coordinator: &Coordinator, row: &RunRow, feed: &RunFeed) -> Result<()> {
+        let (now, patience) = (now_ms(), millis(row.options.patience_seconds.unwrap_or(DEFAULT_PATIENCE_SECONDS)));
+        let obstacle = feed.obstacles.reason();
+        if let Some(reason) = obstacle.as_ref().filter(|_| feed.is_stuck() && feed.obstacles.are_hopeless(patience, now)) {
+            return coordinator.pause(row, reason).await;
+        }
+        let unserved = coordinator.unserved(&row.pool);
+        self.unserved_since = unserved.as_ref().map(|_| self.unserved_since.unwrap_or(now));
+        if let Some(reason) = unserved.filter(|_| self.unserved_since.is_some_and(|since| now - since >= patience)) {
+            return coordinator.pause(row, &format!("it waited too long for {reason}")).await;
+        }
+
+        let for_quota = || coordinator.quota_waits.lock().get(&row.id).and_then(BTreeSet::first).cloned();
+        let reason = match obstacle.map(|reason| format!("this to be mended: {reason}")).or_else(for_quota) {
+            Some(reason) => {
+                self.reason_held_at = now;
+                excerpt(&reason, 2000)
+            }
+            None if now - self.reason_held_at < LINGERS_MS => return Ok(()),
+            None => String::new(),
+        };
+        if reason != row.reason {
+            coordinator.store.set_waiting(row, &reason).await?;
+            coordinator.progress.send_replace(());
+        }
+        // A run that is about to be paused is told of only then.
+        if self.has_news && (!feed.obstacles.are_hopeless(patience, now) || feed.obstacles.have_lasted(LINGERS_MS, now)) {
+            self.has_news = false;
+            coordinator.announce_obstacle(row.id);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! Finding how many calls a server can take at once, when the user has not said.
+//!
+//! The window doubles while it is full and calls stay quick, and halves when they slow down or fail.
+
+const SLOW_FACTOR: f64 = 2.0;
+/// Seconds. Smaller delays overwhelm nothing.
+const SLACK: f64 = 0.025;
+const FEWEST_SAMPLES: u32 = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Growth {
+    Doubling,
+    /// After it was slowed.
+    ByAQuarter,
+    /// After it failed.
+    ByOne,
+}
+
+#[derive(Debug, Clone)]
+pub struct Window {
+    size: u32,
+    most: u32,
+    /// A provider fails now and then whatever we do, while a small server fails because of us.
+    minds_failures: bool,
+    growth: Growth,
+    /// The mean time of a call that does not queue.
+    baseline: f64,
+    /// The size and the mean time that made it halve, until the next round shows whether that helped.
+    halved_from: Option<(u32, f64)>,
+    round: Round,
+}
+
+/// Calls that began under the present size.
+#[derive(Debug, Clone, Default)]
+struct Round {
+    since: f64,
+    was_full: bool,
+    calls: u32,
+    seconds: f64,
+}
+
+impl Window {
+    pub fn for_model() -> Self {
+        Self::new(16, u32::MAX, false)
+    }
+
+    /// `most` bounds a server whose sessions are processes on this machine.
+    pub fn for_server(most: Option<u32>) -> Self {
+        Self::new(if most.is_some() { 4 } else { 8 }, most.unwrap_or(u32::MAX), true)
+    }
+
+    fn new(size: u32, most: u32, minds_failures: bool) -> Self {
+        let (growth, round) = (Growth::Doubling, Round::default());
+        Self { size: size.min(most), most, minds_failures, growth, baseline: f64::MAX, halved_from: None, round }
+    }
+
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    pub(super) fn began(&mut self, in_flight: u32) {
+        self.round.was_full |= in_flight >= self.size;
+    }
+
+    pub(super) fn ended(&mut self, began: f64, took: Option<f64>, failed: bool, in_flight: u32, now: f64) {
+        if began < self.round.since {
+            return;
+        }
+        if failed && self.minds_failures {
+            self.growth = Growth::ByOne;
+            return self.resize(self.size.min(in_flight) / 2, now);
+        }
+        let Some(took) = took.filter(|_| !failed) else { return };
+        self.round.calls += 1;
+        self.round.seconds += took;
+        if self.round.calls >= self.size.max(FEWEST_SAMPLES) {
+            let size = self.next_size(self.round.seconds / f64::from(self.round.calls));
+            self.resize(size, now);
+        }
+    }
+
+    fn next_size(&mut self, mean: f64) -> u32 {
+        let halved_from = self.halved_from.take();
+        self.baseline = self.baseline.min(mean);
+        if mean <= SLOW_FACTOR * self.baseline + SLACK {
+            if halved_from.is_some() && self.growth == Growth::Doubling {
+                self.growth = Growth::ByAQuarter;
+            }
+            return self.size.saturating_add(match self.growth {
+                _ if !self.round.was_full => 0,
+                Growth::Doubling => self.size,
+                Growth::ByAQuarter => self.size.div_ceil(4),
+                Growth::ByOne => 1,
+            });
+        }
+        match halved_from {
+            // Halving did not help, so the calls are slow by themselves.
+            Some((size, slow_mean)) if mean > 0.75 * slow_mean => {
+                self.baseline = mean;
+                size
+            }
+            _ => {
+                self.halved_from = Some((self.size, mean));
+                self.size / 2
+            }
+        }
+    }
+
+    fn resize(&mut self, size: u32, now: f64) {
+        self.size = size.clamp(1, self.most);
+        self.round = Round { since: now, ..Round::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The sizes over 60 rounds, each filled at once. `call` gives a call's time from the round and the load.
+    fn sizes(mut window: Window, mut call: impl FnMut(u32, u32) -> Option<f64>) -> Vec<u32> {
+        let fill = |round| {
+            let (size, now) = (window.size().min(1000), f64::from(round));
+            window.began(size);
+            for _ in 0..size {
+                let took = call(round, size);
+                window.ended(now, took, took.is_none(), size, now + 0.5);
+            }
+            size
+        };
+        (0..60).map(fill).collect()
+    }
+
+    #[test]
+    fn it_opens_wide_for_calls_that_vary_but_do_not_queue() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let slower_later = |round, _| Some(-random.f64().ln() * if round < 3 { 1.0 } else { 5.0 });
+            assert!(sizes(Window::for_model(), slower_later)[40..].iter().all(|&size| size >= 500), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn it_stays_near_what_a_server_that_queues_can_do() {
+        let sizes = sizes(Window::for_server(None), |_, load| Some(0.2 * (f64::from(load) / 10.0).max(1.0)));
+        assert!(sizes[5..].iter().all(|size| (10..=32).contains(size)), "{sizes:?}");
+    }
+
+    #[test]
+    fn it_stays_under_what_makes_a_server_fail_and_under_its_bound() {
+        let failing = sizes(Window::for_server(None), |_, load| (load <= 3).then_some(0.1));
+        assert!(failing[2..].iter().all(|&size| size <= 4), "{failing:?}");
+        assert_eq!(sizes(Window::for_server(Some(12)), |_, _| Some(0.1)).last(), Some(&12));
+    }
+}
