@@ -45,7 +45,7 @@ impl Access for Environment {
     }
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if text.contains(SECRET) { text.replace(SECRET, "[secret]").into() } else { text.into() }
+        text.replace(SECRET, "[secret]").replace(&SECRET.escape_default().to_string(), "[secret]").into()
     }
 }
 

@@ -186,6 +186,7 @@ async fn a_call_carries_the_servers_headers() {
         Rig::with_sim(Options { echo_headers: true, bearer_token: Some(SECRET.into()), ..Options::default() }).await;
     let job = rig.drive(&rig.library(), "CALL echo_headers {}").await;
     let headers: Value = serde_json::from_str(job.answered().answer).unwrap();
-    assert!(headers["authorization"].as_str().unwrap().starts_with("Bearer "));
+    assert_eq!(headers["authorization"], "Bearer [secret]");
+    job.assert_redacted();
     assert_eq!(headers["mcp-protocol-version"], "2025-11-25");
 }

@@ -61,11 +61,11 @@ async fn a_cancelled_job_keeps_its_events() {
     let (agent, library, mut trace) = (rig.agent(Provider::Anthropic), rig.library(), Recorder::new());
     let servers = [&library];
     tokio::select! {
-        _ = rig.attempt(&agent, &servers, "CALL opening_hours {}\nHOLD", &mut trace) => panic!("the reply is held"),
+        _ = rig.attempt(&agent, &servers, "CALL opening_hours\nHOLD", &mut trace) => panic!("the reply is held"),
         () = rig.sim.until(|stats| stats.held == 1) => {}
     }
     rig.runtime.closed().await;
-    assert_eq!(rig.sim.stats().sessions_closed, 1);
+    assert_eq!((rig.sim.stats().tool_calls, rig.sim.stats().sessions_closed), (1, 1));
     assert_eq!(Job { result: Ok(()), events: trace.events }.kinds(), ["session", "prompt", "model_call", "tool_call"]);
 }
 

@@ -86,7 +86,8 @@ impl Api for Messages {
             Turn::Call(calls) => {
                 let calls = calls.into_iter().enumerate().map(|(place, call)| {
                     // This API carries arguments as JSON, so a script's broken ones can only travel as a string.
-                    let input = serde_json::from_str(&call.arguments).unwrap_or(Value::String(call.arguments));
+                    let written = if call.arguments.is_empty() { "{}" } else { &call.arguments };
+                    let input = serde_json::from_str(written).unwrap_or_else(|_| Value::from(written));
                     json!({"type": "tool_use", "id": format!("toolu_{serial}_{place}"), "name": call.tool, "input": input})
                 });
                 ("tool_use", calls.collect())
