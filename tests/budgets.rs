@@ -17,7 +17,8 @@ fn write_priced(desk: &Desk, jobs: u64) {
 fn a_budget_pauses_the_run_and_a_higher_one_goes_on(desk: &Desk) {
     write_priced(desk, 100);
     // No call of this eval has 1,000 tokens, and four are in flight at most.
-    let assert_spent = |budget: u64| assert!((budget..budget + 4000).contains(&desk.sim.stats().tokens), "{:?}", desk.sim.stats());
+    let assert_spent =
+        |budget: u64| assert!((budget..budget + 4000).contains(&desk.sim.stats().tokens), "{:?}", desk.sim.stats());
     desk.run("run -c eval.yaml --budget-usd 20 --concurrency 4").exits(3).says("paused").says("its budget is spent");
     assert_spent(20_000);
     desk.run("resume 1").exits(3).says("its budget is spent");
@@ -41,12 +42,19 @@ fn cost_comes_from_prices_and_is_never_taken_for_zero(desk: &Desk) {
     let [priced, mystery, listed] = [0, 1, 2].map(|agent| &run["agents"][agent]["spend"]);
     let tokens = |spend: &Value, kind: &str| spend[kind].as_f64().unwrap();
     assert!(run["spend"]["cost_usd"].is_null() && mystery["cost_usd"].is_null());
-    assert!((tokens(listed, "cost_usd") - (tokens(listed, "input_tokens") + 5.0 * tokens(listed, "output_tokens")) / 1e6).abs() < 1e-12);
+    assert!(
+        (tokens(listed, "cost_usd") - (tokens(listed, "input_tokens") + 5.0 * tokens(listed, "output_tokens")) / 1e6)
+            .abs()
+            < 1e-12
+    );
     let jobs = desk.json("results show 1 --agent priced");
     let of_jobs: f64 = jobs.as_array().unwrap().iter().map(|job| tokens(&job["spend"], "cost_usd")).sum();
     assert!((of_jobs - tokens(priced, "cost_usd")).abs() < 1e-9);
 
     let estimate = &desk.json("run -c eval.yaml --dry-run -n 10")["estimate"];
     assert!((tokens(estimate, "cost_usd") - 10.0 * of_jobs).abs() < 1e-6 && estimate["seconds"].is_u64());
-    desk.run("run -c eval.yaml --dry-run --agents openai:mystery").exits(0).says("Going by run 1").says("unknown price");
+    desk.run("run -c eval.yaml --dry-run --agents openai:mystery")
+        .exits(0)
+        .says("Going by run 1")
+        .says("unknown price");
 }

@@ -8,7 +8,8 @@ use crate::support::{Desk, Farm, Output, Proxy, Setup, Webhook, free_port, until
 
 on_both_sizes!(a_run_that_cannot_start_ends_with_its_reason, a_server_that_comes_back_is_noticed);
 
-const NO_CREDIT: &str = r#"{"error": {"type": "insufficient_quota", "code": "credit_balance_exhausted", "message": "Empty."}}"#;
+const NO_CREDIT: &str =
+    r#"{"error": {"type": "insufficient_quota", "code": "credit_balance_exhausted", "message": "Empty."}}"#;
 
 /// True from the request after the first `count` on.
 fn after(count: u32) -> impl Fn(&str) -> bool {
@@ -18,7 +19,10 @@ fn after(count: u32) -> impl Fn(&str) -> bool {
 
 fn a_run_that_cannot_start_ends_with_its_reason(desk: &Desk) {
     desk.write_fees(5000, 0);
-    let run = desk.run(&format!("run -c eval.yaml --format json --server-url library=http://127.0.0.1:{}/mcp", free_port())).exits(3).json();
+    let run = desk
+        .run(&format!("run -c eval.yaml --format json --server-url library=http://127.0.0.1:{}/mcp", free_port()))
+        .exits(3)
+        .json();
     assert_eq!((&run["state"], &run["jobs"]["open"]), (&json!("paused"), &json!(5000)));
     assert!(run["reason"].as_str().unwrap().contains("library"));
     assert_eq!(desk.sim.stats().model_calls, 0);
@@ -48,14 +52,20 @@ fn empty_credit_pauses_only_its_own_jobs_and_the_webhook_hears_of_it() {
     desk.set("EVALFARM_WEBHOOK_URL", &webhook.url);
     desk.write_fees(300, 0);
     provider.refuse(429, NO_CREDIT, after(30));
-    let run = desk.run("run -c eval.yaml --agents openai:a,anthropic:b --format json").exits(3).says("Add credit").json();
-    assert_eq!([&run["state"], &run["jobs"]["errored"], &run["agents"][1]["jobs"]["passed"]], [&json!("paused"), &json!(0), &json!(300)]);
+    let run =
+        desk.run("run -c eval.yaml --agents openai:a,anthropic:b --format json").exits(3).says("Add credit").json();
+    assert_eq!(
+        [&run["state"], &run["jobs"]["errored"], &run["agents"][1]["jobs"]["passed"]],
+        [&json!("paused"), &json!(0), &json!(300)]
+    );
 
     provider.refuse(401, "{}", |_| true);
     desk.run("resume 1").exits(3).says("OPENAI_API_KEY");
     provider.mend();
     desk.run("resume 1").exits(0).says("600 passed");
-    let told = |event: &Value| (event["event"] != "run.waiting").then(|| format!("{} {}", event["event"], event["run"]["verdict"]));
+    let told = |event: &Value| {
+        (event["event"] != "run.waiting").then(|| format!("{} {}", event["event"], event["run"]["verdict"]))
+    };
     let events: Vec<_> = webhook.received().iter().filter_map(told).collect();
     assert_eq!(events, [r#""run.paused" "incomplete""#, r#""run.paused" "incomplete""#, r#""run.ended" "passed""#]);
 }
@@ -66,7 +76,9 @@ fn one_job_that_is_always_refused_errors_by_itself() {
     let server = Proxy::to(&desk.sim.url());
     server.refuse(401, "", |body| body.contains(r#""member":7}"#));
     desk.write_fees(60, 0);
-    let mut run = desk.run(&format!("run -c eval.yaml --concurrency 1 --format json --server-url library={}/mcp", server.url)).json();
+    let mut run = desk
+        .run(&format!("run -c eval.yaml --concurrency 1 --format json --server-url library={}/mcp", server.url))
+        .json();
     // When it happens to come last, no other job shows that the server works.
     if run["state"] == "paused" {
         assert_eq!(run["jobs"]["open"].take(), 1);
@@ -92,5 +104,8 @@ fn a_farm_tells_of_an_outage_and_of_the_end_and_waits_for_workers_only_so_long()
     let verdict = if Output::of(run).code == 0 { "passed" } else { "incomplete" };
     until("the end is told", || webhook.received().last().unwrap()["event"] == "run.ended");
     let events = webhook.received();
-    assert_eq!((&events[0]["event"], &events.last().unwrap()["run"]["verdict"]), (&json!("run.paused"), &json!(verdict)));
+    assert_eq!(
+        (&events[0]["event"], &events.last().unwrap()["run"]["verdict"]),
+        (&json!("run.paused"), &json!(verdict))
+    );
 }

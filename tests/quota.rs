@@ -19,7 +19,8 @@ fn a_limit_on_calls_at_once_holds_across_workers_and_counts_the_judge() {
     (0..4).for_each(|_| farm.add_worker(&[]));
     let judged = json!({ "agent_assertions": [{ "label": "Greets", "prompt": "It says \"hi\"" }] });
     let scenarios = json!([{ "id": "greet", "prompt": "SAY hi", "eval": judged }]);
-    farm.desk.write("eval.yaml", json!({ "agents": ["openai:a", "openai:b"], "judge": "openai:c", "scenarios": scenarios }));
+    farm.desk
+        .write("eval.yaml", json!({ "agents": ["openai:a", "openai:b"], "judge": "openai:c", "scenarios": scenarios }));
     farm.desk.run("run -c eval.yaml -n 40").exits(0);
     let stats = farm.desk.sim.stats();
     assert_eq!((stats.model_calls, stats.peak_in_flight), (160, 3));
@@ -38,7 +39,9 @@ fn a_servers_limit_bounds_its_sessions() {
 
 #[test]
 fn a_limit_is_learnt_and_the_run_says_that_it_waits_for_it() {
-    for (hide_limits, words) in [(false, "1200 requests a minute, as its headers say"), (true, "a rate learnt from its refusals")] {
+    for (hide_limits, words) in
+        [(false, "1200 requests a minute, as its headers say"), (true, "a rate learnt from its refusals")]
+    {
         let desk = Desk::with_sim(Options { requests_per_minute: Some(1200), hide_limits, ..Options::default() });
         desk.write_fees(1000, 0);
         let mut run = desk.start("run -c eval.yaml");
@@ -60,7 +63,8 @@ fn a_throttled_model_holds_up_no_other() {
 
 #[test]
 fn a_small_run_passes_a_sweep_that_is_bound_by_the_same_quota() {
-    let mut farm = Farm::with(Setup { settings: "limits: [{model: '*', requests_per_minute: 1800}]", ..Setup::default() });
+    let mut farm =
+        Farm::with(Setup { settings: "limits: [{model: '*', requests_per_minute: 1800}]", ..Setup::default() });
     farm.add_worker(&[]);
     farm.add_worker(&[]);
     farm.desk.write_fees(5000, 0);
@@ -80,7 +84,10 @@ fn with_no_concurrency_given_a_server_that_takes_three_sessions_errors_no_job() 
         use std::sync::atomic::Ordering::Relaxed;
         match body {
             "" => open.fetch_sub(1, Relaxed) == 0,
-            _ => body.contains(r#""initialize""#) && open.fetch_update(Relaxed, Relaxed, |open| (open < 3).then_some(open + 1)).is_err(),
+            _ => {
+                body.contains(r#""initialize""#)
+                    && open.fetch_update(Relaxed, Relaxed, |open| (open < 3).then_some(open + 1)).is_err()
+            }
         }
     });
     desk.write_fees(60, 0);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use evalfarm_core::result::Usage;
 pub use evalfarm_core::quota::Resource;
+use evalfarm_core::result::Usage;
 
 #[async_trait]
 pub trait Quota: Send + Sync {

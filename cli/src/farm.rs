@@ -57,7 +57,8 @@ impl Global {
     /// `usual_settings` applies when no file is named, if it exists.
     pub fn parts(&self, storage: Storage, queue: Arc<dyn Queue>, usual_settings: Option<PathBuf>) -> Result<Parts> {
         let file = self.settings.clone().or(usual_settings.filter(|file| file.exists()));
-        let settings = file.map(|file| Ok::<_, Error>(load_settings(&Disk, &absolute(&file)?)?)).transpose()?.unwrap_or_default();
+        let settings =
+            file.map(|file| Ok::<_, Error>(load_settings(&Disk, &absolute(&file)?)?)).transpose()?.unwrap_or_default();
         let parse = |url: &str| {
             let url = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             url.ok_or_else(|| Error::Usage("EVALFARM_WEBHOOK_URL must start with http:// or https://".to_owned()))

@@ -26,7 +26,9 @@ pub enum Error {
     StillStopping(u64),
     #[error("this idempotency key made run {0}, from another eval file or other options. Use a new key")]
     KeyReused(u64),
-    #[error("{0} has no price, so a budget in dollars cannot be kept. Give the agent a `price`, add one to the settings, or use --budget-tokens")]
+    #[error(
+        "{0} has no price, so a budget in dollars cannot be kept. Give the agent a `price`, add one to the settings, or use --budget-tokens"
+    )]
     Unpriced(String),
     #[error("cannot resume: {0}")]
     SecretsGone(String),

@@ -13,8 +13,8 @@ use std::time::Duration;
 use evalfarm_queue::{Control, Lane, RunRound};
 use tokio::sync::{mpsc, watch};
 
-use self::run::{Fed, RunFeed};
 use self::oversight::{Oversight, enforce_deadline};
+use self::run::{Fed, RunFeed};
 use self::window::{Demand, Demands, sharers_of};
 use crate::recorder::News;
 use crate::store::RunRow;
@@ -33,7 +33,14 @@ pub struct Feeder {
 
 impl Feeder {
     pub fn new(coordinator: Coordinator, term: u64, lanes_in_use: watch::Sender<Vec<Lane>>) -> Self {
-        Self { coordinator, term, runs: BTreeMap::new(), oversight: HashMap::new(), lanes_in_use, reconciled_at_beat: 0 }
+        Self {
+            coordinator,
+            term,
+            runs: BTreeMap::new(),
+            oversight: HashMap::new(),
+            lanes_in_use,
+            reconciled_at_beat: 0,
+        }
     }
 
     pub async fn run(mut self, mut recorded: mpsc::Receiver<News>) {

@@ -36,7 +36,13 @@ struct Account {
 
 impl Sharing {
     pub fn new(coordinator: Coordinator) -> Self {
-        Self { coordinator, start: Instant::now(), pools: HashMap::new(), budgets: HashMap::new(), workers: HashMap::new() }
+        Self {
+            coordinator,
+            start: Instant::now(),
+            pools: HashMap::new(),
+            budgets: HashMap::new(),
+            workers: HashMap::new(),
+        }
     }
 
     pub async fn run(mut self, mut demands: broadcast::Receiver<Arc<Demand>>) {
@@ -79,11 +85,19 @@ impl Sharing {
         for (resource, claim, _) in &demand.claims {
             let (name, limits) = self.coordinator.settings.limits_for(resource);
             let pool = self.pools.entry(name).or_insert_with(|| Pool::new(limits));
-            pool.claim((worker.clone(), resource.clone()), claim.clone(), is_current, self.start.elapsed().as_secs_f64());
+            pool.claim(
+                (worker.clone(), resource.clone()),
+                claim.clone(),
+                is_current,
+                self.start.elapsed().as_secs_f64(),
+            );
         }
         for (of, claim) in &demand.purses {
             let is_busy = claim.jobs_under_way + claim.calls_waiting > 0;
-            if is_busy && !self.budgets.contains_key(of) && let Err(error) = self.open_budget(of).await {
+            if is_busy
+                && !self.budgets.contains_key(of)
+                && let Err(error) = self.open_budget(of).await
+            {
                 tracing::debug!(run = of.run, "cannot read the budget: {error}");
             }
             self.budgets.get_mut(of).into_iter().for_each(|(_, budget)| budget.claim(worker, *claim, is_current));
@@ -116,15 +130,21 @@ impl Sharing {
         for worker in due {
             let Some(account) = self.workers.get_mut(&worker) else { continue };
             (account.version, account.sent_at) = (account.version + 1, Instant::now());
-            let (grants, allowances) = (account.grants.clone().into_iter().collect(), account.allowances.clone().into_iter().collect());
-            self.coordinator.queue.broadcast(Control::Shares(Shares { worker, version: account.version, grants, allowances })).await;
+            let (grants, allowances) =
+                (account.grants.clone().into_iter().collect(), account.allowances.clone().into_iter().collect());
+            self.coordinator
+                .queue
+                .broadcast(Control::Shares(Shares { worker, version: account.version, grants, allowances }))
+                .await;
         }
     }
 
     /// Frees the shares of workers that have gone, pauses runs that have spent their budgets, and notes who waits for what.
     async fn sweep(&mut self) {
         let coordinator = &self.coordinator;
-        let has_gone = |name: &str, account: &Account| coordinator.roster.has_left(name) || account.heard_at.elapsed() > coordinator.lease;
+        let has_gone = |name: &str, account: &Account| {
+            coordinator.roster.has_left(name) || account.heard_at.elapsed() > coordinator.lease
+        };
         // While NATS is away nobody is heard, and every worker still uses its shares.
         if !coordinator.queue.is_connected() {
             return self.workers.values_mut().for_each(|account| account.heard_at = Instant::now());
@@ -136,11 +156,20 @@ impl Sharing {
         self.pools.retain(|_, pool| !pool.is_empty());
 
         let mut waits = HashMap::new();
-        for (resource, runs) in self.workers.values().flat_map(|account| &account.waiting).filter(|(_, runs)| !runs.is_empty()) {
+        for (resource, runs) in
+            self.workers.values().flat_map(|account| &account.waiting).filter(|(_, runs)| !runs.is_empty())
+        {
             let limit = self.pools.get(&coordinator.settings.limits_for(resource).0).and_then(Pool::binding_limit);
-            let key = if let Resource::Model { credential, .. } = resource { format!(" with key {credential}") } else { String::new() };
+            let key = if let Resource::Model { credential, .. } = resource {
+                format!(" with key {credential}")
+            } else {
+                String::new()
+            };
             for (&run, limit) in runs.iter().zip(std::iter::repeat_with(|| limit.as_ref()).map_while(|limit| limit)) {
-                waits.entry(run).or_insert_with(BTreeSet::new).insert(format!("quota: {resource}{key} is held to {limit}"));
+                waits
+                    .entry(run)
+                    .or_insert_with(BTreeSet::new)
+                    .insert(format!("quota: {resource}{key} is held to {limit}"));
             }
         }
         *coordinator.quota_waits.lock() = waits;
@@ -148,8 +177,15 @@ impl Sharing {
         let mut ended = Vec::new();
         for (of, (row, budget)) in &self.budgets {
             let is_over = match budget.is_spent() {
-                true => coordinator.pause(row, "its budget is spent. Resume it with a higher --budget-usd or --budget-tokens").await.is_ok(),
-                false => coordinator.store.run_row(of.run).await.map_or_else(|error| matches!(error, Error::NoRun(_)), |now| now.ended_at_ms.is_some()),
+                true => coordinator
+                    .pause(row, "its budget is spent. Resume it with a higher --budget-usd or --budget-tokens")
+                    .await
+                    .is_ok(),
+                false => coordinator
+                    .store
+                    .run_row(of.run)
+                    .await
+                    .map_or_else(|error| matches!(error, Error::NoRun(_)), |now| now.ended_at_ms.is_some()),
             };
             ended.extend(is_over.then(|| of.clone()));
         }

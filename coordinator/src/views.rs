@@ -103,17 +103,24 @@ impl Coordinator {
         }
         let workers: Vec<_> = self.roster.serving(pool).collect();
         if workers.is_empty() {
-            return Some(format!("a worker: none serves the pool `{pool}`. Start one with `evalfarm worker --pool {pool}`"));
+            return Some(format!(
+                "a worker: none serves the pool `{pool}`. Start one with `evalfarm worker --pool {pool}`"
+            ));
         }
-        workers.iter().find_map(|worker| Some(format!("a repair: worker {} {}", worker.worker, worker.trouble.as_ref()?)))
+        workers
+            .iter()
+            .find_map(|worker| Some(format!("a repair: worker {} {}", worker.worker, worker.trouble.as_ref()?)))
     }
 
     async fn waiting_for(&self, row: &RunRow) -> Result<String> {
-        let own_trouble = || Some(format!("a repair: the coordinator {}", self.trouble().filter(|_| !self.is_local())?));
+        let own_trouble =
+            || Some(format!("a repair: the coordinator {}", self.trouble().filter(|_| !self.is_local())?));
         Ok(match self.unserved(&row.pool).or_else(own_trouble) {
             _ if !self.queue.is_connected() => "NATS, which is not connected".to_owned(),
             Some(reason) => reason,
-            None if !self.is_local() && self.store.leader().await?.is_none() => "a coordinator to take the lead".to_owned(),
+            None if !self.is_local() && self.store.leader().await?.is_none() => {
+                "a coordinator to take the lead".to_owned()
+            }
             None => row.reason.clone(),
         })
     }

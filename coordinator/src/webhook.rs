@@ -27,7 +27,10 @@ fn payload(event: &str, run: &Run) -> serde_json::Value {
     let what = match event {
         "run.waiting" => format!("is waiting for {}", run.waiting_for),
         "run.paused" => format!("is paused: {}", run.reason),
-        _ => format!("is {}: {}, with {} of {} jobs passed. {}", run.state, run.verdict, jobs.passed, jobs.planned, run.reason),
+        _ => format!(
+            "is {}: {}, with {} of {} jobs passed. {}",
+            run.state, run.verdict, jobs.passed, jobs.planned, run.reason
+        ),
     };
     let text = excerpt(format!("Run {}, {}, {what}", run.id, run.name).trim_end(), 1000);
     json!({ "event": event, "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "run": run })
@@ -39,7 +42,8 @@ impl Webhook {
     }
 
     async fn post(&self, event: &str, run: &Run) -> reqwest::Result<()> {
-        let build = async || reqwest::Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none()).build();
+        let build =
+            async || reqwest::Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none()).build();
         let request = self.client.get_or_try_init(build).await?.post(self.url.clone()).json(&payload(event, run));
         request.send().await?.error_for_status().map(drop)
     }
@@ -52,7 +56,9 @@ impl Webhook {
             }
             tokio::time::sleep(Duration::from_millis(250) * tried).await;
         }
-        self.post(event, run).await.map_err(|error| format!("the webhook was not told of run {}: {}", run.id, error.without_url()))
+        self.post(event, run)
+            .await
+            .map_err(|error| format!("the webhook was not told of run {}: {}", run.id, error.without_url()))
     }
 }
 

@@ -1,15 +1,15 @@
 //! Eval files, checks, trace events and the farm's decisions, as pure code.
 
+pub mod catalogue;
 pub mod checks;
 pub mod files;
 pub mod load;
 pub mod numbering;
-pub mod catalogue;
 pub mod price;
 pub mod quota;
 pub mod result;
-pub mod settings;
 pub mod row;
+pub mod settings;
 pub mod spec;
 pub mod tally;
 mod template;

@@ -21,7 +21,11 @@ impl Price {
     /// The vendor's list price. A dated snapshot costs what its model does, and no other likeness of name counts.
     pub fn listed(provider: Provider, model: &str) -> Option<Self> {
         let name = format!("{}:{model}", provider.name());
-        let is_date = |rest: &str| rest.starts_with("-20") && [9, 11].contains(&rest.len()) && rest.chars().all(|c| c == '-' || c.is_ascii_digit());
+        let is_date = |rest: &str| {
+            rest.starts_with("-20")
+                && [9, 11].contains(&rest.len())
+                && rest.chars().all(|c| c == '-' || c.is_ascii_digit())
+        };
         let is_it = |listed: &str| name.strip_prefix(listed).is_some_and(|rest| rest.is_empty() || is_date(rest));
         list().find(|(listed, _)| is_it(listed)).map(|(_, price)| price)
     }
@@ -54,7 +58,8 @@ mod tests {
     fn cached_and_reasoning_tokens_are_each_paid_for_once() {
         let long_prompt = Some(LongPrompt { above: 1_000_000, input: 4.0, output: 15.0 });
         let price = Price { input: 2.0, output: 10.0, cached_input: Some(0.25), cache_write: Some(2.5), long_prompt };
-        let usage = Usage { input: 1_000_000, cached_input: 500_000, cache_write: 250_000, output: 100_000, reasoning: 90_000 };
+        let usage =
+            Usage { input: 1_000_000, cached_input: 500_000, cache_write: 250_000, output: 100_000, reasoning: 90_000 };
         assert_eq!(price.of_call(usage), 0.5 + 0.125 + 0.625 + 1.0);
         assert_eq!(price.of_call(Usage { input: 1_250_000, ..usage }), 2.0 * (1.0 + 0.125 + 0.625) + 1.5);
     }

@@ -33,9 +33,15 @@ impl Settings {
     pub fn limits_for(&self, resource: &Resource) -> (String, Limits) {
         let name = resource.to_string();
         let applies = |(_, rule): &(usize, &LimitRule)| match (&rule.subject, resource) {
-            (_, Resource::Model { credential, .. }) if rule.credential.as_ref().is_some_and(|own| **own != **credential) => false,
+            (_, Resource::Model { credential, .. })
+                if rule.credential.as_ref().is_some_and(|own| **own != **credential) =>
+            {
+                false
+            }
             (Subject::Model(pattern), Resource::Model { .. }) => pattern.matches(&name),
-            (Subject::Models(patterns), Resource::Model { .. }) => patterns.iter().any(|pattern| pattern.matches(&name)),
+            (Subject::Models(patterns), Resource::Model { .. }) => {
+                patterns.iter().any(|pattern| pattern.matches(&name))
+            }
             (Subject::Server(pattern), Resource::Server { id } | Resource::Sessions { id }) => pattern.matches(id),
             _ => false,
         };
@@ -47,7 +53,9 @@ impl Settings {
             }
             (Resource::Model { credential, .. }, _) => (format!("{credential} {name}"), limits),
             (Resource::Server { id }, _) => (format!("calls of {id}"), Limits { concurrency: None, ..limits }),
-            (Resource::Sessions { id }, _) => (format!("sessions of {id}"), Limits { rates: Rates::default(), ..limits }),
+            (Resource::Sessions { id }, _) => {
+                (format!("sessions of {id}"), Limits { rates: Rates::default(), ..limits })
+            }
         }
     }
 
@@ -89,7 +97,10 @@ mod tests {
         assert_eq!((of("a", "x"), of("a", "x").1.rates[1]), (of("b2", "x"), Some(10.0)));
         assert_ne!(of("a", "x").0, of("a", "y").0);
         assert_ne!(of("c", "x").0, of("d", "x").0);
-        assert_eq!(settings.limits_for(&Resource::Sessions { id: "shop".into() }).1, Limits { concurrency: Some(3), ..Limits::default() });
+        assert_eq!(
+            settings.limits_for(&Resource::Sessions { id: "shop".into() }).1,
+            Limits { concurrency: Some(3), ..Limits::default() }
+        );
         assert_eq!(settings.limits_for(&Resource::Server { id: "other".into() }).1, Limits::default());
     }
 
@@ -109,7 +120,8 @@ mod tests {
 
     #[test]
     fn a_set_price_outranks_the_list() {
-        let settings = load("prices: {'openai:gpt-4o': {input: 1, output: 2}, 'local:*': {input: 0, output: 0}}").unwrap();
+        let settings =
+            load("prices: {'openai:gpt-4o': {input: 1, output: 2}, 'local:*': {input: 0, output: 0}}").unwrap();
         let input = |provider, model| settings.price_of(&Agent::new(provider, model)).map(|price| price.input);
         assert_eq!([input(Provider::Openai, "gpt-4o"), input(Provider::Local, "x")], [Some(1.0), Some(0.0)]);
         assert_eq!([input(Provider::Openai, "gpt-4o-mini"), input(Provider::Openai, "x")], [Some(0.15), None]);

@@ -25,7 +25,8 @@ fn table<const N: usize>(columns: [&str; N], rows: impl Iterator<Item = [String;
 }
 
 pub fn summary_markdown(run: &Run) -> String {
-    let mut page = format!("# Run {}, {}: {}\n\n{}\n\n", run.id, escape(&full_name(run)), standing(run), escape(&totals(run)));
+    let mut page =
+        format!("# Run {}, {}: {}\n\n{}\n\n", run.id, escape(&full_name(run)), standing(run), escape(&totals(run)));
     if !run.note.is_empty() {
         page += &format!("Note: {}\n\n", escape(&run.note));
     }

@@ -123,7 +123,10 @@ impl JetStream {
     /// The lane's consumer as it is now, and the epoch of its stream.
     async fn open_lane(&self, lane: &Lane) -> Fallible<(PullConsumer, stream::Info)> {
         let (name, stream) = (lane.to_string(), self.job_stream().await?);
-        let config = pull::Config { inactive_threshold: LANE_LINGERS, ..durable(&name, job_subject(lane), Duration::from_secs(30)) };
+        let config = pull::Config {
+            inactive_threshold: LANE_LINGERS,
+            ..durable(&name, job_subject(lane), Duration::from_secs(30))
+        };
         Ok((stream.get_or_create_consumer(&name, config).await?, stream.cached_info().clone()))
     }
 

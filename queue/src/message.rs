@@ -177,7 +177,14 @@ mod tests {
     #[test]
     fn a_lane_is_found_again_from_its_name() {
         for (class, _) in Class::NAMES {
-            let lane = Lane { class, priority: Priority::Low, run: 7, agent: 2, model: digest("a/b.c *"), pool: "eu-west_1".into() };
+            let lane = Lane {
+                class,
+                priority: Priority::Low,
+                run: 7,
+                agent: 2,
+                model: digest("a/b.c *"),
+                pool: "eu-west_1".into(),
+            };
             assert_eq!(Lane::parse(&lane.to_string()), Some(lane));
         }
     }

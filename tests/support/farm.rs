@@ -24,7 +24,15 @@ pub struct Setup {
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { sim: Options::default(), s3: false, tls: None, logs_messages: false, lease: "3s", settings: "", webhook: String::new() }
+        Self {
+            sim: Options::default(),
+            s3: false,
+            tls: None,
+            logs_messages: false,
+            lease: "3s",
+            settings: "",
+            webhook: String::new(),
+        }
     }
 }
 

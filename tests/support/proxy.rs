@@ -65,7 +65,9 @@ pub struct Webhook {
 impl Webhook {
     pub fn start() -> Self {
         let received = Arc::new(Mutex::new(Vec::new()));
-        let keep = async |State(received): State<Arc<Mutex<Vec<Value>>>>, axum::Json(event)| received.lock().unwrap().push(event);
+        let keep = async |State(received): State<Arc<Mutex<Vec<Value>>>>, axum::Json(event)| {
+            received.lock().unwrap().push(event)
+        };
         let (url, _serving) = serve(Router::new().fallback(keep).with_state(received.clone()));
         Self { url, received, _serving }
     }

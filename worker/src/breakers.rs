@@ -44,8 +44,12 @@ impl Breakers {
         let need = needs.find(|need| {
             matches!(
                 (error.origin, need),
-                (ErrorSource::Provider, Need::Model(_)) | (ErrorSource::Judge, Need::Judge) | (ErrorSource::Server, Need::Servers(_))
-            ) || (error.origin == ErrorSource::Farm && error.kind == ErrorKind::Setup && matches!(need, Need::Servers(_)))
+                (ErrorSource::Provider, Need::Model(_))
+                    | (ErrorSource::Judge, Need::Judge)
+                    | (ErrorSource::Server, Need::Servers(_))
+            ) || (error.origin == ErrorSource::Farm
+                && error.kind == ErrorKind::Setup
+                && matches!(need, Need::Servers(_)))
         })?;
         let mut breakers = self.0.lock();
         let breaker = breakers.entry(need.clone()).or_default();

@@ -49,8 +49,15 @@ pub async fn take_jobs(worker: &Arc<Worker>, finished: mpsc::Sender<Finished>) {
             }
             worker.metrics.running.inc();
             let (running, starting) = worker.lanes.start(&lane);
-            let standing = Standing::new(job.of.run, lane.priority, job.has_budget.then(|| worker.quotas.purse(&job.of)), starting);
-            tokio::spawn(STANDING.scope(standing, occupy(worker.clone(), job, stop, (slots, running), finished.clone())));
+            let standing = Standing::new(
+                job.of.run,
+                lane.priority,
+                job.has_budget.then(|| worker.quotas.purse(&job.of)),
+                starting,
+            );
+            tokio::spawn(
+                STANDING.scope(standing, occupy(worker.clone(), job, stop, (slots, running), finished.clone())),
+            );
         }
     }
 }

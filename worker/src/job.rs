@@ -164,7 +164,8 @@ impl Work<'_> {
     async fn ended(&self, trace: &mut Recorder) -> Result<Grade, (JobError, Option<Obstacle>)> {
         let breakers = &self.context.breakers;
         let bug = || farm_error(ErrorKind::Rejected, "evalfarm has a bug: see the panic in the worker's log");
-        let graded = AssertUnwindSafe(self.graded(trace)).catch_unwind().await.unwrap_or_else(|_| Err(Stop::Error(bug())));
+        let graded =
+            AssertUnwindSafe(self.graded(trace)).catch_unwind().await.unwrap_or_else(|_| Err(Stop::Error(bug())));
         match graded {
             Ok(grade) => {
                 breakers.met(self.needs());
@@ -208,7 +209,8 @@ impl Work<'_> {
                 Err(Stop::Error(error)) if may_pass(&error) => error,
                 Err(stop) => return Err(stop),
             };
-            let was_crowded_out = overloads_server(&error) && Transcript::of(&trace.events[first_event..]).prompt.is_empty();
+            let was_crowded_out =
+                overloads_server(&error) && Transcript::of(&trace.events[first_event..]).prompt.is_empty();
             if !(was_crowded_out && free_retries.next().is_some()) && retries.next().is_none() {
                 return Err(error.into());
             }
@@ -221,9 +223,12 @@ impl Work<'_> {
 
     async fn attempt(&self, standing: &Standing, trace: &mut Recorder) -> Result<(), Stop> {
         let spec = &self.context.plan.spec;
-        let servers: Vec<_> = spec.scenarios[self.case.scenario].servers.iter().map(|&index| &spec.servers[index]).collect();
+        let servers: Vec<_> =
+            spec.scenarios[self.case.scenario].servers.iter().map(|&index| &spec.servers[index]).collect();
         // The model's own errors name no server, and so must not be blamed on one.
-        let model = self.context.models[self.agent].as_ref().map_err(|error| JobError { origin: ErrorSource::Provider, ..error.clone() })?;
+        let model = self.context.models[self.agent]
+            .as_ref()
+            .map_err(|error| JobError { origin: ErrorSource::Provider, ..error.clone() })?;
         self.check_breakers()?;
         // Seats are taken in one order everywhere, so that no two jobs wait for each other.
         let (mut by_id, mut seats) = (servers.clone(), Vec::new());

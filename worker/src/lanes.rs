@@ -55,12 +55,14 @@ impl State {
             let ahead: usize = of_model[&*lane.model][..=lane.priority as usize].iter().sum();
             load.stride.saturating_sub(load.starting).min(load.stride.max(slots / 4).saturating_sub(ahead))
         };
-        let open: Vec<_> = self.loads.iter().filter(|(lane, load)| load.may_have_jobs && room(lane, load) > 0).collect();
+        let open: Vec<_> =
+            self.loads.iter().filter(|(lane, load)| load.may_have_jobs && room(lane, load) > 0).collect();
         let (lane, load) = open.iter().min_by_key(|(lane, load)| {
             let weighed = (of_run[&lane.run] + 1) as f64 * 1000.0 / lane.priority.weight();
             (lane.class, weighed as u64, load.running, load.last_turn)
         })?;
-        let sharing = open.iter().filter(|(other, _)| (other.class, other.priority) <= (lane.class, lane.priority)).count();
+        let sharing =
+            open.iter().filter(|(other, _)| (other.class, other.priority) <= (lane.class, lane.priority)).count();
         Some(((*lane).clone(), room(lane, load), sharing))
     }
 }
@@ -97,7 +99,10 @@ impl Lanes {
                 state.loads.retain(|_, load| load.may_have_jobs || load.running + load.starting > 0);
                 if let Some((lane, room, sharing)) = state.choose(self.slots) {
                     state.turns += 1;
-                    state.loads.entry(lane.clone()).and_modify(|load| (load.may_have_jobs, load.last_turn) = (false, state.turns));
+                    state
+                        .loads
+                        .entry(lane.clone())
+                        .and_modify(|load| (load.may_have_jobs, load.last_turn) = (false, state.turns));
                     return (lane, free_slots().div_ceil(sharing).min(room));
                 }
             }
@@ -158,10 +163,14 @@ mod tests {
     #[test]
     fn runs_share_slots_by_priority_and_a_stuck_model_keeps_few() {
         let (high, normal) = (Priority::High, Priority::Normal);
-        assert_eq!(shares([lane(1, normal, "a"), lane(2, normal, "a"), Lane { agent: 1, ..lane(2, normal, "b") }]), [50, 25, 25]);
+        assert_eq!(
+            shares([lane(1, normal, "a"), lane(2, normal, "a"), Lane { agent: 1, ..lane(2, normal, "b") }]),
+            [50, 25, 25]
+        );
         assert_eq!(shares([lane(1, normal, "a"), lane(2, high, "a")]), [10, 90]);
         assert_eq!(shares([lane(1, high, "stuck"), lane(2, normal, "a")]), [8, 92]);
-        let many: [Lane; 21] = std::array::from_fn(|run| lane(run as u64, normal, if run < 20 { "stuck" } else { "a" }));
+        let many: [Lane; 21] =
+            std::array::from_fn(|run| lane(run as u64, normal, if run < 20 { "stuck" } else { "a" }));
         assert_eq!(shares(many)[20], 75);
     }
 }

@@ -3,9 +3,9 @@
 mod access;
 mod breakers;
 mod holdings;
-mod lanes;
 mod intake;
 mod job;
+mod lanes;
 mod metrics;
 mod packer;
 mod quota;

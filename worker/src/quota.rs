@@ -62,7 +62,12 @@ impl Quotas {
         Self { is_adaptive, own_limit: requests_per_minute.map(evenly), meters, purses, version, news }
     }
 
-    fn gate<K: Clone + Eq + std::hash::Hash, R>(&self, gates: &RwLock<HashMap<K, Arc<Gate<R>>>>, key: &K, rule: impl FnOnce() -> R) -> Arc<Gate<R>> {
+    fn gate<K: Clone + Eq + std::hash::Hash, R>(
+        &self,
+        gates: &RwLock<HashMap<K, Arc<Gate<R>>>>,
+        key: &K,
+        rule: impl FnOnce() -> R,
+    ) -> Arc<Gate<R>> {
         if let Some(gate) = gates.read().get(key) {
             return gate.clone();
         }
@@ -75,9 +80,16 @@ impl Quotas {
         self.gate(&self.purses, of, Purse::default)
     }
 
-    async fn admit(&self, standing: &Standing, resource: &Resource, tokens: u64, window: impl FnOnce() -> Option<Window>) -> Pass {
+    async fn admit(
+        &self,
+        standing: &Standing,
+        resource: &Resource,
+        tokens: u64,
+        window: impl FnOnce() -> Option<Window>,
+    ) -> Pass {
         let is_model = matches!(resource, Resource::Model { .. });
-        let gate = self.gate(&self.meters, resource, || Meter::new(is_model, window().filter(|_| self.is_adaptive), now()));
+        let gate =
+            self.gate(&self.meters, resource, || Meter::new(is_model, window().filter(|_| self.is_adaptive), now()));
         let reservation = standing.pass(&gate, |meter, now| meter.admit(tokens, now)).await;
         Pass { gate, reservation, news: self.news.clone(), seen: Seen::default() }
     }
@@ -116,14 +128,20 @@ impl Quotas {
         let version = self.version.load(Ordering::Acquire);
         let claim = |(resource, gate): (&Resource, &Arc<Gate<Meter>>)| {
             gate.look(|meter, line, now| {
-                let claim = Claim { waiting: line.len(), blocked: line.blocked(now), priority: line.priority(now), ..meter.claim(now) };
+                let claim = Claim {
+                    waiting: line.len(),
+                    blocked: line.blocked(now),
+                    priority: line.priority(now),
+                    ..meter.claim(now)
+                };
                 (resource.clone(), claim, line.runs())
             })
         };
         let purse = |(of, gate): (&RunRound, &Arc<Gate<Purse>>)| {
             (of.clone(), gate.look(|purse, line, _| PurseClaim { calls_waiting: line.len(), ..purse.claim }))
         };
-        let (claims, purses) = (self.meters.read().iter().map(claim).collect(), self.purses.read().iter().map(purse).collect());
+        let (claims, purses) =
+            (self.meters.read().iter().map(claim).collect(), self.purses.read().iter().map(purse).collect());
         Demand { worker: worker.to_owned(), version, claims, purses }
     }
 
@@ -164,7 +182,8 @@ impl Quota for Quotas {
 
 impl Permit for Call {
     fn settle(mut self: Box<Self>, observed: Observation) {
-        let Observation { throttled, failed, retry_after, usage, requests, tokens, input_tokens, output_tokens } = observed;
+        let Observation { throttled, failed, retry_after, usage, requests, tokens, input_tokens, output_tokens } =
+            observed;
         let limits = [requests, tokens, input_tokens, output_tokens];
         self.pass.seen = Seen {
             throttled,

@@ -122,5 +122,15 @@ async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
 fn row(job: &JobResult) -> [String; 9] {
     let score = job.score.map_or("-".to_owned(), |score| format!("{score:.2}"));
     let JobResult { case_id, agent, outcome, cause, .. } = job.clone();
-    [job.job.to_string(), case_id, agent, job.repeat.to_string(), outcome, score, duration(job.latency_ms), cost(job.spend), cause]
+    [
+        job.job.to_string(),
+        case_id,
+        agent,
+        job.repeat.to_string(),
+        outcome,
+        score,
+        duration(job.latency_ms),
+        cost(job.spend),
+        cause,
+    ]
 }

@@ -181,7 +181,8 @@ async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &
     if is_batch && options.budget() != [None; 2] && configs.len() > 1 {
         remark(format!("The budget applies to each of the {} eval files by itself.", configs.len()));
     }
-    let loading = Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
+    let loading =
+        Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
     let checked = check(&configs, &loading)?;
     let is_unknown = |id: &&String| checked.iter().all(|file| file.loaded.foreign_ids.contains(id));
     if let Some(id) = checked[0].loaded.foreign_ids.iter().find(is_unknown) {
@@ -270,7 +271,14 @@ pub async fn again(
     format: Format,
 ) -> Result<u8> {
     let Attending { concurrency, budget_usd, budget_tokens, deadline, .. } = attending;
-    let request = ResumeRunRequest { run_id, retry_errored, concurrency, budget_usd, budget_tokens, deadline_seconds: deadline.map(seconds) };
+    let request = ResumeRunRequest {
+        run_id,
+        retry_errored,
+        concurrency,
+        budget_usd,
+        budget_tokens,
+        deadline_seconds: deadline.map(seconds),
+    };
     attending.exports.prepare()?;
     let run = farm.client().resume_run(request).await.map_err(Error::from)?.into_inner();
     remark(format!("Run {run_id}, {}: {} left", full_name(&run), counted(run.counts().open, "job")));

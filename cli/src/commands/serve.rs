@@ -41,7 +41,12 @@ fn lease(text: &str) -> std::result::Result<Duration, String> {
 pub async fn serve(args: Args, global: &args::Global) -> Result<()> {
     let (queue, storage) = args.backends.connect().await?;
     let (name, store) = (process_name(), Store::postgres(&args.database_url).await?);
-    let coordinator = Coordinator::farm(name.clone(), store, global.parts(storage, queue, None)?, args.lease.unwrap_or(DEFAULT_LEASE));
+    let coordinator = Coordinator::farm(
+        name.clone(),
+        store,
+        global.parts(storage, queue, None)?,
+        args.lease.unwrap_or(DEFAULT_LEASE),
+    );
     let tls = args.tls_cert.zip(args.tls_key).map(|(certificate, key)| Tls { certificate, key });
     let listener = coordinator.listen(args.listen, tls).await?;
 

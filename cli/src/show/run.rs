@@ -35,7 +35,12 @@ fn estimate(estimate: Option<&Estimate>) -> String {
     };
     let runs: Vec<_> = from_run_ids.iter().map(|id| format!("run {id}")).collect();
     let cost = cost_usd.map_or("at an unknown price".to_owned(), |usd| format!("for {}", dollars(usd)));
-    format!("Going by {}: about {} {cost}, in {}.", runs.join(" and "), counted(*tokens, "token"), duration(seconds * 1000))
+    format!(
+        "Going by {}: about {} {cost}, in {}.",
+        runs.join(" and "),
+        counted(*tokens, "token"),
+        duration(seconds * 1000)
+    )
 }
 
 pub fn summary(run: &Run) -> String {
@@ -70,7 +75,9 @@ pub fn summary(run: &Run) -> String {
         text += &format!("\nAll jobs: evalfarm results show {} --jobs\n", run.id);
     }
     match run.state.as_str() {
-        state::PAUSED | state::CANCELLED | state::INTERRUPTED => text + &format!("\nGo on with: evalfarm resume {}\n", run.id),
+        state::PAUSED | state::CANCELLED | state::INTERRUPTED => {
+            text + &format!("\nGo on with: evalfarm resume {}\n", run.id)
+        }
         state::COMPLETED if run.counts().errored > 0 => {
             text + &format!("\nRun the errored jobs again: evalfarm retry {}\n", run.id)
         }

@@ -28,7 +28,12 @@ pub struct Obstacles {
 
 impl Obstacles {
     pub fn new(was_under_way: bool, now: i64) -> Self {
-        Self { wave: now, blocks: BTreeMap::new(), cleared: BTreeMap::new(), proven: (!was_under_way).then(BTreeSet::new) }
+        Self {
+            wave: now,
+            blocks: BTreeMap::new(),
+            cleared: BTreeMap::new(),
+            proven: (!was_under_way).then(BTreeSet::new),
+        }
     }
 
     pub fn wave(&self) -> i64 {
@@ -59,7 +64,13 @@ impl Obstacles {
             }
             return false;
         }
-        let block = Block { message, is_outage: obstacle.is_outage, since: now, wave: self.next_wave(now), next_probe: now + FIRST_PROBE };
+        let block = Block {
+            message,
+            is_outage: obstacle.is_outage,
+            since: now,
+            wave: self.next_wave(now),
+            next_probe: now + FIRST_PROBE,
+        };
         self.blocks.insert(obstacle.need, block);
         true
     }
@@ -121,7 +132,10 @@ mod tests {
         assert!(raise(&mut obstacles, true, 0, 10) && !raise(&mut obstacles, true, 0, 11));
         assert!(obstacles.block(server()) && !obstacles.block(std::iter::once(Need::Judge)));
         assert!(!obstacles.met(server(), 0, 12));
-        assert_eq!((obstacles.due_probe(500), obstacles.due_probe(1010), obstacles.due_probe(1011)), (None, server().next(), None));
+        assert_eq!(
+            (obstacles.due_probe(500), obstacles.due_probe(1010), obstacles.due_probe(1011)),
+            (None, server().next(), None)
+        );
         assert!(obstacles.met(server(), obstacles.wave(), 1100));
         assert!(!raise(&mut obstacles, true, 0, 1200) && obstacles.is_empty());
     }

@@ -26,7 +26,8 @@ pub struct Oversight {
 
 /// True when it has cancelled the run.
 pub async fn enforce_deadline(coordinator: &Coordinator, row: &RunRow) -> Result<bool> {
-    let is_late = row.options.deadline_seconds.is_some_and(|seconds| now_ms() - row.round_began_at_ms >= millis(seconds));
+    let is_late =
+        row.options.deadline_seconds.is_some_and(|seconds| now_ms() - row.round_began_at_ms >= millis(seconds));
     if is_late {
         coordinator.cancel_round(row, "it reached its deadline").await?;
     }
@@ -37,7 +38,9 @@ impl Oversight {
     pub async fn review(&mut self, coordinator: &Coordinator, row: &RunRow, feed: &RunFeed) -> Result<()> {
         let (now, patience) = (now_ms(), millis(row.options.patience_seconds.unwrap_or(DEFAULT_PATIENCE_SECONDS)));
         let obstacle = feed.obstacles.reason();
-        if let Some(reason) = obstacle.as_ref().filter(|_| feed.is_stuck() && feed.obstacles.are_hopeless(patience, now)) {
+        if let Some(reason) =
+            obstacle.as_ref().filter(|_| feed.is_stuck() && feed.obstacles.are_hopeless(patience, now))
+        {
             return coordinator.pause(row, reason).await;
         }
         let unserved = coordinator.unserved(&row.pool);
@@ -60,7 +63,8 @@ impl Oversight {
             coordinator.progress.send_replace(());
         }
         // A run that is about to be paused is told of only then.
-        if self.has_news && (!feed.obstacles.are_hopeless(patience, now) || feed.obstacles.have_lasted(LINGERS_MS, now)) {
+        if self.has_news && (!feed.obstacles.are_hopeless(patience, now) || feed.obstacles.have_lasted(LINGERS_MS, now))
+        {
             self.has_news = false;
             coordinator.announce_obstacle(row.id);
         }

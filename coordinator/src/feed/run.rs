@@ -87,7 +87,8 @@ impl RunFeed {
         let priority = Priority::named(&row.options.priority).unwrap_or_default();
         let mut agents = Vec::new();
         for (agent, (settings, fed)) in plan.spec.agents.iter().zip(fed).enumerate() {
-            let walk = Walk { storage: &coordinator.storage, folder: &of.folder, plan: &plan, agent, finished: &finished };
+            let walk =
+                Walk { storage: &coordinator.storage, folder: &of.folder, plan: &plan, agent, finished: &finished };
             let mut outstanding = Outstanding::default();
             for ticket in walk.open_jobs(0..fed, usize::MAX).await?.0 {
                 outstanding.inherit(ticket, coordinator.roster.beats());
@@ -146,7 +147,8 @@ impl RunFeed {
                 agent.ready.append(&mut agent.parked);
             }
             if !self.obstacles.is_empty() {
-                let (parked, ready): (VecDeque<_>, _) = agent.ready.drain(..).partition(|ticket| is_blocked(ticket.scenario));
+                let (parked, ready): (VecDeque<_>, _) =
+                    agent.ready.drain(..).partition(|ticket| is_blocked(ticket.scenario));
                 agent.parked.extend(parked);
                 agent.ready = ready;
             }
@@ -195,10 +197,13 @@ impl RunFeed {
                 }
             }
             let ready = &mut self.agents[agent].ready;
-            let tickets: Vec<_> = ready.drain(..room.min(ready.len())).filter(|ticket| !self.finished.contains(ticket.job)).collect();
+            let tickets: Vec<_> =
+                ready.drain(..room.min(ready.len())).filter(|ticket| !self.finished.contains(ticket.job)).collect();
             if !tickets.is_empty() {
                 self.first_turn = (agent + 1) % self.agents.len();
-                let Some(lane) = self.send(coordinator, agent, Class::Normal, tickets).await else { return Ok(Fed::InDoubt) };
+                let Some(lane) = self.send(coordinator, agent, Class::Normal, tickets).await else {
+                    return Ok(Fed::InDoubt);
+                };
                 lanes.push(lane);
             }
         }
@@ -208,7 +213,8 @@ impl RunFeed {
     /// Claims the agent's next jobs. False when they are no longer this coordinator's to claim.
     async fn walk(&mut self, coordinator: &Coordinator, agent: usize, room: usize) -> Result<bool> {
         let (feed, plan) = (&mut self.agents[agent], &*self.plan);
-        let walk = Walk { storage: &coordinator.storage, folder: &self.of.folder, plan, agent, finished: &self.finished };
+        let walk =
+            Walk { storage: &coordinator.storage, folder: &self.of.folder, plan, agent, finished: &self.finished };
         let (tickets, fed) = walk.open_jobs(feed.fed..last_step(plan), room).await?;
         if !coordinator.store.advance_fed(&self.of, agent, feed.fed, fed, self.term).await? {
             return Ok(false);
@@ -232,11 +238,18 @@ impl RunFeed {
             Some((agent, feed.parked.remove(place)?))
         });
         let Some((agent, ticket)) = probe else { return Fed::Lanes(Vec::new()) };
-        self.send(coordinator, agent, Class::Again, vec![ticket]).await.map_or(Fed::InDoubt, |lane| Fed::Lanes(vec![lane]))
+        self.send(coordinator, agent, Class::Again, vec![ticket])
+            .await
+            .map_or(Fed::InDoubt, |lane| Fed::Lanes(vec![lane]))
     }
 
     /// Sends again the lost jobs whose traces are not in the store either.
-    pub async fn reconcile(&mut self, coordinator: &Coordinator, handed_out: &HashMap<Lane, Mark>, beat: u64) -> Result<Fed> {
+    pub async fn reconcile(
+        &mut self,
+        coordinator: &Coordinator,
+        handed_out: &HashMap<Lane, Mark>,
+        beat: u64,
+    ) -> Result<Fed> {
         for agent in &mut self.agents {
             for class in agent.outstanding.queued_classes().collect::<Vec<_>>() {
                 agent.outstanding.handed_out(class, handed_out[&agent.lane(class)], beat);
@@ -247,7 +260,9 @@ impl RunFeed {
             return Ok(Fed::Lanes(Vec::new()));
         }
         let mut news = coordinator.recover_packs(&self.of).await?;
-        news.finished.extend(coordinator.store.finished_among(self.of.run, lost(self).into_iter().map(|ticket| ticket.job)).await?);
+        news.finished.extend(
+            coordinator.store.finished_among(self.of.run, lost(self).into_iter().map(|ticket| ticket.job)).await?,
+        );
         self.learn(news);
         if !coordinator.store.is_in_term(self.term).await? {
             return Ok(Fed::InDoubt);
@@ -261,7 +276,12 @@ impl RunFeed {
         }
         let mut lanes = Vec::new();
         for ((agent, class), tickets) in groups {
-            tracing::warn!(run = self.of.run, jobs = tickets.len(), alone = class == Class::Alone, "sending lost jobs again");
+            tracing::warn!(
+                run = self.of.run,
+                jobs = tickets.len(),
+                alone = class == Class::Alone,
+                "sending lost jobs again"
+            );
             coordinator.metrics.jobs_lost.inc_by(tickets.len() as u64);
             let Some(lane) = self.send(coordinator, agent, class, tickets).await else { return Ok(Fed::InDoubt) };
             lanes.push(lane);
@@ -272,13 +292,30 @@ impl RunFeed {
     fn job(&self, agent: usize, Ticket { job, position, scenario, deaths, wave, has_waited }: Ticket) -> Job {
         let is_probe = self.obstacles.block(self.plan.spec.needs(agent, scenario));
         let (retries, has_budget, awaited) = (self.retries, self.has_budget, self.cap.is_some() || is_probe);
-        Job { of: self.of.clone(), job, position, deaths, retries, awaited, has_budget, wave, may_wait: is_probe || !has_waited }
+        Job {
+            of: self.of.clone(),
+            job,
+            position,
+            deaths,
+            retries,
+            awaited,
+            has_budget,
+            wave,
+            may_wait: is_probe || !has_waited,
+        }
     }
 
     /// `None` when any of the jobs may or may not have arrived.
-    async fn send(&mut self, coordinator: &Coordinator, agent: usize, class: Class, mut tickets: Vec<Ticket>) -> Option<Lane> {
+    async fn send(
+        &mut self,
+        coordinator: &Coordinator,
+        agent: usize,
+        class: Class,
+        mut tickets: Vec<Ticket>,
+    ) -> Option<Lane> {
         tickets.iter_mut().for_each(|ticket| ticket.wave = self.obstacles.wave());
-        let (lane, jobs) = (self.agents[agent].lane(class), tickets.iter().map(|&ticket| self.job(agent, ticket)).collect());
+        let (lane, jobs) =
+            (self.agents[agent].lane(class), tickets.iter().map(|&ticket| self.job(agent, ticket)).collect());
         let sent = coordinator.queue.send(&lane, jobs).await;
         let mark = sent.inspect_err(|error| tracing::warn!(run = self.of.run, "cannot send jobs: {error}")).ok()?;
         self.agents[agent].outstanding.sent(&tickets, class, mark);

@@ -43,7 +43,11 @@ impl Store {
         let mut news = News { run, round: stored.row.round, ..News::default() };
         for row in arrived {
             let (spend, agent) = (row.spend, stored.numbering().agent(row.job));
-            let obstacle = row.obstacle.clone().filter(|_| row.round == news.round).map(|obstacle| (row.job, obstacle, row.actual.clone()));
+            let obstacle = row
+                .obstacle
+                .clone()
+                .filter(|_| row.round == news.round)
+                .map(|obstacle| (row.job, obstacle, row.actual.clone()));
             let (before, stands) =
                 if inserted.remove(&row.job) { (None, row) } else { self.merge(&mut transaction, row).await? };
             stored.agents[agent].tally.count(before, &stands, spend);
@@ -98,7 +102,9 @@ impl Store {
     async fn save_counts(&self, transaction: &mut AnyConnection, run: &StoredRun) -> Result<()> {
         self.upsert::<AgentRow>(&run.agents)?.execute(&mut *transaction).await?;
         if run.unfinished() == 0 && run.row.state != RunState::Completed {
-            let complete = sqlx::query("UPDATE runs SET state = 'completed', reason = '', unannounced_round = round, ended_at_ms = $2 WHERE id = $1");
+            let complete = sqlx::query(
+                "UPDATE runs SET state = 'completed', reason = '', unannounced_round = round, ended_at_ms = $2 WHERE id = $1",
+            );
             complete.bind(run.row.id as i64).bind(now_ms()).execute(transaction).await?;
         }
         Ok(())

@@ -74,7 +74,11 @@ impl Store {
         Ok(select.bind(run as i64).fetch(&self.pool).map_ok(|job| job as u64).try_collect().await?)
     }
 
-    pub(crate) async fn finished_among(&self, run: u64, jobs: impl IntoIterator<Item = u64>) -> Result<Vec<(u64, Outcome)>> {
+    pub(crate) async fn finished_among(
+        &self,
+        run: u64,
+        jobs: impl IntoIterator<Item = u64>,
+    ) -> Result<Vec<(u64, Outcome)>> {
         let rest = format!("WHERE run_id = $1 AND outcome <> 'cancelled' AND job IN ({})", number_list(jobs));
         let finished: Vec<ResultRow> = rows(self.select::<ResultRow>(&rest).bind(run as i64), &self.pool).await?;
         Ok(finished.into_iter().map(|row| (row.job, row.outcome)).collect())

@@ -204,7 +204,8 @@ impl Store {
     /// False when that round has already ended.
     pub(crate) async fn end_round(&self, run: &RunRow, state: &'static str, reason: &str) -> Result<bool> {
         let sql = "UPDATE runs SET state = $3, reason = $4, ended_at_ms = $5 WHERE id = $1 AND round = $2 AND state = 'running'";
-        let update = sqlx::query(sql).bind(run.id as i64).bind(i64::from(run.round)).bind(state).bind(reason.to_owned());
+        let update =
+            sqlx::query(sql).bind(run.id as i64).bind(i64::from(run.round)).bind(state).bind(reason.to_owned());
         Ok(update.bind(now_ms()).execute(&self.pool).await?.rows_affected() == 1)
     }
 
@@ -231,7 +232,8 @@ impl Store {
                    WHERE state = 'completed' AND round = 0 AND passed + failed > errored AND provider = $1 AND model = $2 \
                    ORDER BY (name = $3 AND suite = $4) DESC, id DESC LIMIT 1";
         let texts = [&agent.provider, &agent.model, &run.name, &run.suite];
-        let select = texts.into_iter().fold(sqlx::query_as::<_, (i64, i64)>(sql), |select, text| select.bind(text.clone()));
+        let select =
+            texts.into_iter().fold(sqlx::query_as::<_, (i64, i64)>(sql), |select, text| select.bind(text.clone()));
         let Some((id, index)) = select.fetch_optional(&self.pool).await? else { return Ok(None) };
         Ok(Some((self.run(id as u64).await?, index as usize)))
     }
@@ -261,8 +263,8 @@ impl Store {
             .bind(id)
             .bind(serde_json::to_string(&run.options)?)
             .bind(now_ms())
-        .execute(&mut *transaction)
-        .await?;
+            .execute(&mut *transaction)
+            .await?;
         Ok(transaction.commit().await?)
     }
 

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use super::Options;
 use super::entry::{Entry, report_repeated_id, verify_id};
 use super::format::AgentEntry;
+use super::format::PriceEntry;
 use super::library::Shelf;
 use super::problem::{At, Report};
 use super::secrets::verify_plain_url;
 use super::shape::Placed;
-use super::format::PriceEntry;
 use crate::spec::{Agent, Price, Provider};
 
 pub struct Agents<'a> {

@@ -58,7 +58,9 @@ fn model_pattern(Placed(text, at): Placed<String>, report: &mut Report) -> WildM
 fn rule(entry: LimitEntry, report: &mut Report) -> Option<LimitRule> {
     let subject = match (entry.model.value, entry.models.value, entry.server.value) {
         (Some(model), None, None) => Subject::Model(model_pattern(model, report)),
-        (None, Some(models), None) => Subject::Models(models.into_iter().map(|model| model_pattern(model, report)).collect()),
+        (None, Some(models), None) => {
+            Subject::Models(models.into_iter().map(|model| model_pattern(model, report)).collect())
+        }
         (None, None, Some(server)) => {
             for (key, at) in entry.keys.iter().filter(|(key, _)| key.contains("tokens") || *key == "credential") {
                 report.error(*at, format!("a server has no `{key}`"), "use `requests_per_minute` or `concurrency`");
@@ -70,7 +72,12 @@ fn rule(entry: LimitEntry, report: &mut Report) -> Option<LimitRule> {
             return None;
         }
     };
-    let per_minute = [entry.requests_per_minute, entry.tokens_per_minute, entry.input_tokens_per_minute, entry.output_tokens_per_minute];
+    let per_minute = [
+        entry.requests_per_minute,
+        entry.tokens_per_minute,
+        entry.input_tokens_per_minute,
+        entry.output_tokens_per_minute,
+    ];
     let rates = per_minute.map(|field| field.value.map(|count| f64::from(count.0) / 60.0));
     let limits = Limits { rates, concurrency: entry.concurrency.value.map(|count| count.0) };
     Some(LimitRule { subject, credential: entry.credential.value, limits })
@@ -80,7 +87,8 @@ pub fn load_settings(files: &dyn Files, path: &Path) -> Result<Settings, Problem
     let (mut report, mut settings) = (Report::default(), Settings::default());
     let root = yaml::read(files, path, &mut report).map_err(|fault| report.add(fault)).ok();
     if let Some(file) = root.filter(|root| !root.is_null()).and_then(|root| SettingsFile::read(&root, &mut report)) {
-        settings.limits = file.limits.value.into_iter().flatten().filter_map(|entry| rule(entry, &mut report)).collect();
+        settings.limits =
+            file.limits.value.into_iter().flatten().filter_map(|entry| rule(entry, &mut report)).collect();
         for (model, entry) in file.prices.value.into_iter().flat_map(|prices| prices.0) {
             let pattern = model_pattern(Placed(model, entry.at), &mut report);
             settings.prices.extend(entry.price().map(|price| (pattern, price)));

@@ -77,7 +77,10 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(limit: [Option<f64>; 2], recorded: Amount) -> Self {
-        Self { funds: [0, 1].map(|unit| limit[unit].map_or(PLENTY, |limit| limit - recorded[unit])), leases: BTreeMap::new() }
+        Self {
+            funds: [0, 1].map(|unit| limit[unit].map_or(PLENTY, |limit| limit - recorded[unit])),
+            leases: BTreeMap::new(),
+        }
     }
 
     /// `is_current` when the worker has received every allowance that was sent to it.
@@ -94,7 +97,8 @@ impl Budget {
     }
 
     fn left(&self, unit: usize) -> f64 {
-        self.funds[unit] - self.leases.values().map(|lease| lease.claim.spent[unit] - lease.counted_before[unit]).sum::<f64>()
+        self.funds[unit]
+            - self.leases.values().map(|lease| lease.claim.spent[unit] - lease.counted_before[unit]).sum::<f64>()
     }
 
     fn present(&self) -> impl Iterator<Item = &Lease> {
@@ -153,7 +157,11 @@ mod tests {
                 match random.u8(..10) {
                     0 => in_the_post.take().into_iter().for_each(|allowance| purse.claim.allowance = allowance),
                     1 => {
-                        budget.claim(&worker.to_string(), PurseClaim { calls_waiting: 1, ..purse.claim }, in_the_post.is_none());
+                        budget.claim(
+                            &worker.to_string(),
+                            PurseClaim { calls_waiting: 1, ..purse.claim },
+                            in_the_post.is_none(),
+                        );
                         for (worker, allowance) in budget.rebalance() {
                             purses[worker.parse::<usize>().unwrap()].1 = Some(allowance);
                         }
@@ -173,7 +181,10 @@ mod tests {
             }
             let spent: f64 = purses.iter().map(|(purse, _)| purse.claim.spent[0]).sum();
             assert!(budget.is_spent(), "seed {seed}: {spent} of {limit}");
-            assert!((limit..=limit + CALL[0] * (workers * slots) as f64).contains(&spent), "seed {seed}: {spent} of {limit}");
+            assert!(
+                (limit..=limit + CALL[0] * (workers * slots) as f64).contains(&spent),
+                "seed {seed}: {spent} of {limit}"
+            );
         }
     }
 }

@@ -136,12 +136,17 @@ impl Meter {
         if let Some(window) = &mut self.window {
             window.ended(reservation.at, seen.took, seen.failed, self.claim.in_flight, now);
         }
-        let was_over = self.claim.held.and_then(|grant| grant.concurrency).is_some_and(|most| self.claim.in_flight > most);
+        let was_over =
+            self.claim.held.and_then(|grant| grant.concurrency).is_some_and(|most| self.claim.in_flight > most);
         self.claim.in_flight -= 1;
         // Without a count the estimate stands, unless the call was refused before it cost any tokens.
         if let Some(usage) = seen.usage.or(seen.throttled.then(Usage::default)) {
             // Providers that limit input apart leave cache reads out of it.
-            let tokens = [usage.input.saturating_add(usage.output), usage.input.saturating_sub(usage.cached_input), usage.output];
+            let tokens = [
+                usage.input.saturating_add(usage.output),
+                usage.input.saturating_sub(usage.cached_input),
+                usage.output,
+            ];
             let actual = [1.0, tokens[0] as f64, tokens[1] as f64, tokens[2] as f64];
             self.charge(std::array::from_fn(|unit| actual[unit] - reservation.costs[unit]), now);
             if seen.usage.is_some() && reservation.estimate > 0.0 {
@@ -165,7 +170,8 @@ impl Meter {
         if seen.announced == Rates::default() {
             return false;
         }
-        let left = seen.announced.iter().zip(seen.remaining).filter_map(|(rate, left)| Some(left.unwrap_or(0.0) / (*rate)?));
+        let left =
+            seen.announced.iter().zip(seen.remaining).filter_map(|(rate, left)| Some(left.unwrap_or(0.0) / (*rate)?));
         self.claim.announced_burst = self.claim.announced_burst.max(left.fold(f64::MAX, f64::min));
         std::mem::replace(&mut self.claim.announced, seen.announced) != seen.announced
     }

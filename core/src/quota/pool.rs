@@ -43,7 +43,14 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(set: Limits) -> Self {
-        Self { set, learner: Learner::default(), members: BTreeMap::new(), accepted: 0.0, announced_at: None, balanced_at: 0.0 }
+        Self {
+            set,
+            learner: Learner::default(),
+            members: BTreeMap::new(),
+            accepted: 0.0,
+            announced_at: None,
+            balanced_at: 0.0,
+        }
     }
 
     /// `is_current` when the worker has received every grant that was sent to it.
@@ -119,7 +126,8 @@ impl Pool {
     /// Moves shares toward demand, and gives the grants that have changed.
     pub fn rebalance(&mut self, now: f64) -> Vec<(Claimant, Grant)> {
         let elapsed = (now - std::mem::replace(&mut self.balanced_at, now)).clamp(0.0, 1.0);
-        let is_binding = self.claims().any(|claim| claim.blocked > 0.5) && self.used()[REQUESTS] > 0.5 * self.learner.rate().unwrap_or(0.0).floor();
+        let is_binding = self.claims().any(|claim| claim.blocked > 0.5)
+            && self.used()[REQUESTS] > 0.5 * self.learner.rate().unwrap_or(0.0).floor();
         self.learner.tick(is_binding, self.stated(REQUESTS), now);
         let rates = self.rates();
         let announced_burst = self.claims().map(|claim| claim.announced_burst / 2.0).fold(0.0, f64::max);
@@ -147,13 +155,15 @@ impl Pool {
 
     fn aim_fractions(&mut self, rates: &Rates) {
         let want = |claim: &Claim| {
-            let used = rates.iter().zip(claim.used).filter_map(|(rate, used)| Some(used / (*rate)?)).fold(0.0, f64::max);
+            let used =
+                rates.iter().zip(claim.used).filter_map(|(rate, used)| Some(used / (*rate)?)).fold(0.0, f64::max);
             let is_hungry = claim.blocked > 0.8 || (claim.waiting > 0 && used < IDLE_FRACTION);
             let amount = if is_hungry { f64::INFINITY } else { 1.1 * used / (1.0 - claim.blocked) + IDLE_FRACTION };
             Want { amount: if *rates == Rates::default() { 0.0 } else { amount }, priority: claim.priority }
         };
         let targets = divide(1.0, &self.claims().map(want).collect::<Vec<_>>());
-        let moved: f64 = self.members.values().zip(&targets).map(|(member, target)| (member.target - target).abs()).sum();
+        let moved: f64 =
+            self.members.values().zip(&targets).map(|(member, target)| (member.target - target).abs()).sum();
         if moved > 2.0 * WORTH_MOVING || self.members.values().any(|member| member.target == 0.0) {
             self.members.values_mut().zip(targets).for_each(|(member, target)| member.target = target);
         }
@@ -162,15 +172,22 @@ impl Pool {
     fn aim_calls(&mut self, most: u32, elapsed: f64) -> Vec<f64> {
         let want = |claim: &Claim| Want { amount: (claim.in_flight + claim.waiting).into(), priority: claim.priority };
         let fair = divide(most.into(), &self.claims().map(want).collect::<Vec<_>>());
-        let mut turns: Vec<_> = self.members.values_mut().zip(fair.iter().map(|share| (share + 1e-9).fract())).collect();
-        let due = |(member, part): &(&mut Member, f64)| if *part < 1e-6 { f64::MIN } else { member.owed_calls + TURN * f64::from(member.has_turn) };
+        let mut turns: Vec<_> =
+            self.members.values_mut().zip(fair.iter().map(|share| (share + 1e-9).fract())).collect();
+        let due = |(member, part): &(&mut Member, f64)| {
+            if *part < 1e-6 { f64::MIN } else { member.owed_calls + TURN * f64::from(member.has_turn) }
+        };
         turns.sort_by(|a, b| due(b).total_cmp(&due(a)));
         let spare = turns.iter().map(|(_, part)| part).sum::<f64>().round() as usize;
         for (place, (member, part)) in turns.into_iter().enumerate() {
             member.has_turn = place < spare;
             member.owed_calls += (part - f64::from(member.has_turn)) * elapsed;
         }
-        self.members.values().zip(fair).map(|(member, share)| (share + 1e-9).floor() + f64::from(member.has_turn)).collect()
+        self.members
+            .values()
+            .zip(fair)
+            .map(|(member, share)| (share + 1e-9).floor() + f64::from(member.has_turn))
+            .collect()
     }
 
     /// As much of each target as can be granted without the members together holding more than `whole`.

@@ -19,7 +19,8 @@ pub fn divide(whole: f64, wants: &[Want]) -> Vec<f64> {
         open.iter().for_each(|&index| members[wants[index].priority as usize] += 1.0);
         let weight = |index: usize| wants[index].priority.weight() / members[wants[index].priority as usize];
         let for_each_weight = left / open.iter().map(|&index| weight(index)).sum::<f64>();
-        let (content, hungry): (Vec<_>, Vec<_>) = open.iter().partition(|&&index| wants[index].amount <= weight(index) * for_each_weight);
+        let (content, hungry): (Vec<_>, Vec<_>) =
+            open.iter().partition(|&&index| wants[index].amount <= weight(index) * for_each_weight);
         if content.is_empty() {
             hungry.into_iter().for_each(|index| shares[index] = weight(index) * for_each_weight);
             return shares;

@@ -50,7 +50,13 @@ struct Outcome {
 fn simulate(world: World, seed: u64) -> Outcome {
     let mut random = fastrand::Rng::with_seed(seed);
     let resource = Resource::Server { id: "provider".into() };
-    let join = |now: f64, name: String| Worker { name, meter: Meter::new(true, None, now), replies: Vec::new(), grants: VecDeque::new(), claim_at: now };
+    let join = |now: f64, name: String| Worker {
+        name,
+        meter: Meter::new(true, None, now),
+        replies: Vec::new(),
+        grants: VecDeque::new(),
+        claim_at: now,
+    };
     let mut workers: Vec<_> = (0..world.workers).map(|index| join(0.0, index.to_string())).collect();
     let (mut pool, mut level) = (Pool::new(world.set), world.rate * world.bucket);
     let (mut accepted, mut refused, mut peak_in_flight) = (0.0, 0.0, 0);
@@ -71,23 +77,39 @@ fn simulate(world: World, seed: u64) -> Outcome {
             for (_, reservation, throttled) in worker.replies.extract_if(.., |(at, ..)| *at <= now) {
                 let announced = [world.announces.then_some(world.rate), None, None, None];
                 let usage = (!throttled).then(|| Usage { input: TOKENS, ..Usage::default() });
-                let seen = Seen { throttled, retry_after: Some(1.0), usage, announced, remaining: [Some(level); 4], ..Seen::default() };
+                let seen = Seen {
+                    throttled,
+                    retry_after: Some(1.0),
+                    usage,
+                    announced,
+                    remaining: [Some(level); 4],
+                    ..Seen::default()
+                };
                 if worker.meter.settle(reservation, seen, now) {
                     worker.claim_at = now;
                 }
             }
-            while worker.replies.len() < 200 && let Ok(reservation) = worker.meter.admit(TOKENS / 2, now) {
+            while worker.replies.len() < 200
+                && let Ok(reservation) = worker.meter.admit(TOKENS / 2, now)
+            {
                 let throttled = level < 1.0;
                 *(if throttled { &mut refused } else { &mut accepted }) += 1.0;
                 level -= f64::from(!throttled);
-                worker.replies.push((now + if throttled { 0.004 } else { 0.15 + 0.3 * random.f64() }, reservation, throttled));
+                worker.replies.push((
+                    now + if throttled { 0.004 } else { 0.15 + 0.3 * random.f64() },
+                    reservation,
+                    throttled,
+                ));
             }
             if worker.claim_at <= now {
                 worker.claim_at = now + 0.25;
                 let claim = Claim { waiting: 2, blocked: 1.0, ..worker.meter.claim(now) };
                 pool.claim((worker.name.clone(), resource.clone()), claim, worker.grants.is_empty(), now);
                 for ((name, _), grant) in pool.rebalance(now) {
-                    workers.iter_mut().filter(|worker| worker.name == name).for_each(|worker| worker.grants.push_back((now + 0.004, grant)));
+                    workers
+                        .iter_mut()
+                        .filter(|worker| worker.name == name)
+                        .for_each(|worker| worker.grants.push_back((now + 0.004, grant)));
                 }
             }
         }
@@ -96,7 +118,12 @@ fn simulate(world: World, seed: u64) -> Outcome {
         peak_in_flight = workers.iter().map(|worker| worker.meter.in_flight()).sum::<u32>().max(peak_in_flight);
     }
     let fewest_calls = workers.iter().map(|worker| worker.meter.claim.admitted).min().unwrap();
-    Outcome { used: accepted / (world.rate * (world.seconds + world.bucket)), refused: refused / (accepted + refused), peak_in_flight, fewest_calls }
+    Outcome {
+        used: accepted / (world.rate * (world.seconds + world.bucket)),
+        refused: refused / (accepted + refused),
+        peak_in_flight,
+        fewest_calls,
+    }
 }
 
 #[track_caller]
@@ -109,7 +136,11 @@ fn assert_fills(world: World, least_used: f64, most_refused: f64) {
 
 #[test]
 fn a_limit_that_is_set_is_filled() {
-    assert_fills(World { set: Limits { rates: [Some(50.0), None, None, None], concurrency: None }, ..WORLD }, 0.95, 0.001);
+    assert_fills(
+        World { set: Limits { rates: [Some(50.0), None, None, None], concurrency: None }, ..WORLD },
+        0.95,
+        0.001,
+    );
     let tokens = Limits { rates: [None, Some(50.0 * TOKENS as f64), None, None], concurrency: None };
     assert_fills(World { set: tokens, ..WORLD }, 0.95, 0.01);
 }
@@ -128,7 +159,11 @@ fn a_limit_is_learnt_from_refusals() {
 
 #[test]
 fn a_limit_that_is_set_too_high_is_corrected() {
-    assert_fills(World { set: Limits { rates: [Some(100.0), None, None, None], concurrency: None }, ..WORLD }, 0.9, 0.03);
+    assert_fills(
+        World { set: Limits { rates: [Some(100.0), None, None, None], concurrency: None }, ..WORLD },
+        0.9,
+        0.03,
+    );
 }
 
 #[test]

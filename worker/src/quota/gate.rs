@@ -74,7 +74,9 @@ impl Line {
 
     /// The most urgent of the calls that wait or came lately.
     pub fn priority(&self, now: f64) -> Priority {
-        let lately = Priority::ALL.into_iter().filter(|&priority| self.last_seen[priority as usize].is_some_and(|at| now - at < 4.0 * RECENT));
+        let lately = Priority::ALL
+            .into_iter()
+            .filter(|&priority| self.last_seen[priority as usize].is_some_and(|at| now - at < 4.0 * RECENT));
         lately.chain(self.waiting.keys().next().map(|place| place.0)).min().unwrap_or(Priority::Low)
     }
 
@@ -131,7 +133,9 @@ impl<R> Gate<R> {
                 }
             };
             match wait {
-                Wait::Until(at) => drop(tokio::time::timeout(Duration::from_secs_f64((at - now()).clamp(0.0, 60.0)), turn.notified()).await),
+                Wait::Until(at) => drop(
+                    tokio::time::timeout(Duration::from_secs_f64((at - now()).clamp(0.0, 60.0)), turn.notified()).await,
+                ),
                 Wait::ForChange => turn.notified().await,
             }
         }
@@ -165,8 +169,12 @@ mod tests {
             gate.pass(Caller { run: 1, priority, is_new }, take_one).await;
             name
         };
-        let callers = [('l', Priority::Low, false); 2].into_iter().chain([('n', Priority::High, true); 8]).chain([('u', Priority::High, false); 3]);
-        let mut calls: FuturesUnordered<_> = callers.map(|(name, priority, is_new)| call(name, priority, is_new)).collect();
+        let callers = [('l', Priority::Low, false); 2]
+            .into_iter()
+            .chain([('n', Priority::High, true); 8])
+            .chain([('u', Priority::High, false); 3]);
+        let mut calls: FuturesUnordered<_> =
+            callers.map(|(name, priority, is_new)| call(name, priority, is_new)).collect();
         assert!(futures::poll!(calls.next()).is_pending());
         gate.change(|left, _| *left = 13);
         assert_eq!(calls.collect::<String>().await, "uuunnnnnnlnnl");

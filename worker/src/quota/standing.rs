@@ -40,11 +40,17 @@ pub struct Charge {
 
 impl Standing {
     pub fn new(run: u64, priority: Priority, purse: Option<Arc<Gate<Purse>>>, starting: Starting) -> Arc<Self> {
-        Arc::new(Self { run, priority, purse, state: Mutex::new(State { starting: Some(starting), ..State::default() }) })
+        Arc::new(Self {
+            run,
+            priority,
+            purse,
+            state: Mutex::new(State { starting: Some(starting), ..State::default() }),
+        })
     }
 
     pub(super) async fn pass<R, T>(&self, gate: &Gate<R>, admit: impl FnMut(&mut R, f64) -> Result<T, Wait>) -> T {
-        let (caller, asked) = (Caller { run: self.run, priority: self.priority, is_new: self.state.lock().starting.is_some() }, now());
+        let (caller, asked) =
+            (Caller { run: self.run, priority: self.priority, is_new: self.state.lock().starting.is_some() }, now());
         let pass = gate.pass(caller, admit).await;
         self.state.lock().waited += now() - asked;
         pass
@@ -80,7 +86,10 @@ impl Standing {
 impl Drop for Charge {
     fn drop(&mut self) {
         let mut state = self.standing.state.lock();
-        let cost = [state.price.map_or(0.0, |price| price.of_call(self.usage)), self.usage.input as f64 + self.usage.output as f64];
+        let cost = [
+            state.price.map_or(0.0, |price| price.of_call(self.usage)),
+            self.usage.input as f64 + self.usage.output as f64,
+        ];
         state.spent = [0, 1].map(|unit| state.spent[unit] + cost[unit]);
         self.standing.purse.iter().for_each(|purse| purse.change(|purse, _| purse.settle(cost)));
     }
