@@ -76,15 +76,11 @@ fn one_job_that_is_always_refused_errors_by_itself() {
     let server = Proxy::to(&desk.sim.url());
     server.refuse(401, "", |body| body.contains(r#""member":7}"#));
     desk.write_fees(60, 0);
-    let mut run = desk
+    let run = desk
         .run(&format!("run -c eval.yaml --concurrency 1 --format json --server-url library={}/mcp", server.url))
         .json();
-    // When it happens to come last, no other job shows that the server works.
-    if run["state"] == "paused" {
-        assert_eq!(run["jobs"]["open"].take(), 1);
-    } else {
-        assert_eq!(run["jobs"]["errored"], 1);
-    }
+    // When it happens to come last, no later job shows that the server works.
+    assert_eq!(run["jobs"][if run["state"] == "paused" { "open" } else { "errored" }], 1);
     assert_eq!(run["jobs"]["passed"], 59);
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use evalfarm_core::result::{Need, Obstacle};
 
-const FIRST_PROBE: i64 = 1000;
+const QUICKEST_PROBE: i64 = 1000;
 const SLOWEST_PROBE: i64 = 30_000;
 
 struct Block {
@@ -13,7 +13,8 @@ struct Block {
     since: i64,
     /// Only a job of this wave or a later one shows that it has gone.
     wave: i64,
-    next_probe: i64,
+    /// `None` until the first probe, which shows whether the obstacle was only one job's.
+    next_probe: Option<i64>,
 }
 
 pub struct Obstacles {
@@ -64,13 +65,8 @@ impl Obstacles {
             }
             return false;
         }
-        let block = Block {
-            message,
-            is_outage: obstacle.is_outage,
-            since: now,
-            wave: self.next_wave(now),
-            next_probe: now + FIRST_PROBE,
-        };
+        let block =
+            Block { message, is_outage: obstacle.is_outage, since: now, wave: self.next_wave(now), next_probe: None };
         self.blocks.insert(obstacle.need, block);
         true
     }
@@ -89,19 +85,25 @@ impl Obstacles {
         self.blocks.len() < before
     }
 
-    /// A need for which one job should be tried now. The longer it has lasted, the rarer that is.
-    pub fn due_probe(&mut self, now: i64) -> Option<Need> {
-        let (need, block) = self.blocks.iter_mut().find(|(_, block)| block.next_probe <= now)?;
-        block.next_probe = now + ((now - block.since) / 4).clamp(FIRST_PROBE, SLOWEST_PROBE);
-        let need = need.clone();
+    /// The needs for which one job should be tried now.
+    pub fn due_probes(&self, now: i64) -> Vec<Need> {
+        let due = self.blocks.iter().filter(|(_, block)| block.next_probe.is_none_or(|at| at <= now));
+        due.map(|(need, _)| need.clone()).collect()
+    }
+
+    /// The longer a block has lasted, the rarer its probes.
+    pub fn probing(&mut self, need: &Need, now: i64) {
         self.next_wave(now);
-        Some(need)
+        if let Some(block) = self.blocks.get_mut(need) {
+            block.next_probe = Some(now + ((now - block.since) / 4).clamp(QUICKEST_PROBE, SLOWEST_PROBE));
+        }
     }
 
     /// Only something that worked and then went away is waited for, and only for `patience`.
     pub fn are_hopeless(&self, patience: i64, now: i64) -> bool {
         let has_worked = |need| self.proven.as_ref().is_none_or(|proven| proven.contains(need));
-        !self.blocks.iter().any(|(need, block)| block.is_outage && has_worked(need) && now - block.since < patience)
+        let may_pass = |(need, block): (_, &Block)| block.is_outage && has_worked(need) && now - block.since < patience;
+        self.blocks.values().all(|block| block.next_probe.is_some()) && !self.blocks.iter().any(may_pass)
     }
 
     pub fn have_lasted(&self, length: i64, now: i64) -> bool {
@@ -132,10 +134,9 @@ mod tests {
         assert!(raise(&mut obstacles, true, 0, 10) && !raise(&mut obstacles, true, 0, 11));
         assert!(obstacles.block(server()) && !obstacles.block(std::iter::once(Need::Judge)));
         assert!(!obstacles.met(server(), 0, 12));
-        assert_eq!(
-            (obstacles.due_probe(500), obstacles.due_probe(1010), obstacles.due_probe(1011)),
-            (None, server().next(), None)
-        );
+        assert!(!obstacles.are_hopeless(0, 12) && obstacles.due_probes(12).len() == 1);
+        obstacles.probing(&Need::Servers(vec![0]), 12);
+        assert_eq!((obstacles.due_probes(1011).len(), obstacles.due_probes(1012).len()), (0, 1));
         assert!(obstacles.met(server(), obstacles.wave(), 1100));
         assert!(!raise(&mut obstacles, true, 0, 1200) && obstacles.is_empty());
     }
@@ -146,6 +147,7 @@ mod tests {
             let mut obstacles = Obstacles::new(false, 0);
             obstacles.met(server().filter(|_| has_worked), 0, 0);
             raise(&mut obstacles, is_outage, 0, 0);
+            obstacles.probing(&Need::Servers(vec![0]), 0);
             obstacles.are_hopeless(100, now)
         };
         assert!(!hopeless_at(true, true, 99) && hopeless_at(true, true, 100));

@@ -62,9 +62,8 @@ impl Oversight {
             coordinator.store.set_waiting(row, &reason).await?;
             coordinator.progress.send_replace(());
         }
-        // A run that is about to be paused is told of only then.
-        if self.has_news && (!feed.obstacles.are_hopeless(patience, now) || feed.obstacles.have_lasted(LINGERS_MS, now))
-        {
+        // A hiccup is not worth a message, and a run that is paused at once gets its own.
+        if self.has_news && feed.obstacles.have_lasted(LINGERS_MS, now) {
             self.has_news = false;
             coordinator.announce_obstacle(row.id);
         }

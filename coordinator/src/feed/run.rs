@@ -141,10 +141,18 @@ impl RunFeed {
                 is_raised |= self.obstacles.raise(obstacle, message, ticket.wave, now);
             }
         }
+        self.sort_waiting(is_cleared || is_raised);
+        is_raised
+    }
+
+    /// Parks the waiting jobs that are blocked, and readies the others.
+    fn sort_waiting(&mut self, have_blocks_changed: bool) {
+        let spec = &self.plan.spec;
         for (index, agent) in self.agents.iter_mut().enumerate() {
             let is_blocked = |scenario| self.obstacles.block(spec.needs(index, scenario));
-            if is_cleared {
+            if have_blocks_changed {
                 agent.ready.append(&mut agent.parked);
+                agent.is_blocked = (0..spec.scenarios.len()).all(is_blocked);
             }
             if !self.obstacles.is_empty() {
                 let (parked, ready): (VecDeque<_>, _) =
@@ -152,11 +160,7 @@ impl RunFeed {
                 agent.parked.extend(parked);
                 agent.ready = ready;
             }
-            if is_cleared || is_raised {
-                agent.is_blocked = (0..spec.scenarios.len()).all(is_blocked);
-            }
         }
-        is_raised
     }
 
     pub fn hear_of(&mut self, jobs: &[u64], beat: u64) {
@@ -227,20 +231,33 @@ impl RunFeed {
         Ok(true)
     }
 
-    /// Sends one waiting job, to see whether its obstacle has gone.
+    /// Sends one waiting job for each obstacle that is due, to see whether it has gone.
     pub async fn probe(&mut self, coordinator: &Coordinator) -> Fed {
-        let Some(need) = self.obstacles.due_probe(now_ms()) else { return Fed::Lanes(Vec::new()) };
-        let spec = &self.plan.spec;
-        let probe = self.agents.iter_mut().enumerate().find_map(|(agent, feed)| {
-            // While an earlier job is still out, it is the probe.
-            let tests = |ticket: &Ticket| spec.needs(agent, ticket.scenario).any(|own| own == need);
-            let place = feed.parked.iter().position(tests).filter(|_| !feed.outstanding.tickets().any(tests))?;
-            Some((agent, feed.parked.remove(place)?))
-        });
-        let Some((agent, ticket)) = probe else { return Fed::Lanes(Vec::new()) };
-        self.send(coordinator, agent, Class::Again, vec![ticket])
-            .await
-            .map_or(Fed::InDoubt, |lane| Fed::Lanes(vec![lane]))
+        let (plan, mut lanes) = (self.plan.clone(), Vec::new());
+        for need in self.obstacles.due_probes(now_ms()) {
+            let tests = |agent, ticket: &Ticket| plan.spec.needs(agent, ticket.scenario).any(|own| own == need);
+            let mut agents = self.agents.iter().enumerate();
+            if agents.any(|(agent, feed)| feed.outstanding.tickets().any(|ticket| tests(agent, ticket))) {
+                continue;
+            }
+            self.obstacles.probing(&need, now_ms());
+            let probe = self.agents.iter_mut().enumerate().find_map(|(agent, feed)| {
+                let untried = feed.parked.iter().position(|ticket| !ticket.has_waited && tests(agent, ticket));
+                let place = untried.or_else(|| feed.parked.iter().position(|ticket| tests(agent, ticket)))?;
+                Some((agent, feed.parked.remove(place)?))
+            });
+            let Some((agent, ticket)) = probe else {
+                // Its last job has ended some other way, so the next ones must find out afresh.
+                self.obstacles.met([need].into_iter(), i64::MAX, now_ms());
+                self.sort_waiting(true);
+                continue;
+            };
+            let Some(lane) = self.send(coordinator, agent, Class::Again, vec![ticket]).await else {
+                return Fed::InDoubt;
+            };
+            lanes.push(lane);
+        }
+        Fed::Lanes(lanes)
     }
 
     /// Sends again the lost jobs whose traces are not in the store either.
