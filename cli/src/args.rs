@@ -18,7 +18,7 @@ pub struct Cli {
 const AFTER_HELP: &str = "Start with `evalfarm demo`, then `evalfarm init`.\n\n\
     Exit codes: 0 passed, 1 failed checks, 2 bad usage or eval file, 3 incomplete.";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// A farm's coordinator. Without it, everything happens on this machine

@@ -1,5 +1,6 @@
 //! The way to the service: over the network to a coordinator, or to one in this process.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +30,7 @@ pub type Client = FarmClient<Transport>;
 pub struct Farm {
     client: Client,
     pub local: Option<Local>,
+    pub global: Global,
 }
 
 pub struct Local {
@@ -47,10 +49,12 @@ pub fn home() -> Result<PathBuf> {
     let of_platform = || Some(etcetera::base_strategy::choose_native_strategy().ok()?.data_dir().join("evalfarm"));
     let home = variable("EVALFARM_HOME").map(PathBuf::from).or_else(of_platform);
     let home = home.ok_or_else(|| Error::Usage("there is no home folder. Set EVALFARM_HOME".to_owned()))?;
-    let mut folders = std::fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
-    folders.recursive(true).create(&home).and_then(|()| home.canonicalize()).map_err(Error::at(&home))
+    std::fs::DirBuilder::new()
+        .mode(0o700)
+        .recursive(true)
+        .create(&home)
+        .and_then(|()| home.canonicalize())
+        .map_err(Error::at(&home))
 }
 
 impl Global {
@@ -87,7 +91,11 @@ impl Farm {
                 )
             }
         };
-        Ok(Self { client: FarmClient::new(transport).max_decoding_message_size(MOST_MESSAGE_BYTES), local })
+        Ok(Self {
+            client: FarmClient::new(transport).max_decoding_message_size(MOST_MESSAGE_BYTES),
+            local,
+            global: global.clone(),
+        })
     }
 
     pub fn client(&self) -> Client {

@@ -17,16 +17,9 @@ pub fn listen<const N: usize>() -> Result<[CancellationToken; N]> {
     Ok(tokens)
 }
 
-#[cfg(unix)]
 fn signals() -> std::io::Result<impl futures::Stream<Item = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let stream =
         |kind| signal(kind).map(|mut signal| futures::stream::poll_fn(move |context| signal.poll_recv(context)));
     Ok(futures::stream::select(stream(SignalKind::interrupt())?, stream(SignalKind::terminate())?))
-}
-
-#[cfg(windows)]
-fn signals() -> std::io::Result<impl futures::Stream<Item = ()>> {
-    tokio::signal::windows::ctrl_c()
-        .map(|mut signal| futures::stream::poll_fn(move |context| signal.poll_recv(context)))
 }

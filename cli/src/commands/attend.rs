@@ -1,6 +1,7 @@
 //! Staying with runs until they end, or leaving them to run.
 
 use std::collections::VecDeque;
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -142,10 +143,12 @@ pub async fn detach(farm: &Farm, runs: Vec<Run>, is_batch: bool, format: Format)
 
 /// Returns once the new process has the run, so that `watch` and `cancel` find it running.
 async fn resume_in_background(farm: &Farm, run_id: u64) -> Result<()> {
+    let global = &farm.global;
     let mut command = std::process::Command::new(std::env::current_exe().map_err(Error::Runtime)?);
-    command.args(["resume", &run_id.to_string()]).env("EVALFARM_URL", "");
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    command.args(["resume", &run_id.to_string()]).env("EVALFARM_URL", "").process_group(0);
+    // Flags would not reach the new process.
+    command.envs(global.settings.iter().map(|file| ("EVALFARM_SETTINGS", file)));
+    command.envs(global.webhook.iter().map(|url| ("EVALFARM_WEBHOOK_URL", url)));
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map_err(Error::Runtime)?;
     loop {

@@ -23,8 +23,16 @@ pub struct SimArgs {
     /// How long each model reply takes, such as 300ms
     #[arg(long, value_name = "TIME", value_parser = args::duration)]
     latency: Option<Duration>,
+    /// Refuse model calls beyond this rate
+    #[arg(long, value_name = "N")]
+    requests_per_minute: Option<u64>,
+    #[arg(long, value_name = "N")]
+    tokens_per_minute: Option<u64>,
+    /// Do not announce those limits in headers
+    #[arg(long)]
+    hide_limits: bool,
     /// Be only the MCP server, on standard input and output
-    #[arg(long, conflicts_with_all = ["port", "latency"])]
+    #[arg(long, conflicts_with = "port")]
     stdio: bool,
 }
 
@@ -44,8 +52,11 @@ pub async fn sim(args: SimArgs) -> Result<()> {
         return evalfarm_sim::serve_stdio().await.map_err(Error::Output);
     }
     let [stop] = signals::listen()?;
+    let SimArgs { port, latency, requests_per_minute, tokens_per_minute, hide_limits, .. } = args;
+    let latency = latency.unwrap_or_default();
     let sim =
-        start(Options { port: args.port, latency: args.latency.unwrap_or_default(), ..Options::default() }).await?;
+        start(Options { port, latency, requests_per_minute, tokens_per_minute, hide_limits, ..Options::default() })
+            .await?;
     show::out(variables(&sim).map(|(name, value)| format!("{name}={value}\n")).concat())?;
     remark("A scripted model and a small MCP server are running. Ctrl-C stops them.");
     stop.cancelled().await;
