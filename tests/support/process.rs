@@ -71,6 +71,10 @@ impl Process {
         Self { name, child, stdout, stderr, last_signal: Signal::SIGKILL }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdout(&self) -> String {
         std::fs::read_to_string(&self.stdout).unwrap()
     }
@@ -85,7 +89,7 @@ impl Process {
 
     pub fn signal(&mut self, signal: Signal) {
         if self.is_alive() {
-            kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+            kill(Pid::from_raw(self.id() as i32), signal).unwrap();
         }
     }
 

@@ -1,0 +1,43 @@
+//! The figures of docs/benchmarks.md. `cargo bench` runs all, and `cargo bench -- WORD` those whose name has the word.
+
+#![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+mod quota;
+mod scale;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::time::Instant;
+
+use serde_json::Value;
+
+use crate::support::Desk;
+
+const BENCHMARKS: [(&str, fn()); 7] = [
+    ("start", scale::start),
+    ("overhead", scale::overhead),
+    ("million", scale::million),
+    ("quota", quota::filling),
+    ("priority", quota::priority),
+    ("faults", quota::faults),
+    ("budget", quota::budget),
+];
+
+/// A run that ends with `code`, and the seconds that its command took.
+fn timed(desk: &Desk, arguments: &str, code: i32) -> (Value, f64) {
+    let start = Instant::now();
+    let output = desk.command(&format!("run -c eval.yaml --format json {arguments}")).output().unwrap();
+    assert_eq!(output.status.code(), Some(code), "{}", String::from_utf8_lossy(&output.stderr));
+    (serde_json::from_slice(&output.stdout).unwrap(), start.elapsed().as_secs_f64())
+}
+
+fn main() {
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, benchmark) in BENCHMARKS {
+        if words.is_empty() || words.iter().any(|word| name.contains(word)) {
+            println!("{name}");
+            benchmark();
+        }
+    }
+}
