@@ -19,7 +19,8 @@ fn a_budget_pauses_the_run_and_a_higher_one_goes_on(desk: &Desk) {
     // No call of this eval has 1,000 tokens, and four are in flight at most.
     let assert_spent =
         |budget: u64| assert!((budget..budget + 4000).contains(&desk.sim.stats().tokens), "{:?}", desk.sim.stats());
-    desk.run("run -c eval.yaml --budget-usd 20 --concurrency 4").exits(3).says("paused").says("its budget is spent");
+    let paused = desk.run("run -c eval.yaml --budget-usd 20 --concurrency 4").exits(3).says("its budget is spent");
+    paused.says(&format!("Cost: ${:.2}.", (desk.json("results show 1")["spend"]["cost_usd"].as_f64().unwrap())));
     assert_spent(20_000);
     desk.run("resume 1").exits(3).says("its budget is spent");
     desk.run("resume 1 --budget-usd 1000 --budget-tokens 50000").exits(3).says("paused");

@@ -105,3 +105,40 @@ fn a_farm_tells_of_an_outage_and_of_the_end_and_waits_for_workers_only_so_long()
         (&json!("run.paused"), &json!(verdict))
     );
 }
+
+#[test]
+fn a_server_that_comes_back_is_noticed_while_another_agent_has_no_key() {
+    let mut desk = Desk::local();
+    desk.variables.remove("OPENAI_API_KEY");
+    let server = Proxy::to(&desk.sim.url());
+    server.refuse(502, "Bad gateway", after(100));
+    desk.write_fees(60, 0);
+    let mut run =
+        desk.start(&format!("run -c eval.yaml --agents openai:a,anthropic:b --server-url library={}/mcp", server.url));
+    run.until_it_says("502");
+    server.mend();
+    assert_eq!(run.wait(), 3);
+    assert_eq!(desk.json("results show 1")["agents"][1]["jobs"]["open"], 0);
+}
+
+#[test]
+fn one_bad_case_with_many_repeats_holds_up_no_other() {
+    let mut desk = Desk::local();
+    let provider = Proxy::to(&desk.sim.url());
+    provider.refuse(400, "{}", |body| body.contains("member 2 "));
+    desk.set("ANTHROPIC_BASE_URL", &provider.url);
+    desk.write_fees(3, 0);
+    desk.run("run -c eval.yaml -n 30 --concurrency 4").exits(3).says("60 passed, 30 errored");
+}
+
+#[test]
+fn a_worker_without_a_key_leaves_the_jobs_to_one_that_has_it() {
+    let mut farm = Farm::start();
+    farm.add_worker(&["--concurrency 4"]);
+    farm.variables.remove("ANTHROPIC_API_KEY");
+    farm.add_worker(&[]);
+    farm.until_status(|status| status["workers"].as_array().unwrap().len() == 2);
+    farm.desk.write_fees(200, 0);
+    farm.desk.run("run -c eval.yaml").exits(0).says("200 passed.");
+    farm.coordinators[0].until_it_says("ANTHROPIC_API_KEY");
+}

@@ -26,10 +26,10 @@ pub struct Global {
     pub url: Option<String>,
     /// A PEM file of the authority that signed the coordinator's certificate
     #[arg(long, env = "EVALFARM_CA_FILE", global = true, value_name = "FILE")]
-    pub ca_file: Option<PathBuf>,
+    pub ca_file: Option<String>,
     /// Limits and prices, for `serve` and local runs [default: settings.yaml in EVALFARM_HOME, for local runs]
     #[arg(long, env = "EVALFARM_SETTINGS", global = true, value_name = "FILE")]
-    pub settings: Option<PathBuf>,
+    pub settings: Option<String>,
     /// Where `serve` and local runs post each pause and end
     #[arg(long, env = "EVALFARM_WEBHOOK_URL", hide_env_values = true, global = true, value_name = "URL")]
     pub webhook: Option<String>,

@@ -45,7 +45,7 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
             with_farm(global, async |farm| results::results(command, farm, format).await).await?
         }
         Command::Trace(args) => with_farm(global, async |farm| trace::trace(args, farm, format).await).await?,
-        Command::Init { folder } => init::init(&folder)?,
+        Command::Init { folder } => init::init(&folder, format)?,
         Command::Serve(args) => serve::serve(*args, global).await?,
         Command::Worker(args) => worker::work(*args).await?,
         Command::Token(args) => token::token(args, global).await?,

@@ -57,22 +57,27 @@ pub fn home() -> Result<PathBuf> {
         .map_err(Error::at(&home))
 }
 
+/// CI systems set a variable that has no value to nothing.
+fn given(setting: &Option<String>) -> Option<&str> {
+    setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
 impl Global {
     /// `usual_settings` applies when no file is named, if it exists.
     pub fn parts(&self, storage: Storage, queue: Arc<dyn Queue>, usual_settings: Option<PathBuf>) -> Result<Parts> {
-        let file = self.settings.clone().or(usual_settings.filter(|file| file.exists()));
+        let file = given(&self.settings).map(PathBuf::from).or(usual_settings.filter(|file| file.exists()));
         let settings =
             file.map(|file| Ok::<_, Error>(load_settings(&Disk, &absolute(&file)?)?)).transpose()?.unwrap_or_default();
         let parse = |url: &str| {
             let url = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             url.ok_or_else(|| Error::Usage("EVALFARM_WEBHOOK_URL must start with http:// or https://".to_owned()))
         };
-        let webhook = self.webhook.as_deref().filter(|url| !url.is_empty()).map(parse).transpose()?;
+        let webhook = given(&self.webhook).map(parse).transpose()?;
         Ok(Parts { storage, queue, settings, webhook })
     }
 
     pub fn farm_url(&self) -> Option<&str> {
-        self.url.as_deref().map(str::trim).filter(|url| !url.is_empty())
+        given(&self.url)
     }
 }
 
@@ -131,7 +136,7 @@ fn remote(url: &str, global: &Global) -> Result<Transport> {
     match endpoint.uri().scheme_str() {
         Some("http") => {}
         Some("https") => {
-            let tls = match &global.ca_file {
+            let tls = match given(&global.ca_file).map(std::path::Path::new) {
                 Some(file) => ClientTlsConfig::new()
                     .ca_certificate(Certificate::from_pem(std::fs::read(file).map_err(Error::at(file))?)),
                 None => ClientTlsConfig::new().with_native_roots(),

@@ -57,6 +57,8 @@ pub enum Error {
     Database(#[from] sqlx::Error),
     #[error("cannot connect to Postgres: {0}. Check EVALFARM_DATABASE_URL")]
     Connect(sqlx::Error),
+    #[error("cannot open the history at {0}: {1}. Check that its disk has space and can be written")]
+    History(PathBuf, sqlx::Error),
     #[error("the database was written by a newer evalfarm. Upgrade this one")]
     NewerDatabase,
     #[error("cannot bring the database up to date: {0}")]
@@ -97,7 +99,7 @@ impl Error {
             Self::Forbidden { .. } | Self::Foreign => Code::PermissionDenied,
             Self::Storage(error) if error.is_final() => Code::DataLoss,
             Self::Database(_) | Self::Connect(_) | Self::Storage(_) | Self::Queue(_) => Code::Unavailable,
-            Self::Migration(_) | Self::Row(_) | Self::File(..) | Self::Panic(_) => Code::Internal,
+            Self::History(..) | Self::Migration(_) | Self::Row(_) | Self::File(..) | Self::Panic(_) => Code::Internal,
         }
     }
 }

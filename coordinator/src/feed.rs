@@ -1,6 +1,7 @@
 //! Keeping a bounded window of each running run's jobs on the queue, and sending again those that get lost.
 
 mod cursor;
+mod misfits;
 mod obstacles;
 mod outstanding;
 mod oversight;
@@ -18,7 +19,7 @@ use self::run::{Fed, RunFeed};
 use self::window::{Demand, Demands, sharers_of};
 use crate::recorder::News;
 use crate::store::RunRow;
-use crate::{Coordinator, Result, Size};
+use crate::{Coordinator, Result, Size, now_ms};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 
@@ -55,10 +56,8 @@ impl Feeder {
             };
             for news in all_news {
                 // What finished an earlier round may have been opened again by `retry`.
-                if let Some(feed) = self.runs.get_mut(&news.run).filter(|feed| feed.of.round == news.round)
-                    && feed.learn(news)
-                {
-                    self.oversight.entry(feed.of.clone()).or_default().has_news = true;
+                if let Some(feed) = self.runs.get_mut(&news.run).filter(|feed| feed.of.round == news.round) {
+                    feed.learn(&self.coordinator, news);
                 }
             }
             let polled = if is_poll { self.poll().await } else { Ok(()) };
@@ -102,26 +101,26 @@ impl Feeder {
 
     async fn tend(&mut self, row: &RunRow) -> Result<Fed> {
         let coordinator = &self.coordinator;
-        if let Some(feed) = self.runs.get_mut(&row.id) {
-            if !enforce_deadline(coordinator, row).await? {
-                self.oversight.entry(feed.of.clone()).or_default().review(coordinator, row, feed).await?;
+        let is_ours = !matches!(&coordinator.size, Size::Local { locks, .. } if !locks.is_mine(&row.folder));
+        if is_ours && !enforce_deadline(coordinator, row).await? {
+            self.oversight.entry(row.run_round()).or_default().review(coordinator, row, self.runs.get(&row.id)).await?;
+            if let Some(feed) = self.runs.get_mut(&row.id) {
                 return Ok(feed.probe(coordinator).await);
+            } else if self.may_adopt(row) {
+                let feed = RunFeed::adopt(coordinator, row, self.term).await?;
+                self.runs.extend(feed.map(|feed| (row.id, feed)));
             }
-        } else if self.may_adopt(row) && !enforce_deadline(coordinator, row).await? {
-            let feed = RunFeed::adopt(coordinator, row, self.term).await?;
-            self.runs.extend(feed.map(|feed| (row.id, feed)));
         }
         Ok(Fed::Lanes(Vec::new()))
     }
 
+    /// A resumed run waits a lease for its earlier round's last traces, so as not to pay for them again.
     fn may_adopt(&self, row: &RunRow) -> bool {
-        let roster = &self.coordinator.roster;
-        // A resumed run waits for its earlier round's last traces, so as not to pay for them again.
-        let is_settled = !roster.holds_before(row.id, row.round);
-        match &self.coordinator.size {
-            Size::Local { locks, .. } => is_settled && locks.is_mine(&row.folder),
-            Size::Farm { .. } => is_settled && (row.round == 0 || roster.is_complete()),
-        }
+        let (coordinator, roster) = (&self.coordinator, &self.coordinator.roster);
+        let has_waited = now_ms() - row.round_began_at_ms > coordinator.lease.as_millis() as i64;
+        row.round == 0
+            || (coordinator.is_local() || roster.is_complete())
+                && (has_waited || !roster.holds_before(row.id, row.round))
     }
 
     async fn reconcile(&mut self, beat: u64) -> Result<()> {

@@ -47,6 +47,18 @@ impl Coordinator {
         Ok(())
     }
 
+    /// Best effort: whatever comes later is still recorded.
+    pub(crate) async fn await_last_traces(&self, row: &RunRow) {
+        let age = Duration::from_millis(row.ended_at_ms.map_or(0, |ended| (now_ms() - ended).max(0) as u64));
+        if age < STOPPING {
+            let ended = std::time::Instant::now() - age;
+            soon(|| Ok(self.roster.has_heard_all_since(ended) && !self.roster.holds_before(row.id, row.round + 1)))
+                .await
+                .ok();
+            tokio::time::timeout(STOPPING, self.recover_packs(&row.run_round())).await.ok();
+        }
+    }
+
     /// Cancels the older runs that have the same key.
     pub(crate) async fn supersede(&self, id: u64, key: &str) -> Result<()> {
         for older in self.store.running_runs().await?.iter().filter(|row| row.id < id && row.options.supersede == key) {

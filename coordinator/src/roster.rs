@@ -74,6 +74,10 @@ impl Roster {
             .any(|held| held.of.run == run && held.of.round < round)
     }
 
+    pub fn has_heard_all_since(&self, time: Instant) -> bool {
+        self.workers().iter().all(|heard| heard.at > time)
+    }
+
     pub fn has_left(&self, worker: &str) -> bool {
         self.state.lock().left.iter().any(|left| left == worker)
     }

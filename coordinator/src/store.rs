@@ -43,30 +43,36 @@ impl Store {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             return Err(Error::Request("EVALFARM_DATABASE_URL must start with postgres://".to_owned()));
         }
-        let store = Self::new(url, Dialect::Postgres, POSTGRES_SETTINGS, 16).map_err(Error::Connect)?;
-        // The pool would report only that it timed out.
-        let mut connection = sqlx::AnyConnection::connect(url).await.map_err(Error::Connect)?;
-        sqlx::migrate!("../migrations/postgres").run(&mut connection).await?;
-        connection.close().await?;
-        Ok(store)
+        Self::open(url, Dialect::Postgres, Error::Connect).await
     }
 
     pub(crate) async fn sqlite(file: &Path) -> Result<Self> {
         let url =
             Url::from_file_path(file).map_err(|()| Error::Request(format!("{} is not absolute", file.display())))?;
-        let store = Self::new(&format!("sqlite://{}?mode=rwc", url.path()), Dialect::Sqlite, SQLITE_SETTINGS, 3)?;
-        sqlx::migrate!("../migrations/sqlite").run(&store.pool).await?;
-        Ok(store)
+        Self::open(&format!("sqlite://{}?mode=rwc", url.path()), Dialect::Sqlite, |error| {
+            Error::History(file.to_owned(), error)
+        })
+        .await
     }
 
-    fn new(url: &str, dialect: Dialect, settings: &'static str, connections: u32) -> sqlx::Result<Self> {
+    async fn open(url: &str, dialect: Dialect, unreachable: impl Fn(sqlx::Error) -> Error) -> Result<Self> {
         sqlx::any::install_default_drivers();
+        let (settings, migrations, connections, patience) = match dialect {
+            Dialect::Postgres => (POSTGRES_SETTINGS, sqlx::migrate!("../migrations/postgres"), 16, 3),
+            Dialect::Sqlite => (SQLITE_SETTINGS, sqlx::migrate!("../migrations/sqlite"), 3, 90),
+        };
+        // Not from the pool, which would keep trying and then report only that it timed out.
+        let mut first = sqlx::AnyConnection::connect(url).await.map_err(&unreachable)?;
+        first.execute(settings).await.map_err(&unreachable)?;
+        migrations.run(&mut first).await?;
         let pool = AnyPoolOptions::new()
             .max_connections(connections)
             .test_before_acquire(dialect == Dialect::Postgres)
-            .acquire_timeout(Duration::from_secs(if dialect == Dialect::Postgres { 3 } else { 90 }))
+            .acquire_timeout(Duration::from_secs(patience))
             .after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
-            .connect_lazy(url)?;
+            .connect(url)
+            .await?;
+        first.close().await?;
         Ok(Self { pool, dialect })
     }
 

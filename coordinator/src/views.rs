@@ -96,26 +96,27 @@ impl Coordinator {
         Ok(summaries)
     }
 
-    /// What the workers of a pool lack, if they cannot work.
-    pub(crate) fn unserved(&self, pool: &str) -> Option<String> {
+    /// What the farm lacks, if it cannot work on the run.
+    pub(crate) fn unserved(&self, row: &RunRow) -> Option<String> {
         if self.is_local() || !self.roster.is_complete() || !self.queue.is_connected() {
             return None;
         }
+        let (pool, of) = (&row.pool, row.run_round());
         let workers: Vec<_> = self.roster.serving(pool).collect();
         if workers.is_empty() {
             return Some(format!(
                 "a worker: none serves the pool `{pool}`. Start one with `evalfarm worker --pool {pool}`"
             ));
         }
-        workers
-            .iter()
-            .find_map(|worker| Some(format!("a repair: worker {} {}", worker.worker, worker.trouble.as_ref()?)))
+        let all_troubled = workers.iter().all(|worker| worker.trouble.is_some());
+        let mut needed = workers.iter().filter(|worker| all_troubled || worker.held.iter().any(|held| held.of == of));
+        let of_worker =
+            needed.find_map(|worker| Some(format!("worker {} {}", worker.worker, worker.trouble.as_ref()?)));
+        Some(format!("a repair: {}", of_worker.or_else(|| Some(format!("the coordinator {}", self.trouble()?)))?))
     }
 
     async fn waiting_for(&self, row: &RunRow) -> Result<String> {
-        let own_trouble =
-            || Some(format!("a repair: the coordinator {}", self.trouble().filter(|_| !self.is_local())?));
-        Ok(match self.unserved(&row.pool).or_else(own_trouble) {
+        Ok(match self.unserved(row) {
             _ if !self.queue.is_connected() => "NATS, which is not connected".to_owned(),
             Some(reason) => reason,
             None if !self.is_local() && self.store.leader().await?.is_none() => {
@@ -135,16 +136,26 @@ impl Coordinator {
         Ok(run)
     }
 
+    /// A run that was just cut short is given once the jobs that it had in flight are recorded.
+    pub(crate) async fn settled_view(&self, id: u64) -> Result<Run> {
+        let run = self.view(id).await?;
+        if self.is_local() || !matches!(&*run.state, state::PAUSED | state::CANCELLED) {
+            return Ok(run);
+        }
+        self.await_last_traces(&self.store.run_row(id).await?).await;
+        self.view(id).await
+    }
+
     /// The run now and at each change, until it has ended. It rides out a database that is away.
     pub(crate) fn watch(self, id: u64) -> impl Stream<Item = Result<Run>> {
         try_stream! {
             let mut progress = self.progress.subscribe();
-            let mut last = self.view(id).await?;
+            let mut last = self.settled_view(id).await?;
             yield last.clone();
             while last.is_running() {
                 sleep(WATCH_PAUSE).await;
                 timeout(WATCH_POLL, progress.changed()).await.ok();
-                let run = match self.view(id).await {
+                let run = match self.settled_view(id).await {
                     Err(error) if error.code() == Code::Unavailable => {
                         Run { waiting_for: "the database, which does not answer".to_owned(), ..last.clone() }
                     }

@@ -84,7 +84,7 @@ impl Coordinator {
             if matches!(&self.size, Size::Local { locks, .. } if !locks.is_mine(&row.folder)) {
                 continue;
             }
-            let run = self.view(row.id).await?;
+            let run = self.settled_view(row.id).await?;
             let event = if run.state == state::PAUSED { "run.paused" } else { "run.ended" };
             match if run.is_running() { Ok(()) } else { webhook.tell(event, &run).await } {
                 Ok(()) => self.store.announced(&row).await?,

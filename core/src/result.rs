@@ -101,6 +101,8 @@ pub enum Need {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Obstacle {
     pub need: Need,
+    /// Another worker may have what this one lacks.
+    pub worker: String,
     /// An outage may end by itself. A key or empty credit takes a person.
     pub is_outage: bool,
     /// False when the job was turned back without an attempt, because another had just met the obstacle.

@@ -116,6 +116,11 @@ pub enum Control {
     /// These lanes have new jobs.
     Fed(Vec<Lane>),
     Stop(RunRound),
+    /// Each worker is to leave a run, or one agent of it, to others for the next second.
+    Avoid {
+        run: u64,
+        workers: Vec<(String, Option<usize>)>,
+    },
     /// Goes only to its worker.
     Shares(Shares),
 }

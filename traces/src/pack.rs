@@ -46,6 +46,10 @@ impl Frame {
         bytes.shrink_to_fit();
         Self { bytes, row }
     }
+
+    pub fn is_finished(&self) -> bool {
+        self.row.is_finished()
+    }
 }
 
 /// A pack that is being filled.

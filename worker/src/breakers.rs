@@ -1,14 +1,16 @@
 //! Telling an error that is one job's from one that every job would meet.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use evalfarm_core::result::{ErrorKind, ErrorSource, JobError, Need, Obstacle};
 use evalfarm_queue::Job;
 use parking_lot::Mutex;
 
-/// So many errors in a row are no coincidence.
-const TRANSIENT_STREAK: u32 = 5;
-const REJECTED_STREAK: u32 = 20;
+/// Errors of so many cases in a row are no coincidence.
+const TRANSIENT_STREAK: usize = 5;
+const REJECTED_STREAK: usize = 20;
+/// The repeats of one case come together and may fail together, so each counts for less.
+const REPEATS_FOR_A_CASE: usize = 10;
 
 /// One for each run.
 #[derive(Default)]
@@ -16,7 +18,8 @@ pub struct Breakers(Mutex<HashMap<Need, Breaker>>);
 
 #[derive(Default)]
 struct Breaker {
-    streak: u32,
+    failed_jobs: usize,
+    failed_cases: HashSet<u64>,
     /// The wave that met the obstacle.
     tripped: Option<(i64, JobError, Obstacle)>,
 }
@@ -39,7 +42,13 @@ impl Breakers {
     }
 
     /// The obstacle that the job should wait for, or `None` when it has simply errored.
-    pub fn failed(&self, job: &Job, error: &JobError, needs: impl Iterator<Item = Need>) -> Option<Obstacle> {
+    pub fn failed(
+        &self,
+        worker: &str,
+        job: &Job,
+        error: &JobError,
+        needs: impl Iterator<Item = Need>,
+    ) -> Option<Obstacle> {
         let mut needs = needs.filter(|_| job.may_wait);
         let need = needs.find(|need| {
             matches!(
@@ -53,14 +62,19 @@ impl Breakers {
         })?;
         let mut breakers = self.0.lock();
         let breaker = breakers.entry(need.clone()).or_default();
-        breaker.streak += 1;
+        breaker.failed_jobs += 1;
+        if breaker.failed_cases.len() < REJECTED_STREAK {
+            breaker.failed_cases.insert(job.position);
+        }
         let (streak, is_outage) = match error.kind {
             ErrorKind::Transient => (TRANSIENT_STREAK, true),
             ErrorKind::Rejected => (REJECTED_STREAK, false),
             ErrorKind::Unreachable => (1, true),
             ErrorKind::Credentials | ErrorKind::Credit | ErrorKind::Setup => (1, false),
         };
-        let obstacle = Some(Obstacle { need, is_outage, was_tried: true }).filter(|_| breaker.streak >= streak)?;
+        let cases = breaker.failed_cases.len().max(breaker.failed_jobs / REPEATS_FOR_A_CASE);
+        let obstacle =
+            (cases >= streak).then(|| Obstacle { need, worker: worker.to_owned(), is_outage, was_tried: true })?;
         let wave = breaker.tripped.as_ref().map_or(job.wave, |(wave, ..)| job.wave.max(*wave));
         breaker.tripped = Some((wave, error.clone(), obstacle.clone()));
         Some(obstacle)

@@ -24,6 +24,10 @@ pub async fn take_jobs(worker: &Arc<Worker>, finished: mpsc::Sender<Finished>) {
     loop {
         let turn = async {
             drop(reserve(1).await);
+            // No job is paid for while traces cannot be stored.
+            while worker.trouble().is_some() {
+                sleep(AFTER_FAILURE).await;
+            }
             worker.lanes.next(|| slots.available_permits()).await
         };
         let Some((lane, share)) = worker.draining.run_until_cancelled(turn).await else { return };

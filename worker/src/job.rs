@@ -173,7 +173,7 @@ impl Work<'_> {
             }
             Err(Stop::TurnedBack(error, obstacle)) => Err((error, Some(obstacle))),
             Err(Stop::Error(error)) => {
-                let obstacle = breakers.failed(self.job, &error, self.needs());
+                let obstacle = breakers.failed(&self.worker.name, self.job, &error, self.needs());
                 Err((error, obstacle))
             }
         }

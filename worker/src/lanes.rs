@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use evalfarm_queue::Lane;
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ const FIRST_STRIDE: usize = 8;
 const LEAST_STRIDE: usize = 3;
 /// Seconds that a job may wait for quota before it counts as taken too early.
 const PROMPT_START: f64 = 0.25;
+const AVOIDED_FOR: Duration = Duration::from_secs(1);
 
 pub struct Lanes {
     pools: Vec<String>,
@@ -26,6 +28,8 @@ pub struct Lanes {
 struct State {
     loads: HashMap<Lane, Load>,
     turns: u64,
+    /// Runs, or single agents of them, that are left to other workers until the time.
+    avoided: HashMap<(u64, Option<usize>), Instant>,
 }
 
 struct Load {
@@ -55,8 +59,10 @@ impl State {
             let ahead: usize = of_model[&*lane.model][..=lane.priority as usize].iter().sum();
             load.stride.saturating_sub(load.starting).min(load.stride.max(slots / 4).saturating_sub(ahead))
         };
-        let open: Vec<_> =
-            self.loads.iter().filter(|(lane, load)| load.may_have_jobs && room(lane, load) > 0).collect();
+        let is_avoided =
+            |lane: &Lane| [None, Some(lane.agent)].iter().any(|&agent| self.avoided.contains_key(&(lane.run, agent)));
+        let is_open = |(lane, load): &(&Lane, &Load)| load.may_have_jobs && !is_avoided(lane) && room(lane, load) > 0;
+        let open: Vec<_> = self.loads.iter().filter(is_open).collect();
         let (lane, load) = open.iter().min_by_key(|(lane, load)| {
             let weighed = (of_run[&lane.run] + 1) as f64 * 1000.0 / lane.priority.weight();
             (lane.class, weighed as u64, load.running, load.last_turn)
@@ -91,12 +97,17 @@ impl Lanes {
         }
     }
 
+    pub fn avoid(&self, run: u64, agent: Option<usize>) {
+        self.state.lock().avoided.insert((run, agent), Instant::now() + AVOIDED_FOR);
+    }
+
     /// The lane whose turn it is, and how many jobs to take. It counts as empty until it is `fed` again.
     pub async fn next(&self, free_slots: impl Fn() -> usize) -> (Lane, usize) {
         loop {
             {
                 let state = &mut *self.state.lock();
                 state.loads.retain(|_, load| load.may_have_jobs || load.running + load.starting > 0);
+                state.avoided.retain(|_, until| *until > Instant::now());
                 if let Some((lane, room, sharing)) = state.choose(self.slots) {
                     state.turns += 1;
                     state

@@ -171,7 +171,13 @@ impl Worker {
             tokio::select! {
                 Some(control) = controls.next() => match control {
                     Control::Fed(lanes) => self.lanes.fed(&lanes),
-                    Control::Stop(round) => self.holdings.stop(round),
+                    Control::Stop(round) => {
+                        self.holdings.stop(round);
+                        heartbeat.reset_after(HEARTBEAT / 20);
+                    }
+                    Control::Avoid { run, workers } => {
+                        workers.iter().filter(|(name, _)| *name == self.name).for_each(|&(_, agent)| self.lanes.avoid(run, agent));
+                    }
                     Control::Shares(shares) => self.quotas.receive(shares),
                     Control::Beat { lanes, .. } => {
                         self.lanes.fed(&lanes);

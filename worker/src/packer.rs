@@ -15,7 +15,7 @@ use crate::Worker;
 
 pub const WAITING_TRACES: usize = 256;
 const UPLOADS_AT_ONCE: usize = 4;
-/// How long a pack waits for more traces when a result is awaited, or when no job is running.
+/// How long a pack waits for more traces when a result is awaited, when a job was cut short, or when no job is running.
 const BRIEFLY: Duration = Duration::from_millis(2);
 
 pub struct Finished {
@@ -36,7 +36,7 @@ pub async fn pack(worker: Arc<Worker>, mut finished: mpsc::Receiver<Finished>) {
             next = finished.recv() => match next {
                 Some(Finished { job, frame }) => {
                     let now = Instant::now();
-                    let delay = if job.awaited || job.runs_alone() { BRIEFLY } else { worker.pack_delay };
+                    let delay = if job.awaited || job.runs_alone() || !frame.is_finished() { BRIEFLY } else { worker.pack_delay };
                     let (pack, due) = open.entry(job.of).or_insert_with_key(|of| (Pack::new(&of.folder), now + delay));
                     pack.add(frame);
                     *due = (*due).min(now + delay);

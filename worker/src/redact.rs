@@ -25,7 +25,7 @@ struct Known {
 }
 
 /// A secret as it looks when a server echoes it plainly, in JSON, in a URL or in base64.
-fn spellings(secret: &str) -> [String; 6] {
+fn spellings(secret: &str) -> impl Iterator<Item = String> + use<> {
     let quoted = serde_json::Value::from(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
     [
@@ -34,8 +34,20 @@ fn spellings(secret: &str) -> [String; 6] {
         in_json.replace('/', "\\/"),
         url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
         utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string(),
-        STANDARD_NO_PAD.encode(secret),
     ]
+    .into_iter()
+    .chain(in_base64(secret))
+}
+
+/// Inside a longer text, such as `user:secret`, it may start at any of three places in a group of base64.
+/// The letters at its edges, which also depend on its neighbours, are left out.
+fn in_base64(secret: &str) -> Vec<String> {
+    let spell = |before: usize| {
+        let letters = STANDARD_NO_PAD.encode([&[0; 2][..before], secret.as_bytes()].concat());
+        let own = &letters[(before * 8).div_ceil(6)..(before + secret.len()) * 8 / 6];
+        [own.to_owned(), own.replace('+', "-").replace('/', "_")]
+    };
+    (0..3).flat_map(spell).collect()
 }
 
 impl Redactor {
@@ -83,8 +95,12 @@ mod tests {
     fn a_secret_is_hidden_in_each_usual_spelling() {
         let redactor = Redactor::default();
         redactor.hide("s3/cr\"et+value");
-        let echoed = r#"s3/cr"et+value s3/cr\"et+value s3\/cr\"et+value s3%2Fcr%22et%2Bvalue czMvY3IiZXQrdmFsdWU end"#;
-        assert_eq!(redactor.redact(echoed), format!("{}end", "[redacted] ".repeat(5)));
+        let echoed = r#"s3/cr"et+value s3/cr\"et+value s3\/cr\"et+value s3%2Fcr%22et%2Bvalue end"#;
+        assert_eq!(redactor.redact(echoed), format!("{}end", "[redacted] ".repeat(4)));
+        for before in ["", "a", "ab", "Bearer "] {
+            let encoded = STANDARD_NO_PAD.encode(format!("{before}s3/cr\"et+value!"));
+            assert!(redactor.redact(&encoded).replace(MARKER, "").len() <= before.len() * 4 / 3 + 4, "{before}");
+        }
     }
 
     #[test]

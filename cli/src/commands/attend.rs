@@ -42,6 +42,16 @@ impl<'a> Attendance<'a> {
         Ok(Self { farm, exports, format, engine, interrupt, open: VecDeque::new(), ended: Vec::new() })
     }
 
+    /// A local load is given up at a signal. A farm's answer is awaited, since its run may exist and must be cancelled.
+    pub async fn submit(&mut self, submission: impl Future<Output = Result<Run>>) -> Result<()> {
+        let run = tokio::select! {
+            run = submission => run?,
+            () = self.interrupt.cancelled(), if self.engine.is_some() => return Ok(()),
+        };
+        self.add(run);
+        Ok(())
+    }
+
     pub fn add(&mut self, run: Run) {
         self.open.push_back(run.id);
     }
@@ -86,7 +96,10 @@ impl<'a> Attendance<'a> {
     }
 
     fn summarize(&self, run: &Run) -> Result<()> {
-        if self.format == Format::Text { show::out(format!("\n{}", show::run::summary(run))) } else { Ok(()) }
+        let shown =
+            if self.format == Format::Text { show::out(format!("\n{}", show::run::summary(run))) } else { Ok(()) };
+        // A reader that has gone must not cost the other runs, the exports or the verdict.
+        shown.or_else(|error| if error.is_broken_pipe() { Ok(()) } else { Err(error) })
     }
 
     pub async fn end(mut self, attended: Result<Verdict>, is_batch: bool) -> Result<u8> {
@@ -101,7 +114,7 @@ impl<'a> Attendance<'a> {
                 if let Some(local) = &self.farm.local {
                     local.coordinator.settle(*id).await?;
                 }
-                self.ended[place] = self.farm.run(*id).await?;
+                self.ended[place] = follow(self.farm, *id, true).await?;
                 self.summarize(&self.ended[place])?;
             }
         }

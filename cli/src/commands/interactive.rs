@@ -15,6 +15,7 @@ const USUAL_FOLDERS: [&str; 3] = ["evals", "mcplab/evals", "."];
 const LINES: usize = 20;
 
 fn answer<T>(asked: dialoguer::Result<Option<T>>) -> Result<T> {
+    console::Term::stderr().show_cursor().ok();
     asked.ok().flatten().ok_or_else(|| Error::Usage("nothing was chosen".to_owned()))
 }
 
@@ -22,6 +23,8 @@ pub fn choose(args: &mut Args) -> Result<()> {
     if !std::io::stderr().is_terminal() || !std::io::stdin().is_terminal() {
         return Err(Error::Usage("--interactive needs a terminal. Use -c and -s instead".to_owned()));
     }
+    // Ctrl-C then ends the question, and the cursor that the list hid is shown again.
+    let [_] = crate::signals::listen()?;
     let usual = USUAL_FOLDERS.into_iter().map(Path::new).find(|folder| folder.is_dir());
     let mut config = absolute(args.config.given().or(usual).unwrap_or(Path::new(".")))?;
     if config.is_dir() {

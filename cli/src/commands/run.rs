@@ -250,7 +250,7 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     let mut attendance = Attendance::begin(farm, exports, *concurrency, format).await?;
     let attended = async {
         while let Some(eval) = evals.next().filter(|_| !attendance.is_interrupted()) {
-            attendance.add(submit(farm, eval).await?);
+            attendance.submit(submit(farm, eval)).await?;
             if args.bail && attendance.follow().await? != Verdict::Passed {
                 if let left @ 1.. = evals.len() as u64 {
                     remark(format!("--bail: {} not run", counted(left, "eval file")));

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use evalfarm_core::result::{Need, Obstacle};
+use evalfarm_core::result::Need;
+
+use super::misfits::Encounter;
 
 const QUICKEST_PROBE: i64 = 1000;
 const SLOWEST_PROBE: i64 = 30_000;
@@ -41,7 +43,7 @@ impl Obstacles {
         self.wave
     }
 
-    fn next_wave(&mut self, now: i64) -> i64 {
+    pub fn next_wave(&mut self, now: i64) -> i64 {
         self.wave = now.max(self.wave + 1);
         self.wave
     }
@@ -54,21 +56,21 @@ impl Obstacles {
         !self.is_empty() && needs.any(|need| self.blocks.contains_key(&need))
     }
 
-    /// A job of `wave` has met an obstacle. True when that is news.
-    pub fn raise(&mut self, obstacle: Obstacle, message: String, wave: i64, now: i64) -> bool {
-        if self.cleared.get(&obstacle.need).is_some_and(|&cleared| wave < cleared) {
-            return false;
+    /// False for an obstacle that is known, or that has gone since the job was sent. A known one gets the newer message.
+    pub fn is_news(&mut self, Encounter { obstacle, message, wave }: &Encounter) -> bool {
+        let Some(block) = self.blocks.get_mut(&obstacle.need) else {
+            return self.cleared.get(&obstacle.need).is_none_or(|cleared| wave >= cleared);
+        };
+        if obstacle.was_tried {
+            (block.message, block.is_outage) = (message.clone(), obstacle.is_outage);
         }
-        if let Some(block) = self.blocks.get_mut(&obstacle.need) {
-            if obstacle.was_tried {
-                (block.message, block.is_outage) = (message, obstacle.is_outage);
-            }
-            return false;
-        }
+        false
+    }
+
+    pub fn raise(&mut self, Encounter { obstacle, message, .. }: Encounter, now: i64) {
         let block =
             Block { message, is_outage: obstacle.is_outage, since: now, wave: self.next_wave(now), next_probe: None };
         self.blocks.insert(obstacle.need, block);
-        true
     }
 
     /// A job of `wave` has been graded. True when a block has gone.
@@ -118,6 +120,8 @@ impl Obstacles {
 
 #[cfg(test)]
 mod tests {
+    use evalfarm_core::result::Obstacle;
+
     use super::*;
 
     fn server() -> std::iter::Once<Need> {
@@ -125,7 +129,9 @@ mod tests {
     }
 
     fn raise(obstacles: &mut Obstacles, is_outage: bool, wave: i64, now: i64) -> bool {
-        obstacles.raise(Obstacle { need: Need::Servers(vec![0]), is_outage, was_tried: true }, "down".into(), wave, now)
+        let obstacle = Obstacle { need: Need::Servers(vec![0]), worker: String::new(), is_outage, was_tried: true };
+        let encounter = Encounter { obstacle, message: "down".into(), wave };
+        obstacles.is_news(&encounter).then(|| obstacles.raise(encounter, now)).is_some()
     }
 
     #[test]

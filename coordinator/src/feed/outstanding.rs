@@ -16,8 +16,8 @@ pub struct Ticket {
     pub deaths: u32,
     /// The wave that it was last sent in.
     pub wave: i64,
-    /// Whether an attempt of its own has met an obstacle.
-    pub has_waited: bool,
+    /// How many attempts of its own have met an obstacle.
+    pub waits: u32,
 }
 
 #[derive(Debug, Clone, Copy)]

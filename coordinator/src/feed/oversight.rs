@@ -21,7 +21,7 @@ pub struct Oversight {
     /// Since when the pool has had no worker that can work.
     unserved_since: Option<i64>,
     reason_held_at: i64,
-    pub has_news: bool,
+    is_announced: bool,
 }
 
 /// True when it has cancelled the run.
@@ -35,15 +35,14 @@ pub async fn enforce_deadline(coordinator: &Coordinator, row: &RunRow) -> Result
 }
 
 impl Oversight {
-    pub async fn review(&mut self, coordinator: &Coordinator, row: &RunRow, feed: &RunFeed) -> Result<()> {
+    pub async fn review(&mut self, coordinator: &Coordinator, row: &RunRow, feed: Option<&RunFeed>) -> Result<()> {
         let (now, patience) = (now_ms(), millis(row.options.patience_seconds.unwrap_or(DEFAULT_PATIENCE_SECONDS)));
-        let obstacle = feed.obstacles.reason();
-        if let Some(reason) =
-            obstacle.as_ref().filter(|_| feed.is_stuck() && feed.obstacles.are_hopeless(patience, now))
-        {
+        let obstacle = feed.and_then(|feed| feed.obstacles.reason());
+        let is_hopeless = feed.is_some_and(|feed| feed.is_stuck() && feed.obstacles.are_hopeless(patience, now));
+        if let Some(reason) = obstacle.as_ref().filter(|_| is_hopeless) {
             return coordinator.pause(row, reason).await;
         }
-        let unserved = coordinator.unserved(&row.pool);
+        let unserved = coordinator.unserved(row);
         self.unserved_since = unserved.as_ref().map(|_| self.unserved_since.unwrap_or(now));
         if let Some(reason) = unserved.filter(|_| self.unserved_since.is_some_and(|since| now - since >= patience)) {
             return coordinator.pause(row, &format!("it waited too long for {reason}")).await;
@@ -63,8 +62,8 @@ impl Oversight {
             coordinator.progress.send_replace(());
         }
         // A hiccup is not worth a message, and a run that is paused at once gets its own.
-        if self.has_news && feed.obstacles.have_lasted(LINGERS_MS, now) {
-            self.has_news = false;
+        let has_lasted = feed.is_some_and(|feed| feed.obstacles.have_lasted(LINGERS_MS, now));
+        if !std::mem::replace(&mut self.is_announced, has_lasted) && has_lasted {
             coordinator.announce_obstacle(row.id);
         }
         Ok(())

@@ -1,14 +1,16 @@
 //! Feeding one round of one run.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use evalfarm_core::quota::{Priority, Rate};
-use evalfarm_queue::{Class, Job, Lane, Mark, RunRound, digest};
+use evalfarm_core::result::Need;
+use evalfarm_queue::{Class, Control, Job, Lane, Mark, RunRound, digest};
 use evalfarm_traces::Plan;
 use roaring::RoaringTreemap;
 
 use super::cursor::{Walk, last_step};
+use super::misfits::{Encounter, Misfits};
 use super::obstacles::Obstacles;
 use super::outstanding::{Outstanding, Ticket};
 use super::window::{Demand, Demands, sharers_of};
@@ -19,6 +21,8 @@ use crate::{Coordinator, Result, now_ms};
 const DEFAULT_RETRIES: u32 = 1;
 /// Beyond this many waiting jobs, an agent's other jobs wait too.
 const MOST_PARKED: usize = 1_000_000;
+/// A job that meets obstacles on this many workers, or after all had them and one has gone, is at fault itself.
+const MOST_WAITS: u32 = 10;
 
 pub struct RunFeed {
     pub of: RunRound,
@@ -31,6 +35,7 @@ pub struct RunFeed {
     finished: RoaringTreemap,
     agents: Vec<AgentFeed>,
     pub obstacles: Obstacles,
+    misfits: Misfits,
     /// The agent that is first to use room under the cap.
     first_turn: usize,
 }
@@ -104,6 +109,7 @@ impl RunFeed {
             retries: row.options.retries.unwrap_or(DEFAULT_RETRIES),
             has_budget: row.options.budget() != [None; 2],
             obstacles: Obstacles::new(was_fed && !finished.is_empty(), now_ms()),
+            misfits: Misfits::default(),
             first_turn: 0,
             of,
             term,
@@ -122,10 +128,9 @@ impl RunFeed {
         !self.obstacles.is_empty() && self.outstanding() == 0 && self.unfed_agents().next().is_none()
     }
 
-    /// True when a new obstacle has come up.
-    pub fn learn(&mut self, news: News) -> bool {
+    pub fn learn(&mut self, coordinator: &Coordinator, news: News) {
         let (spec, now) = (&self.plan.spec, now_ms());
-        let (mut is_cleared, mut is_raised) = (false, false);
+        let mut is_cleared = false;
         for (job, outcome) in news.finished {
             let agent = spec.numbering().agent(job);
             self.agents[agent].finishes.add(1.0, seconds(now));
@@ -137,12 +142,32 @@ impl RunFeed {
         for (job, obstacle, message) in news.turned_back {
             let agent = &mut self.agents[spec.numbering().agent(job)];
             if let Some(ticket) = agent.outstanding.finish(job) {
-                agent.ready.push_back(Ticket { has_waited: ticket.has_waited || obstacle.was_tried, ..ticket });
-                is_raised |= self.obstacles.raise(obstacle, message, ticket.wave, now);
+                agent.ready.push_back(Ticket { waits: ticket.waits + u32::from(obstacle.was_tried), ..ticket });
+                let encounter = Encounter { obstacle, message, wave: ticket.wave };
+                if self.obstacles.is_news(&encounter) && self.misfits.add(encounter.clone(), now) {
+                    tracing::warn!(
+                        run = self.of.run,
+                        worker = encounter.obstacle.worker,
+                        "jobs must wait: {}",
+                        encounter.message
+                    );
+                }
             }
         }
-        self.sort_waiting(is_cleared || is_raised);
-        is_raised
+        self.sort_waiting(is_cleared);
+        self.raise_common(coordinator);
+    }
+
+    /// Holds back the jobs whose obstacle every worker has met.
+    fn raise_common(&mut self, coordinator: &Coordinator) {
+        let serving: Vec<_> =
+            coordinator.roster.serving(&self.agents[0].lane.pool).map(|worker| worker.worker.clone()).collect();
+        for encounter in self.misfits.common(&serving) {
+            self.obstacles.raise(encounter, now_ms());
+            self.sort_waiting(true);
+            let tried = self.agents.iter_mut().flat_map(|agent| &mut agent.parked).filter(|ticket| ticket.waits > 0);
+            tried.for_each(|ticket| ticket.waits = MOST_WAITS);
+        }
     }
 
     /// Parks the waiting jobs that are blocked, and readies the others.
@@ -233,6 +258,14 @@ impl RunFeed {
 
     /// Sends one waiting job for each obstacle that is due, to see whether it has gone.
     pub async fn probe(&mut self, coordinator: &Coordinator) -> Fed {
+        if self.misfits.expire(now_ms()) {
+            self.obstacles.next_wave(now_ms());
+        }
+        self.raise_common(coordinator);
+        let workers: Vec<_> = self.misfits.kept_away().map(|(worker, agent)| (worker.clone(), agent)).collect();
+        if !workers.is_empty() {
+            coordinator.queue.broadcast(Control::Avoid { run: self.of.run, workers }).await;
+        }
         let (plan, mut lanes) = (self.plan.clone(), Vec::new());
         for need in self.obstacles.due_probes(now_ms()) {
             let tests = |agent, ticket: &Ticket| plan.spec.needs(agent, ticket.scenario).any(|own| own == need);
@@ -241,12 +274,7 @@ impl RunFeed {
                 continue;
             }
             self.obstacles.probing(&need, now_ms());
-            let probe = self.agents.iter_mut().enumerate().find_map(|(agent, feed)| {
-                let untried = feed.parked.iter().position(|ticket| !ticket.has_waited && tests(agent, ticket));
-                let place = untried.or_else(|| feed.parked.iter().position(|ticket| tests(agent, ticket)))?;
-                Some((agent, feed.parked.remove(place)?))
-            });
-            let Some((agent, ticket)) = probe else {
+            let Some((agent, ticket)) = self.take_probe(&need) else {
                 // Its last job has ended some other way, so the next ones must find out afresh.
                 self.obstacles.met([need].into_iter(), i64::MAX, now_ms());
                 self.sort_waiting(true);
@@ -258,6 +286,24 @@ impl RunFeed {
             lanes.push(lane);
         }
         Fed::Lanes(lanes)
+    }
+
+    /// The parked job that best tests `need`: one that nothing else blocks, of a case that has not failed yet.
+    fn take_probe(&mut self, need: &Need) -> Option<(usize, Ticket)> {
+        let parked = || {
+            self.agents.iter().enumerate().flat_map(|(agent, feed)| {
+                feed.parked.iter().enumerate().map(move |(place, ticket)| (agent, place, ticket))
+            })
+        };
+        let tried: HashSet<u64> =
+            parked().filter(|(.., ticket)| ticket.waits > 0).map(|(.., ticket)| ticket.position).collect();
+        let needs = |agent, ticket: &Ticket| self.plan.spec.needs(agent, ticket.scenario);
+        let (agent, place, _) = parked()
+            .filter(|&(agent, _, ticket)| needs(agent, ticket).any(|own| own == *need))
+            .min_by_key(|&(agent, _, ticket)| {
+                (self.obstacles.block(needs(agent, ticket).filter(|own| own != need)), tried.contains(&ticket.position))
+            })?;
+        Some((agent, self.agents[agent].parked.remove(place)?))
     }
 
     /// Sends again the lost jobs whose traces are not in the store either.
@@ -280,7 +326,7 @@ impl RunFeed {
         news.finished.extend(
             coordinator.store.finished_among(self.of.run, lost(self).into_iter().map(|ticket| ticket.job)).await?,
         );
-        self.learn(news);
+        self.learn(coordinator, news);
         if !coordinator.store.is_in_term(self.term).await? {
             return Ok(Fed::InDoubt);
         }
@@ -306,7 +352,7 @@ impl RunFeed {
         Ok(Fed::Lanes(lanes))
     }
 
-    fn job(&self, agent: usize, Ticket { job, position, scenario, deaths, wave, has_waited }: Ticket) -> Job {
+    fn job(&self, agent: usize, Ticket { job, position, scenario, deaths, wave, waits }: Ticket) -> Job {
         let is_probe = self.obstacles.block(self.plan.spec.needs(agent, scenario));
         let (retries, has_budget, awaited) = (self.retries, self.has_budget, self.cap.is_some() || is_probe);
         Job {
@@ -318,7 +364,7 @@ impl RunFeed {
             awaited,
             has_budget,
             wave,
-            may_wait: is_probe || !has_waited,
+            may_wait: is_probe || waits < MOST_WAITS,
         }
     }
 

@@ -410,6 +410,9 @@ pub enum Dataset {
 }
 
 impl Shape for Dataset {
+    /// An empty `dataset:` is an error. Passing over it would send `{{name}}` to the model.
+    const TAKES_NULL: bool = true;
+
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         match &node.value {
             Value::Scalar { text, .. } => Some(Self::File(text.to_string())),

@@ -11,6 +11,8 @@ pub type Amount = [f64; 2];
 
 /// Stands for no limit. It is finite, since JSON has no infinity.
 const PLENTY: f64 = 1e18;
+/// Until jobs have ended, what one costs is not known, so they begin only this many at a time.
+const FIRST_JOBS: u32 = 3;
 
 /// A worker's running totals for one round of a run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +41,8 @@ impl Purse {
         let claim = &mut self.claim;
         let others = if begins_job { f64::from(claim.jobs_under_way) } else { 0.0 };
         let kept = |unit: usize| others * claim.of_ended_jobs[unit] / f64::from(self.ended_jobs.max(1));
-        if (0..2).any(|unit| claim.spent[unit] + kept(unit) >= claim.allowance[unit]) {
+        let is_rash = begins_job && claim.jobs_under_way >= FIRST_JOBS.saturating_mul(self.ended_jobs + 1);
+        if is_rash || (0..2).any(|unit| claim.spent[unit] + kept(unit) >= claim.allowance[unit]) {
             return Err(Wait::ForChange);
         }
         *(if begins_job { &mut claim.jobs_under_way } else { &mut claim.calls_in_flight }) += 1;

@@ -7,7 +7,7 @@ use super::shares::{Want, divide};
 use super::{Claim, Grant, Limits, REQUESTS, Rates, Resource, UNITS, lower};
 
 /// Even the smallest buckets that providers keep hold a second's worth.
-const LEAST_BURST: f64 = 0.25;
+const LEAST_BURST: f64 = 0.4;
 /// What a claimant with no recent call keeps, so that its next one need not wait for the leader.
 const IDLE_FRACTION: f64 = 0.005;
 /// Each move leaves some quota unused for a moment, so small ones are not made.

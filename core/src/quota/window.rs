@@ -4,28 +4,23 @@
 
 const SLOW_FACTOR: f64 = 2.0;
 /// Seconds. Smaller delays overwhelm nothing.
-const SLACK: f64 = 0.025;
-const FEWEST_SAMPLES: u32 = 8;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Growth {
-    Doubling,
-    /// After it was slowed.
-    ByAQuarter,
-    /// After it failed.
-    ByOne,
-}
+const SLACK: f64 = 0.05;
+const FEWEST_SAMPLES: usize = 8;
+/// After a failure the window grows by one for this many rounds.
+const CAUTIOUS_ROUNDS: u32 = 8;
 
 #[derive(Debug, Clone)]
 pub struct Window {
     size: u32,
+    /// Slowness never takes it below the size that the baseline was measured at. Failures can.
+    first_size: u32,
     most: u32,
     /// A provider fails now and then whatever we do, while a small server fails because of us.
     minds_failures: bool,
-    growth: Growth,
-    /// The mean time of a call that does not queue.
+    cautious_rounds: u32,
+    /// The median time of a call that does not queue. A median, since one stall says nothing of the load.
     baseline: f64,
-    /// The size and the mean time that made it halve, until the next round shows whether that helped.
+    /// The size and the time that made it halve, until the next round shows whether that helped.
     halved_from: Option<(u32, f64)>,
     round: Round,
 }
@@ -35,8 +30,7 @@ pub struct Window {
 struct Round {
     since: f64,
     was_full: bool,
-    calls: u32,
-    seconds: f64,
+    times: Vec<f64>,
 }
 
 impl Window {
@@ -50,8 +44,17 @@ impl Window {
     }
 
     fn new(size: u32, most: u32, minds_failures: bool) -> Self {
-        let (growth, round) = (Growth::Doubling, Round::default());
-        Self { size: size.min(most), most, minds_failures, growth, baseline: f64::MAX, halved_from: None, round }
+        let (size, round) = (size.min(most), Round::default());
+        Self {
+            size,
+            first_size: size,
+            most,
+            minds_failures,
+            cautious_rounds: 0,
+            baseline: f64::MAX,
+            halved_from: None,
+            round,
+        }
     }
 
     pub fn size(&self) -> u32 {
@@ -67,41 +70,35 @@ impl Window {
             return;
         }
         if failed && self.minds_failures {
-            self.growth = Growth::ByOne;
+            self.cautious_rounds = CAUTIOUS_ROUNDS;
             return self.resize(self.size.min(in_flight) / 2, now);
         }
-        let Some(took) = took.filter(|_| !failed) else { return };
-        self.round.calls += 1;
-        self.round.seconds += took;
-        if self.round.calls >= self.size.max(FEWEST_SAMPLES) {
-            let size = self.next_size(self.round.seconds / f64::from(self.round.calls));
+        let times = &mut self.round.times;
+        times.extend(took.filter(|_| !failed));
+        if times.len() >= FEWEST_SAMPLES.max(self.size as usize) {
+            let middle = times.len() / 2;
+            let median = *times.select_nth_unstable_by(middle, f64::total_cmp).1;
+            let size = self.next_size(median);
             self.resize(size, now);
         }
     }
 
-    fn next_size(&mut self, mean: f64) -> u32 {
-        let halved_from = self.halved_from.take();
-        self.baseline = self.baseline.min(mean);
-        if mean <= SLOW_FACTOR * self.baseline + SLACK {
-            if halved_from.is_some() && self.growth == Growth::Doubling {
-                self.growth = Growth::ByAQuarter;
+    fn next_size(&mut self, time: f64) -> u32 {
+        self.baseline = self.baseline.min(time);
+        self.cautious_rounds = self.cautious_rounds.saturating_sub(1);
+        match self.halved_from.take() {
+            _ if time <= SLOW_FACTOR * self.baseline + SLACK => {
+                let growth = if self.cautious_rounds > 0 { 1 } else { self.size };
+                self.size.saturating_add(if self.round.was_full { growth } else { 0 })
             }
-            return self.size.saturating_add(match self.growth {
-                _ if !self.round.was_full => 0,
-                Growth::Doubling => self.size,
-                Growth::ByAQuarter => self.size.div_ceil(4),
-                Growth::ByOne => 1,
-            });
-        }
-        match halved_from {
             // Halving did not help, so the calls are slow by themselves.
-            Some((size, slow_mean)) if mean > 0.75 * slow_mean => {
-                self.baseline = mean;
+            Some((size, slow_time)) if time > 0.75 * slow_time => {
+                self.baseline = time;
                 size
             }
             _ => {
-                self.halved_from = Some((self.size, mean));
-                self.size / 2
+                self.halved_from = Some((self.size, time));
+                (self.size / 2).max(self.first_size.min(self.size))
             }
         }
     }
@@ -143,6 +140,13 @@ mod tests {
     fn it_stays_near_what_a_server_that_queues_can_do() {
         let sizes = sizes(Window::for_server(None), |_, load| Some(0.2 * (f64::from(load) / 10.0).max(1.0)));
         assert!(sizes[5..].iter().all(|size| (10..=32).contains(size)), "{sizes:?}");
+    }
+
+    #[test]
+    fn it_is_soon_wide_again_after_a_bad_spell() {
+        let stalling = |round: u32, _| Some(if (10..20).contains(&round) { f64::from(1 + round % 2) } else { 0.003 });
+        assert!(sizes(Window::for_server(None), stalling)[24] >= 100);
+        assert!(sizes(Window::for_server(None), |round, _| (!(10..20).contains(&round)).then_some(0.003))[34] >= 100);
     }
 
     #[test]
