@@ -6,6 +6,20 @@ use crate::support::Desk;
 
 on_both_sizes!(a_budget_pauses_the_run_and_a_higher_one_goes_on, cost_comes_from_prices_and_is_never_taken_for_zero);
 
+#[test]
+fn anthropics_prompt_cache_cuts_the_cost_of_many_tools() {
+    let desk = Desk::with_sim(evalfarm_sim::Options { extra_tools: 60, ..Default::default() });
+    desk.write_fees(4, 0);
+    let mut eval: Value = serde_json::from_str(&desk.read("eval.yaml")).unwrap();
+    let agent =
+        |id, params| json!({ "id": id, "provider": "anthropic", "model": "claude-haiku-4-5", "params": params });
+    eval["agents"] = json!([agent("cached", json!({})), agent("plain", json!({ "cache_control": null }))]);
+    desk.write("eval.yaml", eval);
+    let run = desk.run("run -c eval.yaml --format json").exits(0).json();
+    let [cached, plain] = [0, 1].map(|agent| run["agents"][agent]["spend"]["cost_usd"].as_f64().unwrap());
+    assert!(cached < plain / 2.0, "{cached} against {plain}");
+}
+
 /// A dollar for each thousand tokens.
 fn write_priced(desk: &Desk, jobs: u64) {
     desk.write_fees(jobs, 0);

@@ -17,7 +17,7 @@ mod tools;
 
 pub use access::{Access, Launch};
 pub use limits::Limits;
-pub use model::Model;
+pub use model::{Model, ToolFinding};
 pub use quota::{Announced, Observation, Permit, Quota, Resource, Unlimited};
 pub use recorder::Recorder;
 pub use runtime::{Attempt, Runtime};

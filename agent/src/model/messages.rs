@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::attachments::{User, text_part};
 use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Reply, Request, ToolResult, Unusable};
-use super::{Conversation, Opening};
+use super::{Conversation, Opening, prompt_cache};
 use crate::{Access, redact};
 
 /// The API has no default of its own.
@@ -85,6 +85,7 @@ impl Codec for Messages {
         {
             config.insert("format".into(), json!({"type": "json_schema", "schema": schema}));
         }
+        prompt_cache::mark(&mut fields);
         Opening::new(fields, "messages", Vec::new(), 0)
     }
 

@@ -7,8 +7,10 @@ mod conversation;
 mod endpoint;
 mod failure;
 mod messages;
+mod prompt_cache;
 mod rate_limits;
 mod retry;
+mod review;
 mod send;
 
 use std::fmt;
@@ -26,6 +28,7 @@ use codec::{Codec, Request};
 use conversation::UserMessage;
 pub use conversation::{Conversation, Opening};
 use endpoint::Endpoint;
+pub use review::ToolFinding;
 pub use send::{Failed, Sent};
 
 use crate::http::Clients;

@@ -8,6 +8,7 @@ mod schema;
 use std::collections::HashMap;
 
 pub use call::Caller;
+pub use schema::adapt;
 
 use crate::mcp::Listing;
 use crate::model::{Opening, ToolDefinition};

@@ -28,7 +28,7 @@ pub fn offer(tools: &[(&str, &str)]) -> Vec<String> {
     names.collect()
 }
 
-fn acceptable(name: &str) -> String {
+pub fn acceptable(name: &str) -> String {
     let lead = (!name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')).then_some('_');
     let rest = name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' });
     lead.into_iter().chain(rest).take(MAX_LENGTH).collect()

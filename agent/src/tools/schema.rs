@@ -8,6 +8,16 @@ const NAMED_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "d
 
 type Schema = Map<String, Value>;
 
+/// One tool's schema as it would be offered, and a note of each change to it and to the tool's name.
+pub fn adapt(name: &str, schema: &Value) -> (Value, Vec<String>) {
+    let (schema, mut notes) = repair(schema.as_object().cloned().unwrap_or_default());
+    let offered = super::names::acceptable(name);
+    if offered != name {
+        notes.insert(0, format!("offered as {offered}"));
+    }
+    (schema, notes)
+}
+
 /// Returns the schema, and a note of each change.
 pub fn repair(mut root: Schema) -> (Value, Vec<String>) {
     let mut notes = Vec::new();

@@ -6,6 +6,7 @@
 mod http_servers;
 mod judge;
 mod mock;
+mod prompt_cache;
 mod providers;
 mod rig;
 mod stdio_servers;

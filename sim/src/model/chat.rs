@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::limiter::Level;
 use super::rules::{OpenCalls, require, text_of, tool_names};
-use super::{Api, Conversation, OUTPUT_TOKENS, Turn};
+use super::{Api, Conversation, Input, OUTPUT_TOKENS, Turn};
 
 pub struct Chat;
 
@@ -88,7 +88,7 @@ impl Api for Chat {
         calls.none_left().map(|()| conversation)
     }
 
-    fn write(model: &str, serial: u64, turn: Turn, input_tokens: u64) -> Value {
+    fn write(model: &str, serial: u64, turn: Turn, input: Input) -> Value {
         let (finish_reason, message) = match turn {
             Turn::Say(text) => ("stop", json!({"role": "assistant", "content": text})),
             Turn::Call(calls) => {
@@ -106,9 +106,9 @@ impl Api for Chat {
             "model": model,
             "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
             "usage": {
-                "prompt_tokens": input_tokens,
+                "prompt_tokens": input.total,
                 "completion_tokens": OUTPUT_TOKENS,
-                "total_tokens": input_tokens + OUTPUT_TOKENS,
+                "total_tokens": input.total + OUTPUT_TOKENS,
             },
         })
     }

@@ -1,14 +1,16 @@
 //! Anthropic Messages, from the provider's side.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroU32;
 
 use axum::http::HeaderMap;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::limiter::Level;
 use super::rules::{OpenCalls, require, text_of, tool_names};
-use super::{Api, Conversation, OUTPUT_TOKENS, Turn};
+use super::{Api, Conversation, Input, OUTPUT_TOKENS, Prefix, Turn};
 
 pub struct Messages;
 
@@ -36,6 +38,31 @@ struct Message {
     content: Value,
 }
 
+#[derive(Deserialize)]
+struct Preamble<'a> {
+    #[serde(borrow)]
+    tools: Option<&'a RawValue>,
+    #[serde(borrow)]
+    system: Option<&'a RawValue>,
+}
+
+/// Only a mark on the last tool or on the system prompt's last block is honoured.
+fn marked_prefix(model: &str, body: &[u8]) -> Option<Prefix> {
+    #[derive(Deserialize)]
+    struct Block {
+        cache_control: Option<Value>,
+    }
+    let Preamble { tools, system } = serde_json::from_slice(body).ok()?;
+    let parts = [tools, system].map(|part| part.map_or("", RawValue::get));
+    let is_marked = |part: &&str| {
+        serde_json::from_str::<Vec<Block>>(part)
+            .is_ok_and(|mut all| all.pop().is_some_and(|last| last.cache_control.is_some()))
+    };
+    let prefix = &parts[..=parts.iter().rposition(is_marked)?];
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((model, prefix));
+    Some(Prefix { hash, tokens: prefix.iter().map(|part| part.len() as u64).sum::<u64>() / 4 })
+}
+
 fn blocks(content: &Value) -> &[Value] {
     content.as_array().map_or(&[], Vec::as_slice)
 }
@@ -56,6 +83,7 @@ impl Api for Messages {
         require(!stream, "The scripted model does not stream.")?;
         let first = messages.first().filter(|first| first.role == "user").ok_or("The user must speak first.")?;
         let mut conversation = Conversation {
+            marked_for_cache: marked_prefix(&model, body),
             model,
             prompt: text_of(&first.content),
             tools: tool_names(tools.into_iter().map(|tool| (tool.name, tool.input_schema)).collect())?,
@@ -80,7 +108,7 @@ impl Api for Messages {
         calls.none_left().map(|()| conversation)
     }
 
-    fn write(model: &str, serial: u64, turn: Turn, input_tokens: u64) -> Value {
+    fn write(model: &str, serial: u64, turn: Turn, input: Input) -> Value {
         let (stop_reason, content) = match turn {
             Turn::Say(text) => ("end_turn", json!([{"type": "text", "text": text}])),
             Turn::Call(calls) => {
@@ -101,7 +129,12 @@ impl Api for Messages {
             "content": content,
             "stop_reason": stop_reason,
             "stop_sequence": null,
-            "usage": {"input_tokens": input_tokens, "output_tokens": OUTPUT_TOKENS},
+            "usage": {
+                "input_tokens": input.total - input.cache_read - input.cache_write,
+                "cache_read_input_tokens": input.cache_read,
+                "cache_creation_input_tokens": input.cache_write,
+                "output_tokens": OUTPUT_TOKENS,
+            },
         })
     }
 

@@ -1,5 +1,6 @@
 //! The scripted provider: admits a request, checks it, and lets one of three behaviours reply.
 
+mod cache;
 mod chat;
 mod judge;
 pub mod librarian;
@@ -23,6 +24,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use cache::{Cache, Input, Prefix};
 pub use chat::Chat;
 use limiter::{Level, Limiter};
 pub use messages::Messages;
@@ -40,6 +42,7 @@ pub struct Conversation {
     /// Assistant turns so far.
     turns: usize,
     results: Vec<String>,
+    marked_for_cache: Option<Prefix>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -67,7 +70,7 @@ pub trait Api {
     const RATE_LIMIT_ERROR: &str;
     /// The error is the rule that the request broke.
     fn read(headers: &HeaderMap, body: &[u8]) -> Result<Conversation, String>;
-    fn write(model: &str, serial: u64, turn: Turn, input_tokens: u64) -> Value;
+    fn write(model: &str, serial: u64, turn: Turn, input: Input) -> Value;
     fn announce(level: &Level) -> [(String, String); 3];
 }
 
@@ -79,6 +82,7 @@ pub struct Provider {
 
 struct ProviderState {
     limiter: Limiter,
+    cache: Cache,
     faults: fastrand::Rng,
     answered: HashSet<u64>,
 }
@@ -86,7 +90,12 @@ struct ProviderState {
 impl Provider {
     pub fn new(options: &Options) -> Self {
         let limiter = Limiter::new(options.requests_per_minute, options.tokens_per_minute, Instant::now());
-        let state = ProviderState { limiter, faults: fastrand::Rng::with_seed(1), answered: HashSet::new() };
+        let state = ProviderState {
+            limiter,
+            cache: Cache::default(),
+            faults: fastrand::Rng::with_seed(1),
+            answered: HashSet::new(),
+        };
         Self { options: options.clone(), hasher: RandomState::new(), state: Mutex::new(state) }
     }
 
@@ -169,6 +178,7 @@ async fn reply<A: Api>(shared: &Shared, conversation: &Conversation, input_token
         Some(verdicts) => (Pause::default(), Turn::Say(verdicts)),
         None => script::next(conversation),
     };
+    let input = shared.provider.state().cache.bill(input_tokens, conversation.marked_for_cache);
     let mut serial = 0;
     shared.count(|stats| {
         stats.model_calls += 1;
@@ -195,5 +205,5 @@ async fn reply<A: Api>(shared: &Shared, conversation: &Conversation, input_token
             stats.distinct_answers += u64::from(is_new);
         });
     }
-    Json(A::write(&conversation.model, serial, turn, input_tokens)).into_response()
+    Json(A::write(&conversation.model, serial, turn, input)).into_response()
 }
