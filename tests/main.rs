@@ -32,6 +32,7 @@ mod grpc;
 mod lifecycle;
 mod official_servers;
 mod pauses;
+mod providers;
 mod quota;
 mod running;
 mod secrets;

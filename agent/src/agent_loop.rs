@@ -78,7 +78,8 @@ impl Turns<'_> {
 
     async fn take(&mut self) -> Result<Ending, JobError> {
         for _ in 0..self.model.agent().max_turns {
-            let sent = self.model.send(self.shared, &self.conversation, self.time_left(), self.trace).await;
+            let time_left = self.time_left();
+            let sent = self.model.send(self.shared, &mut self.conversation, time_left, self.trace).await;
             let (call, next) = match sent.map_err(|failed| failed.error)? {
                 Sent::Replied { call, next, took } => {
                     self.worked += took;

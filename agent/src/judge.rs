@@ -57,8 +57,8 @@ async fn send(
             true => judge.judge_opening(system, Some(schema)),
             false => judge.judge_opening(&format!("{system}\n\nReply only with JSON of this schema: {schema}"), None),
         };
-        let conversation = Conversation::new(&opening, judge.user_message(prompt, &[])?);
-        match judge.send(shared, &conversation, judge.timeout(), trace).await {
+        let mut conversation = Conversation::new(&opening, judge.user_message(prompt, &[])?);
+        match judge.send(shared, &mut conversation, judge.timeout(), trace).await {
             Err(Failed { error, bad_request: true }) if structured => {
                 let reason = format!("Asking again without structured output. {error}");
                 trace.events.push(Event::Retry(Retry { at_ms: trace.now_ms(), reason, delay_ms: 0.0 }));

@@ -3,6 +3,8 @@
 //! | Path | |
 //! |---|---|
 //! | `POST /v1/chat/completions`, `POST /v1/messages` | The scripted model, as OpenAI Chat and Anthropic Messages |
+//! | `POST /v1/responses`, `POST /v1beta/models/…` | The same, as OpenAI Responses and Gemini |
+//! | `POST /openai/v1/…` | Chat and Responses where Azure has them |
 //! | `/mcp` | A public library's catalogue and loans |
 //! | `GET /stats` | [`Stats`] |
 //! | `POST /release`, `POST /hold` | [`Sim::release`] and [`Sim::hold`] |
@@ -26,6 +28,7 @@ use tokio::sync::{oneshot, watch};
 
 pub use library::late_fee_cents;
 pub use mcp::serve_stdio;
+pub use model::REASONER;
 pub use model::librarian::{CAREFUL, HASTY, expected_answer, hasty_fails, question};
 pub use stats::Stats;
 
@@ -88,6 +91,10 @@ pub async fn start(options: Options) -> io::Result<Sim> {
     let routes = Router::new()
         .route("/v1/chat/completions", post(model::serve::<model::Chat>))
         .route("/v1/messages", post(model::serve::<model::Messages>))
+        .route("/v1/responses", post(model::serve::<model::Responses>))
+        .route("/openai/v1/chat/completions", post(model::serve::<model::Chat>))
+        .route("/openai/v1/responses", post(model::serve::<model::Responses>))
+        .route("/v1beta/models/{operation}", post(model::serve::<model::Gemini>))
         .route("/mcp", post(mcp::post).delete(mcp::delete))
         .route("/stats", get(async |State(shared): State<Arc<Shared>>| Json(shared.stats.borrow().clone())))
         .route("/release", post(async |State(shared): State<Arc<Shared>>| shared.set_released(true)))

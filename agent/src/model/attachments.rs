@@ -7,10 +7,10 @@ use evalfarm_core::spec::{Attachment, AttachmentSource, Provider};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::codec::{Codec, Media, MediaSource, PDF, is_image};
+use super::api::Api;
+use super::codec::{Media, MediaSource, PDF, is_image};
 use super::conversation::{MediaCount, UserMessage};
 use super::provider_error;
-use crate::redact::raw;
 
 #[derive(Serialize)]
 #[serde(tag = "role", rename = "user")]
@@ -27,14 +27,14 @@ fn is_text(media_type: &str) -> bool {
 }
 
 pub fn user_message(
-    codec: &dyn Codec,
+    api: Api,
     provider: Provider,
     prompt: &str,
     attachments: &[(Attachment, Option<Bytes>)],
 ) -> Result<UserMessage, JobError> {
-    let mut media = MediaCount::default();
+    let (codec, mut media) = (api.codec(), MediaCount::default());
     if attachments.is_empty() {
-        return Ok(UserMessage { json: raw(&User { content: prompt }), media });
+        return Ok(UserMessage { api, json: codec.user_says(prompt), media, source: None });
     }
     let mut content = Vec::new();
     for (Attachment { name, media_type, source }, bytes) in attachments {
@@ -51,7 +51,7 @@ pub fn user_message(
                 codec.media(provider, &Media { name, media_type, source: MediaSource::Base64(&encoded) })
             }
             (_, Some(bytes)) if is_text(media_type) => {
-                Some(text_part(&format!("Attached file {name}:\n{}", String::from_utf8_lossy(bytes))))
+                Some(codec.text(&format!("Attached file {name}:\n{}", String::from_utf8_lossy(bytes))))
             }
             _ => None,
         };
@@ -64,6 +64,6 @@ pub fn user_message(
             provider_error(ErrorKind::Rejected, message)
         })?);
     }
-    content.extend((!prompt.trim().is_empty()).then(|| text_part(prompt)));
-    Ok(UserMessage { json: raw(&User { content }), media })
+    content.extend((!prompt.trim().is_empty()).then(|| codec.text(prompt)));
+    Ok(UserMessage { api, json: codec.user_shows(content), media, source: None })
 }

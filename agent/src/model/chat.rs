@@ -4,15 +4,17 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use evalfarm_core::result::Usage;
-use evalfarm_core::spec::Provider;
+use evalfarm_core::spec::{Agent, Provider};
 use evalfarm_core::trace::{Ending, Raw};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::attachments::{User, text_part};
-use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Reply, Request, ToolResult, Unusable};
-use super::{Conversation, Opening};
+use super::codec::{
+    Call, Codec, Media, MediaSource, Next, PDF, Reply, Request, ToolResult, Unusable, invented_call_id,
+};
+use super::conversation::{Conversation, Form};
 use crate::{Access, redact};
 
 pub struct Chat;
@@ -55,15 +57,15 @@ struct Function {
 }
 
 #[derive(Deserialize)]
-struct Counts {
-    prompt_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-    prompt_tokens_details: Option<Details>,
-    completion_tokens_details: Option<Details>,
+pub struct Counts {
+    pub prompt_tokens: Option<u64>,
+    pub completion_tokens: Option<u64>,
+    pub prompt_tokens_details: Option<Details>,
+    pub completion_tokens_details: Option<Details>,
 }
 
 #[derive(Deserialize, Default)]
-struct Details {
+pub struct Details {
     cached_tokens: Option<u64>,
     cache_write_tokens: Option<u64>,
     reasoning_tokens: Option<u64>,
@@ -77,7 +79,7 @@ struct ToolMessage<'a> {
 }
 
 impl Codec for Chat {
-    fn opening(&self, request: &Request) -> Opening {
+    fn opening(&self, request: &Request) -> Form {
         let cap = match request.agent.provider {
             Provider::Local | Provider::Openrouter => "max_tokens",
             _ => "max_completion_tokens",
@@ -96,7 +98,7 @@ impl Codec for Chat {
         }
         let system = request.system.map(|system| json!({"role": "system", "content": system}));
         let reserved_tokens = fields.get(cap).and_then(Value::as_u64).unwrap_or(0);
-        Opening::new(fields, "messages", Vec::from_iter(system), reserved_tokens)
+        Form::new(fields, "messages", Vec::from_iter(system), reserved_tokens)
     }
 
     fn media(&self, provider: Provider, media: &Media) -> Option<Value> {
@@ -104,7 +106,7 @@ impl Codec for Chat {
             return Some(image_part(media));
         }
         let is_accepted = matches!(media.source, MediaSource::Base64(_)) || provider == Provider::Openrouter;
-        is_accepted.then(|| json!({"type": "file", "file": {"filename": media.name, "file_data": url_of(media)}}))
+        is_accepted.then(|| json!({"type": "file", "file": {"filename": media.name, "file_data": media.url()}}))
     }
 
     fn read(&self, provider: Provider, body: &[u8], access: &dyn Access) -> Result<Reply, Unusable> {
@@ -116,6 +118,7 @@ impl Codec for Chat {
         let refusal = refusal.filter(|refusal| !refusal.is_empty());
         let next = match (finish_reason.as_str(), tool_calls.filter(|calls| !calls.is_empty())) {
             ("error", _) => return Err(Unusable::Aborted),
+            ("model_length", _) => Next::End(Ending::ContextOverflow),
             ("length", _) => Next::End(Ending::Truncated),
             (reason, _) if reason == "content_filter" || refusal.is_some() => Next::End(Ending::Refusal),
             (_, Some(calls)) => continuation(&message, role.is_some(), calls)?,
@@ -128,33 +131,24 @@ impl Codec for Chat {
         Ok(Reply { message, text, finish_reason, usage: usage.and_then(|counts| counts.usage(provider)), next })
     }
 
-    fn push_results(&self, conversation: &mut Conversation, results: &[ToolResult]) {
+    fn push_results(&self, _: &Agent, conversation: &mut Conversation, results: &[ToolResult]) {
         // A tool message has no error flag and holds only text.
         let mut shown = Vec::new();
-        for ToolResult { call, images } in results {
-            let content =
-                if call.is_error { format!("Error: {}", call.text).into() } else { call.text.as_str().into() };
-            conversation.push(&ToolMessage { tool_call_id: &call.id, content });
+        for result @ ToolResult { call, images } in results {
+            conversation.append(&ToolMessage { tool_call_id: &call.id, content: result.flagged_text() });
             if !images.is_empty() {
                 shown.push(text_part(&format!("Images from tool call {}:", call.id)));
                 shown.extend(images.iter().map(|image| image_part(&image.media())));
             }
         }
         if !shown.is_empty() {
-            conversation.push(&User { content: shown });
+            conversation.append(&User { content: shown });
         }
     }
 }
 
-fn url_of(media: &Media) -> String {
-    match media.source {
-        MediaSource::Base64(data) => format!("data:{};base64,{data}", media.media_type),
-        MediaSource::Url(url) => url.to_owned(),
-    }
-}
-
 fn image_part(media: &Media) -> Value {
-    json!({"type": "image_url", "image_url": {"url": url_of(media)}})
+    json!({"type": "image_url", "image_url": {"url": media.url()}})
 }
 
 fn is_object(json: &str) -> bool {
@@ -174,8 +168,7 @@ fn continuation(message: &Raw, has_role: bool, wire_calls: Vec<WireCall>) -> Res
             Value::Null => String::new(),
             other => other.to_string(),
         };
-        // Nine letters and digits is the one form of id that every server takes.
-        let id = id.unwrap_or_else(|| std::iter::repeat_with(fastrand::alphanumeric).take(9).collect());
+        let id = id.unwrap_or_else(invented_call_id);
         calls.push(Call { id, name: function.name.unwrap_or_default(), arguments });
     }
     let replay = if is_replayable { None } else { Some(mended(message, &calls)?) };
@@ -195,7 +188,7 @@ fn mended(message: &Raw, calls: &[Call]) -> Result<Raw, Unusable> {
 }
 
 impl Counts {
-    fn usage(self, provider: Provider) -> Option<Usage> {
+    pub fn usage(self, provider: Provider) -> Option<Usage> {
         let input = self.prompt_tokens_details.unwrap_or_default();
         let reasoning = self.completion_tokens_details.and_then(|details| details.reasoning_tokens).unwrap_or(0);
         // xAI alone leaves reasoning out of its completion count.

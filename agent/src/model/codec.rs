@@ -1,20 +1,36 @@
 //! What the sending path and the agent loop need of a provider's wire format.
 
+use std::borrow::Cow;
+
 use evalfarm_core::result::Usage;
 use evalfarm_core::spec::{Agent, Provider};
 use evalfarm_core::trace::{Ending, Raw, ToolCall};
 use serde_json::{Map, Value};
 
-use super::{Conversation, Opening};
-use crate::Access;
+use super::attachments::{User, text_part};
+use super::conversation::{Conversation, Form};
+use crate::{Access, redact};
 
 pub trait Codec: Send + Sync {
-    fn opening(&self, request: &Request) -> Opening;
+    fn opening(&self, request: &Request) -> Form;
     /// The content part for an image or a PDF, or `None` when the API cannot take it.
     fn media(&self, provider: Provider, media: &Media) -> Option<Value>;
     /// Reads a successful reply. All that it returns is redacted.
     fn read(&self, provider: Provider, body: &[u8], access: &dyn Access) -> Result<Reply, Unusable>;
-    fn push_results(&self, conversation: &mut Conversation, results: &[ToolResult]);
+    /// Answers the calls of the conversation's last turn. The results are in the order of the calls.
+    fn push_results(&self, agent: &Agent, conversation: &mut Conversation, results: &[ToolResult]);
+
+    fn text(&self, text: &str) -> Value {
+        text_part(text)
+    }
+
+    fn user_says(&self, text: &str) -> Raw {
+        redact::raw(&User { content: text })
+    }
+
+    fn user_shows(&self, parts: Vec<Value>) -> Raw {
+        redact::raw(&User { content: parts })
+    }
 }
 
 /// The parts of a request that stay the same from turn to turn.
@@ -36,6 +52,10 @@ impl Request<'_> {
         fields.extend(self.agent.max_tokens.or(default_cap).map(|tokens| (cap.into(), tokens.into())));
         fields.extend(self.agent.temperature.map(|temperature| ("temperature".into(), temperature.into())));
         fields.extend(self.agent.params.clone());
+        if self.tools.is_empty() {
+            // Providers refuse these without tools, and one agent serves scenarios with and without servers.
+            fields.retain(|name, _| !["tool_choice", "parallel_tool_calls", "toolConfig"].contains(&name.as_str()));
+        }
         fields
     }
 }
@@ -57,9 +77,18 @@ pub enum MediaSource<'a> {
     Url(&'a str),
 }
 
+impl Media<'_> {
+    pub fn url(&self) -> String {
+        match self.source {
+            MediaSource::Base64(data) => format!("data:{};base64,{data}", self.media_type),
+            MediaSource::Url(url) => url.to_owned(),
+        }
+    }
+}
+
 pub const PDF: &str = "application/pdf";
 
-/// Whether every API takes this type as an image.
+/// Whether providers take this type as an image.
 pub fn is_image(media_type: &str) -> bool {
     ["image/png", "image/jpeg", "image/gif", "image/webp"].contains(&media_type)
 }
@@ -78,6 +107,19 @@ impl Image {
 pub struct ToolResult<'a> {
     pub call: &'a ToolCall,
     pub images: &'a [Image],
+}
+
+impl ToolResult<'_> {
+    /// For an API that has no error flag.
+    pub fn flagged_text(&self) -> Cow<'_, str> {
+        let text = self.call.text.as_str();
+        if self.call.is_error { format!("Error: {text}").into() } else { text.into() }
+    }
+}
+
+/// Nine letters and digits is the one form of id that every server takes.
+pub fn invented_call_id() -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(9).collect()
 }
 
 #[derive(Debug)]

@@ -1,21 +1,30 @@
 //! A request body that grows by appending, so that nothing in it is serialised twice.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use evalfarm_core::spec::Attachment;
 use evalfarm_core::trace::Raw;
 use serde::Serialize;
 use serde_json::{Map, Value};
+
+use super::api::Api;
 
 const CLOSING: &[u8] = b"]}";
 const BYTES_PER_TOKEN: usize = 4;
 const TOKENS_PER_MEDIUM: u64 = 1500;
 
-/// A request before its first user message.
-pub struct Opening {
+/// A request before its first user message, in each API that the model may be spoken to in.
+#[derive(Clone)]
+pub struct Opening(pub(super) Arc<[(Api, Form)]>);
+
+/// An opening in one API.
+pub struct Form {
     body: Vec<u8>,
     reserved_tokens: u64,
 }
 
-impl Opening {
+impl Form {
     /// `reserved_tokens` is the output that the provider counts against its limit in advance.
     pub fn new(mut fields: Map<String, Value>, history_field: &str, history: Vec<Value>, reserved_tokens: u64) -> Self {
         // The history must come last, as messages are appended to it.
@@ -40,35 +49,67 @@ impl MediaCount {
 }
 
 pub struct UserMessage {
+    pub api: Api,
     pub json: Raw,
     pub media: MediaCount,
+    /// Kept only while the message may have to be written again in another API.
+    pub source: Option<Source>,
+}
+
+pub struct Source {
+    pub prompt: String,
+    pub attachments: Vec<(Attachment, Option<Bytes>)>,
 }
 
 pub struct Conversation {
-    body: Bytes,
-    reserved_tokens: u64,
+    pub(super) api: Api,
     pub(super) media: MediaCount,
+    /// What it takes to start again in another API. Gone after the first turn, whose state no other API can read.
+    pub(super) origin: Option<(Opening, Source)>,
+    body: Bytes,
+    last_message_at: usize,
+    reserved_tokens: u64,
 }
 
 impl Conversation {
     pub fn new(opening: &Opening, first: UserMessage) -> Self {
-        let mut body = Vec::with_capacity(opening.body.len() + first.json.get().len() + 1);
-        body.extend_from_slice(&opening.body);
-        let mut conversation = Self { body: body.into(), reserved_tokens: opening.reserved_tokens, media: first.media };
-        conversation.push(&first.json);
+        let UserMessage { api, json, media, source } = first;
+        let (_, form) = opening.0.iter().find(|(of, _)| *of == api).expect("an opening has all of its model's APIs");
+        let mut body = Vec::with_capacity(form.body.len() + json.get().len() + 1);
+        body.extend_from_slice(&form.body);
+        let (body, reserved_tokens) = (body.into(), form.reserved_tokens);
+        let mut conversation = Self { api, media, origin: None, body, last_message_at: 0, reserved_tokens };
+        conversation.append(&json);
+        conversation.origin = source.map(|source| (opening.clone(), source));
         conversation
     }
 
-    pub fn push(&mut self, message: &impl Serialize) {
+    /// Adds a model's turn byte for byte. In Responses a turn is a list, whose items each join the history.
+    pub fn push(&mut self, turn: &Raw) {
+        let items = turn.get().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(turn.get());
+        self.write(|body| body.extend_from_slice(items.as_bytes()));
+    }
+
+    pub(super) fn append(&mut self, message: &impl Serialize) {
+        self.write(|body| serde_json::to_writer(body, message).expect("messages have only string keys"));
+    }
+
+    fn write(&mut self, message: impl FnOnce(&mut Vec<u8>)) {
         // This takes the buffer back without a copy once the last request has let go of it.
         let mut body = Vec::from(std::mem::take(&mut self.body));
         body.truncate(body.len() - CLOSING.len());
         if !body.ends_with(b"[") {
             body.push(b',');
         }
-        serde_json::to_writer(&mut body, message).expect("messages have only string keys");
+        self.last_message_at = body.len();
+        message(&mut body);
         body.extend_from_slice(CLOSING);
         self.body = body.into();
+        self.origin = None;
+    }
+
+    pub(super) fn last_message(&self) -> &[u8] {
+        &self.body[self.last_message_at..self.body.len() - CLOSING.len()]
     }
 
     pub fn body(&self) -> Bytes {
@@ -94,13 +135,14 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn appending_equals_serialising_afresh(messages in prop::collection::vec(any_json(), 2..6), given in 0..2usize) {
+        fn appending_equals_serialising_afresh(messages in prop::collection::vec(any_json(), 3..6), given in 0..2usize) {
             let fields = Map::from_iter([("messages".to_owned(), json!(false)), ("model".to_owned(), json!("m"))]);
-            let opening = Opening::new(fields, "messages", messages[..given].to_vec(), 0);
-            let first = UserMessage { json: raw(&messages[given]), media: MediaCount::default() };
+            let opening = Opening([(Api::Chat, Form::new(fields, "messages", messages[..given].to_vec(), 0))].into());
+            let (json, media) = (raw(&messages[given]), MediaCount::default());
+            let first = UserMessage { api: Api::Chat, json, media, source: None };
             let mut conversation = Conversation::new(&opening, first);
             let sent = conversation.body();
-            messages[given + 1..].iter().for_each(|message| conversation.push(message));
+            conversation.push(&raw(&&messages[given + 1..]));
             prop_assert_eq!(sent, json!({"model": "m", "messages": messages[..=given]}).to_string());
             prop_assert_eq!(conversation.body(), json!({"model": "m", "messages": messages}).to_string());
         }

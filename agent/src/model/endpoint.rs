@@ -6,13 +6,12 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::chat::Chat;
-use super::codec::Codec;
-use super::messages::Messages;
+use super::api::Api;
 use super::provider_error;
 use crate::{Access, http};
 
 const BEARER: &str = "authorization";
+const GOOGLE: &str = "x-goog-api-key";
 /// Later versions refuse `temperature`, which most eval files set.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
@@ -25,7 +24,7 @@ struct Convention {
 }
 
 impl Convention {
-    fn of(provider: Provider) -> Option<Self> {
+    fn of(provider: Provider) -> Self {
         let (url_variable, default_url, keys): (_, _, &[_]) = match provider {
             Provider::Openai => ("OPENAI_BASE_URL", Some("https://api.openai.com/v1"), &[("OPENAI_API_KEY", BEARER)]),
             Provider::Anthropic => (
@@ -43,9 +42,13 @@ impl Convention {
                 ("OPENROUTER_BASE_URL", Some("https://openrouter.ai/api/v1"), &[("OPENROUTER_API_KEY", BEARER)])
             }
             Provider::Local => ("LOCAL_LLM_URL", None, &[("LOCAL_LLM_API_KEY", BEARER)]),
-            Provider::Google => return None,
+            Provider::Google => (
+                "GOOGLE_GEMINI_BASE_URL",
+                Some("https://generativelanguage.googleapis.com"),
+                &[("GOOGLE_API_KEY", GOOGLE), ("GEMINI_API_KEY", GOOGLE), ("GOOGLE_GENERATIVE_AI_API_KEY", GOOGLE)],
+            ),
         };
-        Some(Self { url_variable, default_url, keys })
+        Self { url_variable, default_url, keys }
     }
 }
 
@@ -56,8 +59,9 @@ struct Key {
 }
 
 pub struct Endpoint {
-    pub codec: &'static dyn Codec,
-    pub url: Url,
+    pub base_url: Url,
+    /// For each API, parsed once.
+    urls: [Url; 4],
     pub headers: HeaderMap,
     pub model: String,
     pub fingerprint: String,
@@ -69,18 +73,9 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn resolve(agent: &Agent, access: &dyn Access) -> Result<Self, JobError> {
-        let convention = Convention::of(agent.provider).ok_or_else(|| {
-            let problem = "uses the provider `google`, which is not supported yet. Reach Gemini through `openrouter`";
-            complaint(agent, ErrorKind::Setup, problem)
-        })?;
-        let (codec, base_path, path): (&dyn Codec, _, _) = match agent.provider {
-            Provider::Anthropic => (&Messages, "/v1", "/messages"),
-            Provider::AzureOpenai => (&Chat, "/openai/v1", "/chat/completions"),
-            _ => (&Chat, "", "/chat/completions"),
-        };
+        let convention = Convention::of(agent.provider);
         let mut url = base_url(agent, &convention, access)?;
-        let given_path = url.path().trim_end_matches('/');
-        url.set_path(&format!("{}{base_path}{path}", given_path.strip_suffix(base_path).unwrap_or(given_path)));
+        url.set_path(&versioned_path(agent.provider, url.path()));
 
         let key = key(agent, &convention, &url, access)?;
         let key_advice = match &key {
@@ -91,16 +86,53 @@ impl Endpoint {
             None => format!("Set {}.", convention.keys[0].0),
         };
         let digest = Sha256::digest(format!("{url}\n{}", key.as_ref().map_or("", |key| &key.value)));
+        let model = model_name(agent, access);
         Ok(Self {
-            codec,
             headers: headers(agent, key, access)?,
-            url,
-            model: model_name(agent, access),
+            urls: [Api::Chat, Api::Responses, Api::Messages, Api::Gemini].map(|api| url_for(api, &url, &model)),
+            base_url: url,
+            model,
             fingerprint: hex::encode(&digest[..6]),
             url_setting: if agent.base_url.is_some() { "`base_url`" } else { convention.url_variable },
             key_advice,
         })
     }
+
+    pub fn url(&self, api: Api) -> &Url {
+        &self.urls[api as usize]
+    }
+}
+
+/// The path that a provider's SDK puts between the base URL and the operation, unless the base URL has it already.
+fn versioned_path(provider: Provider, given: &str) -> String {
+    let given = given.trim_end_matches('/');
+    let version = match provider {
+        Provider::Anthropic => "/v1",
+        Provider::Google if given.ends_with("/v1") || given.ends_with("/v1alpha") => "",
+        Provider::Google => "/v1beta",
+        Provider::AzureOpenai if given.contains("/openai/deployments/") => "",
+        Provider::AzureOpenai if given.ends_with("/openai") => "/v1",
+        Provider::AzureOpenai => "/openai/v1",
+        // Ollama, vLLM and llama.cpp all print their address without it.
+        Provider::Local if given.is_empty() => "/v1",
+        _ => "",
+    };
+    format!("{}{version}", given.strip_suffix(version).unwrap_or(given))
+}
+
+fn url_for(api: Api, base_url: &Url, model: &str) -> Url {
+    let mut url = base_url.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty();
+        match api {
+            Api::Chat => path.extend(["chat", "completions"]),
+            Api::Responses => path.push("responses"),
+            Api::Messages => path.push("messages"),
+            // As one escaped segment, so that no model's name can take the key to another path.
+            Api::Gemini => path.extend(["models", &format!("{}:generateContent", model.trim_start_matches("models/"))]),
+        };
+    }
+    url
 }
 
 fn complaint(agent: &Agent, kind: ErrorKind, problem: &str) -> JobError {
@@ -124,7 +156,7 @@ fn base_url(agent: &Agent, convention: &Convention, access: &dyn Access) -> Resu
 }
 
 fn key(agent: &Agent, convention: &Convention, url: &Url, access: &dyn Access) -> Result<Option<Key>, JobError> {
-    let (usual_variable, header) = convention.keys[0];
+    let (_, header) = convention.keys[0];
     if let Some(name) = &agent.api_key_env {
         let value = access.value_for(&Setting(vec![Part::Variable(name.clone())]), url)?;
         return Ok(Some(Key { variable: name.clone(), header, value }));
@@ -136,7 +168,8 @@ fn key(agent: &Agent, convention: &Convention, url: &Url, access: &dyn Access) -
     let found = (convention.keys.iter())
         .find_map(|&(name, header)| Some(Key { variable: name.to_owned(), header, value: variable(access, name)? }));
     if found.is_none() && agent.provider != Provider::Local {
-        let problem = format!("needs a key. Set {usual_variable} where the jobs run");
+        let variables: Vec<_> = convention.keys.iter().map(|(name, _)| *name).collect();
+        let problem = format!("needs a key. Set {} where the jobs run", variables.join(" or "));
         return Err(complaint(agent, ErrorKind::Credentials, &problem));
     }
     Ok(found)
@@ -179,6 +212,7 @@ fn model_name(agent: &Agent, access: &dyn Access) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::api::Choice;
     use crate::testing::Environment;
 
     fn resolve(agent: &Agent, variables: &[(&str, &str)]) -> Result<Endpoint, JobError> {
@@ -195,19 +229,24 @@ mod tests {
             ("AZURE_OPENAI_API_KEY", "z"),
             ("AZURE_OPENAI_DEPLOYMENT", "mine"),
             ("XAI_API_KEY", "x"),
+            ("GOOGLE_GENERATIVE_AI_API_KEY", "g"),
             ("OPENROUTER_API_KEY", "r"),
-            ("LOCAL_LLM_URL", "http://localhost:8000/v1/"),
+            ("LOCAL_LLM_URL", "http://localhost:8000"),
         ];
+        let gemini = "https://generativelanguage.googleapis.com/v1beta/models/m:generateContent";
         for (provider, url, header, key) in [
-            (Provider::Openai, "https://api.openai.com/v1/chat/completions", BEARER, Some("Bearer o")),
+            (Provider::Openai, "https://api.openai.com/v1/responses", BEARER, Some("Bearer o")),
             (Provider::Anthropic, "https://api.anthropic.com/v1/messages", BEARER, Some("Bearer a")),
             (Provider::AzureOpenai, "https://azure.test/openai/v1/chat/completions", "api-key", Some("z")),
+            (Provider::Google, gemini, GOOGLE, Some("g")),
             (Provider::Xai, "https://api.x.ai/v1/chat/completions", BEARER, Some("Bearer x")),
             (Provider::Openrouter, "https://openrouter.ai/api/v1/chat/completions", BEARER, Some("Bearer r")),
             (Provider::Local, "http://localhost:8000/v1/chat/completions", BEARER, None),
         ] {
-            let endpoint = resolve(&Agent::new(provider, "m"), &variables).unwrap();
-            assert_eq!((endpoint.url.as_str(), http::header(&endpoint.headers, header)), (url, key));
+            let agent = Agent::new(provider, "m");
+            let endpoint = resolve(&agent, &variables).unwrap();
+            let api = Choice::new(&agent, &endpoint.base_url).current();
+            assert_eq!((endpoint.url(api).as_str(), http::header(&endpoint.headers, header)), (url, key));
             assert_eq!(endpoint.model, if provider == Provider::AzureOpenai { "mine" } else { "m" });
         }
     }
@@ -228,12 +267,19 @@ mod tests {
     }
 
     #[test]
+    fn a_models_name_stays_one_segment_of_geminis_path() {
+        let path = |model| url_for(Api::Gemini, &"https://g.test/v1beta".parse().unwrap(), model).path().to_owned();
+        assert_eq!(path("models/flash"), "/v1beta/models/flash:generateContent");
+        assert_eq!(path("a/b?c"), "/v1beta/models/a%2Fb%3Fc:generateContent");
+    }
+
+    #[test]
     fn what_is_missing_is_named() {
         for (provider, kind, name) in [
             (Provider::Anthropic, ErrorKind::Credentials, "ANTHROPIC_API_KEY"),
             (Provider::AzureOpenai, ErrorKind::Setup, "AZURE_OPENAI_ENDPOINT"),
             (Provider::Local, ErrorKind::Setup, "LOCAL_LLM_URL"),
-            (Provider::Google, ErrorKind::Setup, "not supported"),
+            (Provider::Google, ErrorKind::Credentials, "GEMINI_API_KEY"),
         ] {
             let error = resolve(&Agent::new(provider, "m"), &[("LOCAL_LLM_URL", "localhost:8000")]).err().unwrap();
             assert!(error.kind == kind && error.message.contains(name), "{error:?}");

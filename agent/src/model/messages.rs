@@ -1,7 +1,7 @@
 //! Anthropic Messages.
 
 use evalfarm_core::result::Usage;
-use evalfarm_core::spec::Provider;
+use evalfarm_core::spec::{Agent, Provider};
 use evalfarm_core::trace::Ending;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::attachments::{User, text_part};
 use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Reply, Request, ToolResult, Unusable};
-use super::{Conversation, Opening, prompt_cache};
+use super::conversation::Form;
+use super::{Conversation, params, prompt_cache};
 use crate::{Access, redact};
 
 /// The API has no default of its own.
@@ -71,7 +72,7 @@ enum ResultContent<'a> {
 }
 
 impl Codec for Messages {
-    fn opening(&self, request: &Request) -> Opening {
+    fn opening(&self, request: &Request) -> Form {
         let default_cap = if request.is_judge { JUDGE_MAX_TOKENS } else { AGENT_MAX_TOKENS };
         let mut fields = request.settings("max_tokens", Some(default_cap));
         fields.extend(request.system.map(|system| ("system".into(), system.into())));
@@ -80,13 +81,11 @@ impl Codec for Messages {
                 .map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema}));
             fields.insert("tools".into(), tools.collect());
         }
-        if let Some(schema) = request.schema
-            && let Value::Object(config) = fields.entry("output_config").or_insert(json!({}))
-        {
-            config.insert("format".into(), json!({"type": "json_schema", "schema": schema}));
+        if let Some(schema) = request.schema {
+            params::set(&mut fields, "output_config.format", json!({"type": "json_schema", "schema": schema}));
         }
         prompt_cache::mark(&mut fields);
-        Opening::new(fields, "messages", Vec::new(), 0)
+        Form::new(fields, "messages", Vec::new(), 0)
     }
 
     fn media(&self, _: Provider, media: &Media) -> Option<Value> {
@@ -121,7 +120,7 @@ impl Codec for Messages {
         Ok(Reply { message, text, finish_reason, usage: usage.and_then(Counts::usage), next })
     }
 
-    fn push_results(&self, conversation: &mut Conversation, results: &[ToolResult]) {
+    fn push_results(&self, _: &Agent, conversation: &mut Conversation, results: &[ToolResult]) {
         let blocks = results.iter().map(|ToolResult { call, images }| {
             let content = if images.is_empty() {
                 ResultContent::Text(&call.text)
@@ -131,7 +130,7 @@ impl Codec for Messages {
             };
             ResultBlock { tool_use_id: &call.id, content, is_error: call.is_error }
         });
-        conversation.push(&User { content: blocks.collect::<Vec<_>>() });
+        conversation.append(&User { content: blocks.collect::<Vec<_>>() });
     }
 }
 

@@ -1,14 +1,18 @@
 //! An agent's model: where it is, how to speak to it, and the one path that sends to it.
 
+mod api;
 mod attachments;
 mod chat;
 mod codec;
 mod conversation;
 mod endpoint;
 mod failure;
+mod gemini;
 mod messages;
+mod params;
 mod prompt_cache;
 mod rate_limits;
+mod responses;
 mod retry;
 mod review;
 mod send;
@@ -23,10 +27,11 @@ use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_core::spec::{Agent, Attachment};
 use serde_json::Value;
 
+use api::Choice;
+use codec::Request;
 pub use codec::{Call, Image, Next, ToolDefinition, ToolResult, is_image};
-use codec::{Codec, Request};
-use conversation::UserMessage;
 pub use conversation::{Conversation, Opening};
+use conversation::{Source, UserMessage};
 use endpoint::Endpoint;
 pub use review::ToolFinding;
 pub use send::{Failed, Sent};
@@ -38,11 +43,12 @@ use crate::{Access, Resource, lock};
 
 /// Enough for the combinations of servers that one run has in flight.
 const CACHED_TOOLBOXES: usize = 32;
-const RESERVED_PARAMS: [&str; 3] = ["messages", "tools", "stream"];
+const RESERVED_PARAMS: [&str; 6] = ["messages", "input", "contents", "tools", "stream", "background"];
 
 pub struct Model {
     agent: Agent,
     endpoint: Endpoint,
+    api: Choice,
     resource: Resource,
     client: reqwest::Client,
     access: Arc<dyn Access>,
@@ -67,7 +73,8 @@ impl Model {
         Ok(Self {
             agent: agent.clone(),
             resource: Resource::Model { provider: agent.provider, model, credential },
-            client: clients.for_url(&endpoint.url)?,
+            client: clients.for_url(&endpoint.base_url)?,
+            api: Choice::new(agent, &endpoint.base_url),
             endpoint,
             access,
             toolboxes: Mutex::default(),
@@ -88,8 +95,8 @@ impl Model {
         Duration::from_millis(self.agent.timeout_ms)
     }
 
-    fn codec(&self) -> &'static dyn Codec {
-        self.endpoint.codec
+    fn opening(&self, request: &Request) -> Opening {
+        Opening(self.api.all().map(|api| (api, api.codec().opening(request))).collect())
     }
 
     /// Jobs nearly always see the same tools, so these are prepared and serialised once.
@@ -99,7 +106,7 @@ impl Model {
             return known.clone();
         }
         let toolbox = Arc::new(Toolbox::new(listings, access, |tools| {
-            self.codec().opening(&Request { tools, ..self.request(self.agent.system.as_deref()) })
+            self.opening(&Request { tools, ..self.request(self.agent.system.as_deref()) })
         }));
         if cached.len() == CACHED_TOOLBOXES {
             cached.remove(0);
@@ -109,7 +116,7 @@ impl Model {
     }
 
     pub(crate) fn judge_opening(&self, system: &str, schema: Option<&Value>) -> Opening {
-        self.codec().opening(&Request { schema, is_judge: true, ..self.request(Some(system)) })
+        self.opening(&Request { schema, is_judge: true, ..self.request(Some(system)) })
     }
 
     fn request<'a>(&'a self, system: Option<&'a str>) -> Request<'a> {
@@ -122,14 +129,27 @@ impl Model {
         prompt: &str,
         attachments: &[(Attachment, Option<Bytes>)],
     ) -> Result<UserMessage, JobError> {
-        attachments::user_message(self.codec(), self.agent.provider, prompt, attachments)
+        let api = self.api.current();
+        let source = || Source { prompt: prompt.to_owned(), attachments: attachments.to_vec() };
+        let message = attachments::user_message(api, self.agent.provider, prompt, attachments)?;
+        Ok(UserMessage { source: self.api.may_switch_from(api).then(source), ..message })
+    }
+
+    /// Writes a conversation that has had no reply yet again, if the model's API has changed since it began.
+    fn catch_up(&self, conversation: &mut Conversation) -> Result<(), JobError> {
+        if conversation.api != self.api.current()
+            && let Some((opening, source)) = conversation.origin.take()
+        {
+            *conversation = Conversation::new(&opening, self.user_message(&source.prompt, &source.attachments)?);
+        }
+        Ok(())
     }
 
     pub(crate) fn push_results(&self, conversation: &mut Conversation, results: &[ToolResult]) {
         let images = results.iter().flat_map(|result| result.images);
         images.for_each(|image| conversation.media.add(image.base64.len()));
         if !results.is_empty() {
-            self.codec().push_results(conversation, results);
+            conversation.api.codec().push_results(&self.agent, conversation, results);
         }
     }
 }

@@ -34,7 +34,7 @@ impl Retries {
     /// The wait before the next try, or `None` to give up. `jitter` is from 0 to 1.
     pub fn after(&mut self, cause: Cause, hints: Hints, first_backoff: Duration, jitter: f64) -> Option<Duration> {
         let (failures, tries) = match (cause, hints.should_retry) {
-            (Cause::Credit | Cause::Ended(_), _) | (_, Some(false)) => return None,
+            (Cause::Credit | Cause::DailyQuota | Cause::Ended(_), _) | (_, Some(false)) => return None,
             (Cause::Throttled, _) => (&mut self.throttled, THROTTLED_TRIES),
             (Cause::Outage, _) | (_, Some(true)) => (&mut self.outages, OUTAGE_TRIES),
             (Cause::Unreachable, _) => (&mut self.unreachable, UNREACHABLE_TRIES),

@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::Model;
 use crate::tools::adapt;
 
-const CHAT_MAX_TOOLS: usize = 128;
 const GEMINI_MAX_TOOLS: usize = 512;
 const ANTHROPIC_MAX_PARAMETER_NAME: usize = 64;
 
@@ -22,11 +21,8 @@ pub struct ToolFinding {
 impl Model {
     /// Takes the name and the input schema of every tool that one job would be offered.
     pub fn review_tools(&self, tools: &[(String, Value)]) -> Vec<ToolFinding> {
-        let most = match self.agent.provider {
-            Provider::Google => Some(GEMINI_MAX_TOOLS),
-            Provider::AzureOpenai => Some(CHAT_MAX_TOOLS),
-            _ => None,
-        };
+        // OpenAI's limit of 128 holds only in Chat, and its refusal moves the model to Responses.
+        let most = (self.agent.provider == Provider::Google).then_some(GEMINI_MAX_TOOLS);
         review(self.agent.provider, most, tools)
     }
 }

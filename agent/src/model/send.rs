@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use reqwest::{Method, Request};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::api::Api;
 use super::codec::{Next, Reply, Unusable};
 use super::failure::{Cause, Complaint, classify};
 use super::retry::{Hints, Retries};
@@ -55,7 +56,7 @@ impl Model {
     pub(crate) async fn send(
         &self,
         shared: &Shared,
-        conversation: &Conversation,
+        conversation: &mut Conversation,
         time_left: Duration,
         trace: &mut Recorder,
     ) -> Result<Sent, Failed> {
@@ -64,6 +65,7 @@ impl Model {
         let mut retries = Retries::default();
         loop {
             let permit = shared.quota.acquire(&self.resource, conversation.estimated_tokens()).await;
+            self.catch_up(conversation).map_err(|error| Failed { error, bad_request: false })?;
             let started = Instant::now();
             let mut seen = Observation::default();
             let exchange = self.exchange(conversation, shared.limits.model_reply_bytes, &mut seen);
@@ -83,6 +85,7 @@ impl Model {
 
             let failure = match outcome {
                 Ok(Reply { message, text, finish_reason, usage, next }) => {
+                    self.api.note_reply();
                     let (at_ms, duration_ms, waited_ms) = (trace.at_ms(started), millis(took), millis(started - began));
                     let call = ModelCall { at_ms, duration_ms, waited_ms, text, finish_reason, usage, message };
                     return Ok(Sent::Replied { call, next, took });
@@ -91,10 +94,14 @@ impl Model {
                 Err(failure) => failure,
             };
             let hints = Hints { retry_after, should_retry: failure.should_retry };
-            let Some(delay) = retries.after(failure.cause, hints, shared.limits.first_backoff, fastrand::f64()) else {
-                return Err(self.give_up(&failure));
+            let mut reason = format!("The provider {}", failure.what);
+            let delay = if conversation.origin.is_some() && self.api.switch_after(conversation.api, failure.cause) {
+                reason += &format!(". Using the {} API from now on", self.api.current().name());
+                Duration::ZERO
+            } else {
+                let delay = retries.after(failure.cause, hints, shared.limits.first_backoff, fastrand::f64());
+                delay.ok_or_else(|| self.give_up(&failure))?
             };
-            let reason = format!("The provider {}", failure.what);
             trace.events.push(Event::Retry(Retry { at_ms: trace.now_ms(), reason, delay_ms: millis(delay) }));
             sleep(delay).await;
         }
@@ -106,7 +113,7 @@ impl Model {
         limit: usize,
         seen: &mut Observation,
     ) -> Result<Reply, Failure> {
-        let mut request = Request::new(Method::POST, self.endpoint.url.clone());
+        let mut request = Request::new(Method::POST, self.endpoint.url(conversation.api).clone());
         *request.headers_mut() = self.endpoint.headers.clone();
         *request.body_mut() = Some(conversation.body().into());
         let mut response = self.client.execute(request).await.map_err(|error| self.broken(error))?;
@@ -118,7 +125,7 @@ impl Model {
                 BodyError::Broken(error) => self.broken(error),
                 BodyError::TooLarge => Failure::new(Cause::ReplyTooLarge, format!("sent over {}", mebibytes(limit))),
             })?;
-            match self.codec().read(self.agent.provider, &body, &*self.access) {
+            match conversation.api.codec().read(self.agent.provider, &body, &*self.access) {
                 Ok(reply) => return Ok(reply),
                 Err(unusable) => (body, Some(unusable)),
             }
@@ -127,13 +134,14 @@ impl Model {
         };
 
         let complaint = Complaint::parse(&body);
-        let as_status = |status| classify(status, &complaint, seen, conversation.estimated_tokens());
+        seen.retry_after = seen.retry_after.or(complaint.retry_after);
+        let as_status = |status| classify(conversation.api, status, &complaint, seen, conversation.estimated_tokens());
         let cause = match unusable {
             None => as_status(status.as_u16()),
             Some(Unusable::NotThisApi) if complaint.message.is_none() && complaint.inner_status.is_none() => {
                 Cause::Unreadable
             }
-            Some(_) => as_status(complaint.inner_status.unwrap_or(500)),
+            Some(_) => as_status(complaint.status_meant()),
         };
         let words = complaint.message.unwrap_or_else(|| redact::body(&body, &*self.access));
         Err(Failure {
@@ -161,9 +169,23 @@ impl Model {
             Cause::Unreachable => (ErrorKind::Unreachable, check_url(" and that the server is running")),
             Cause::Credentials => (ErrorKind::Credentials, self.endpoint.key_advice.clone()),
             Cause::Credit => (ErrorKind::Credit, "Add credit or raise the account's spending limit.".into()),
+            Cause::DailyQuota => (ErrorKind::Credit, "The day's quota is spent. Raise it, or resume tomorrow.".into()),
+            Cause::NotFound | Cause::NeedsChat if self.api.has_switched() => {
+                let also = format!(" and the model's name, as the {} API was tried too", self.api.current().name());
+                (ErrorKind::Setup, check_url(&also))
+            }
+            Cause::NeedsResponses if !self.api.all().any(|api| api == Api::Responses) => {
+                (ErrorKind::Setup, "The model needs the Responses API. Use `provider: openai`.".into())
+            }
+            Cause::TooManyTools => (ErrorKind::Setup, "Offer fewer tools.".into()),
+            Cause::BadSampling(name) => {
+                (ErrorKind::Setup, format!("`{}` refuses this `{name}`. Remove it from the agent.", self.agent.model))
+            }
             Cause::NotFound => (ErrorKind::Setup, check_url(&format!(" and the model's name, `{}`", self.agent.model))),
             Cause::Redirected => (ErrorKind::Setup, check_url(", as redirects to another origin are not followed")),
-            Cause::BadSetting => (ErrorKind::Setup, "Change that setting of the agent, or leave it out.".into()),
+            Cause::BadSetting | Cause::NeedsResponses | Cause::NeedsChat => {
+                (ErrorKind::Setup, "Change that setting of the agent, or leave it out.".into())
+            }
             Cause::OverTokenLimit => (
                 ErrorKind::Rejected,
                 "The request exceeds a minute's token limit. Shorten it or lower `max_tokens`.".into(),
@@ -173,7 +195,7 @@ impl Model {
                 (ErrorKind::Rejected, "Check the prompt and the agent's settings.".into())
             }
         };
-        let origin = self.endpoint.url.origin().ascii_serialization();
+        let origin = self.endpoint.base_url.origin().ascii_serialization();
         let (id, origin) = (&self.agent.id, self.access.redact(&origin));
         Failed {
             error: provider_error(kind, format!("The provider of `{id}` at {origin} {}. {advice}", failure.what)),

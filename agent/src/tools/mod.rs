@@ -4,6 +4,7 @@ mod call;
 mod names;
 mod output;
 mod schema;
+mod structured;
 
 use std::collections::HashMap;
 

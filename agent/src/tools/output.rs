@@ -9,11 +9,11 @@ use crate::{Access, redact};
 /// Fills in the event, and returns the images that go to the model beside its text.
 pub fn record(result: CallToolResult, event: &mut ToolCall, access: &dyn Access) -> Vec<Image> {
     event.is_error = result.is_error.unwrap_or(false);
-    event.structured = result.structured_content.map(|value| redact::json(&redact::raw(&value), access));
-
     let mut lines = Vec::new();
-    if !result.content.iter().any(|block| matches!(block, ContentBlock::Text(_))) {
-        lines.extend(event.structured.as_ref().map(|json| json.get().to_owned()));
+    if let Some(value) = &result.structured_content {
+        let json = event.structured.insert(redact::json(&redact::raw(value), access));
+        let texts: Vec<_> = result.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str())).collect();
+        lines.extend(super::structured::adds_to(value, &texts).then(|| json.get().to_owned()));
     }
     let mut images = Vec::new();
     let mut binary = |media_type: String, base64: String| {

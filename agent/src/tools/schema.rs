@@ -55,7 +55,29 @@ fn keep_parameters(root: &mut Schema, branches: &Value) {
     }
 }
 
+/// Providers check schemas against draft 2020-12, in which these older spellings are errors.
+fn modernise(schema: &mut Schema, path: &str, notes: &mut Vec<String>) {
+    if schema.get("required").is_some_and(|names| !names.is_array()) {
+        schema.shift_remove("required");
+        notes.push(format!("removed `required`, which is not a list, at {path}"));
+    }
+    if let Some(tuple) = schema.get_mut("items").filter(|items| items.is_array()) {
+        let tuple = std::mem::replace(tuple, json!({}));
+        schema.insert("prefixItems".into(), tuple);
+        notes.push(format!("moved `items` to `prefixItems` at {path}"));
+    }
+    for (exclusive, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        let Some(is_exclusive) = schema.get(exclusive).and_then(Value::as_bool) else { continue };
+        schema.shift_remove(exclusive);
+        if is_exclusive && let Some(limit) = schema.shift_remove(bound).filter(Value::is_number) {
+            schema.insert(exclusive.into(), limit);
+        }
+        notes.push(format!("rewrote the boolean `{exclusive}` at {path}"));
+    }
+}
+
 fn complete(schema: &mut Schema, path: &str, notes: &mut Vec<String>) {
+    modernise(schema, path, notes);
     for (kind, needed) in [("array", "items"), ("object", "properties")] {
         let allows =
             |types: &Value| types == kind || types.as_array().is_some_and(|types| types.contains(&json!(kind)));
@@ -112,6 +134,15 @@ mod tests {
         });
         assert_eq!(schema["properties"], expected);
         assert_eq!(notes[2..], ["removed `oneOf` at #", "added `items` at #/properties/tags"]);
+    }
+
+    #[test]
+    fn spellings_of_older_drafts_are_brought_up_to_date() {
+        let with = |a, b| json!({"type": "object", "properties": {"a": a, "b": b}});
+        let old = with(json!({"minimum": 0, "exclusiveMinimum": true, "required": true}), json!({"items": [{}]}));
+        let (schema, notes) = repaired(&old);
+        assert_eq!(schema, with(json!({"exclusiveMinimum": 0}), json!({"items": {}, "prefixItems": [{}]})));
+        assert_eq!(notes.len(), 3);
     }
 
     proptest! {

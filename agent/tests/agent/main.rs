@@ -3,12 +3,16 @@
 // Clippy's exemption for tests does not reach their helpers.
 #![allow(clippy::unwrap_used)]
 
+mod api_choice;
+mod every_api;
 mod http_servers;
 mod judge;
 mod mock;
 mod prompt_cache;
 mod providers;
 mod rig;
+mod sdk_types;
 mod stdio_servers;
 mod tools;
 mod turns;
+mod wires;

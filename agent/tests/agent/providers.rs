@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use evalfarm_agent::Limits;
 use evalfarm_core::result::ErrorKind;
 use evalfarm_core::result::ErrorSource::Provider as FromProvider;
+use evalfarm_core::spec::Agent;
 use evalfarm_core::spec::Provider::{Anthropic, Local, Openai};
-use evalfarm_core::spec::{Agent, Attachment, AttachmentSource};
-use evalfarm_core::trace::{Ending, Event};
+use evalfarm_core::trace::Event;
 use serde_json::{Value, json};
 
 use crate::mock::{Mock, chat, chat_says, claude, closed_port, endless, stalled, status};
 use crate::rig::{Job, Rig, SECRET, agent_at, quick};
+use crate::wires::Wire;
 
 fn error(code: u16, error: Value) -> Response {
     status(code, json!({"error": error}))
@@ -48,7 +48,7 @@ async fn only_the_settings_given_are_sent() {
     assert_eq!(bodies, [json!({"model": model, "max_tokens": 1024, "messages": [hello]})]);
 
     for (provider, cap) in [(Openai, "max_completion_tokens"), (Local, "max_tokens")] {
-        let params = json!({"seed": 3}).as_object().unwrap().clone();
+        let params = json!({"seed": 3, "parallel_tool_calls": false}).as_object().unwrap().clone();
         let base =
             Agent { system: Some("S".into()), temperature: Some(0.0), max_tokens: Some(9), params, ..openai("") };
         let agent = |url: &str| Agent { provider, base_url: Some(url.into()), ..base.clone() };
@@ -86,25 +86,6 @@ async fn reasoning_state_goes_back_unchanged() {
     let call = json!({"id": "c1", "function": {"name": "f", "arguments": "{ }"}, "extra_content": signed});
     let message = json!({"role": "assistant", "reasoning_details": [{"data": "x"}], "tool_calls": [call]});
     assert_eq!(ask(&rig, openai, [chat("stop", message.clone()), chat_says("")]).await.1[1]["messages"][1], message);
-}
-
-#[tokio::test]
-async fn refusal_truncation_and_overflow_are_endings() {
-    let rig = Rig::new().await;
-    let cut_call = json!({"tool_calls": [{"id": "c", "function": {"name": "f", "arguments": "{\"a"}}]});
-    let cut_use = json!([{"type": "tool_use", "id": "t", "name": "f", "input": {}}]);
-    for (provider, reply, ending) in [
-        (Openai, chat("length", cut_call), Ending::Truncated),
-        (Openai, chat("stop", json!({"refusal": "No."})), Ending::Refusal),
-        (Openai, chat("content_filter", json!({})), Ending::Refusal),
-        (Openai, error(400, json!({"code": "context_length_exceeded"})), Ending::ContextOverflow),
-        (Anthropic, claude("max_tokens", cut_use), Ending::Truncated),
-        (Anthropic, claude("refusal", json!([])), Ending::Refusal),
-        (Anthropic, claude("model_context_window_exceeded", json!([])), Ending::ContextOverflow),
-    ] {
-        let (job, _) = ask(&rig, |url| agent_at(url, provider), [reply]).await;
-        assert!(job.ended(ending).tool_calls.is_empty());
-    }
 }
 
 #[tokio::test]
@@ -195,18 +176,8 @@ async fn a_key_that_the_provider_echoes_is_redacted() {
 
 #[tokio::test]
 async fn attachments_take_each_apis_form() {
-    let attach = |name: &str, media_type: &str, source, bytes: Option<&'static str>| {
-        (Attachment { name: name.into(), media_type: media_type.into(), source }, bytes.map(Bytes::from))
-    };
-    let stored = |name, media_type| attach(name, media_type, AttachmentSource::Stored("hash".into()), Some("abc"));
-    let linked = |media_type| attach("far", media_type, AttachmentSource::Url("https://files.test/x".into()), None);
     let mut rig = Rig::new().await;
-    rig.attachments = vec![
-        stored("a.png", "image/png"),
-        linked("image/gif"),
-        stored("b.pdf", "application/pdf"),
-        stored("c", "text/csv"),
-    ];
+    rig.attachments = crate::sdk_types::attachments();
     let [text, prompt] = ["Attached file c:\nabc", "Hello"].map(|text| json!({"type": "text", "text": text}));
 
     let expected = json!([
@@ -226,6 +197,16 @@ async fn attachments_take_each_apis_form() {
     ]);
     assert_eq!(ask(&rig, anthropic, [claude("end_turn", json!([]))]).await.1[0]["messages"][0]["content"], expected);
 
-    rig.attachments = vec![linked("application/pdf")];
+    let expected = json!([
+        {"inlineData": {"mimeType": "image/png", "data": "YWJj"}},
+        {"fileData": {"mimeType": "image/gif", "fileUri": "https://files.test/x"}},
+        {"inlineData": {"mimeType": "application/pdf", "data": "YWJj"}},
+        {"text": "Attached file c:\nabc"},
+        {"text": "Hello"},
+    ]);
+    let bodies = ask(&rig, |url| Wire::Gemini.agent(url), [status(200, Wire::Gemini.says(""))]).await.1;
+    assert_eq!(bodies[0]["contents"][0]["parts"], expected);
+
+    rig.attachments[1].0.media_type = "application/pdf".into();
     ask(&rig, openai, []).await.0.errored(FromProvider, ErrorKind::Rejected, "`far`");
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::limiter::Level;
 use super::rules::{OpenCalls, require, text_of, tool_names};
-use super::{Api, Conversation, Input, OUTPUT_TOKENS, Turn};
+use super::{Api, Conversation, Input, OUTPUT_TOKENS, REASONER, Turn};
 
 pub struct Chat;
 
@@ -57,6 +57,7 @@ impl Api for Chat {
         let request: Request = serde_json::from_slice(body).map_err(|error| error.to_string())?;
         require(!request.stream, "The scripted model does not stream.")?;
         require(request.tools.as_ref().is_none_or(|tools| !tools.is_empty()), "`tools` must not be empty.")?;
+        require(request.model != REASONER || request.tools.is_none(), "For function tools, use /v1/responses.")?;
         let tools = request.tools.into_iter().flatten().map(|tool| (tool.function.name, tool.function.parameters));
         let tools = tool_names(tools.collect())?;
 
@@ -113,10 +114,11 @@ impl Api for Chat {
         })
     }
 
-    fn announce(level: &Level) -> [(String, String); 3] {
+    fn announce(level: &Level) -> Vec<(String, String)> {
         let reset = format!("{}ms", level.full_in.as_millis());
         [("limit", level.per_minute.to_string()), ("remaining", level.remaining.to_string()), ("reset", reset)]
             .map(|(field, value)| (format!("x-ratelimit-{field}-{}", level.unit), value))
+            .into()
     }
 }
 

@@ -1,4 +1,5 @@
 //! A judge for which a criterion holds when the answer has every phrase that it puts in double quotes.
+//! A criterion of the form `REPLY text` makes that text the whole reply.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,6 +19,9 @@ struct Check {
 /// `None` when the prompt is not meant for a judge.
 pub fn verdicts(prompt: &str) -> Option<String> {
     let brief: Brief = serde_json::from_str(prompt).ok()?;
+    if let Some(reply) = brief.checks.iter().find_map(|check| check.criterion.strip_prefix("REPLY ")) {
+        return Some(reply.to_owned());
+    }
     let answer = brief.answer.to_lowercase();
     let verdicts = brief.checks.iter().map(|check| {
         let mut phrases = check.criterion.split('"').skip(1).step_by(2);

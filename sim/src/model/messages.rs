@@ -113,9 +113,7 @@ impl Api for Messages {
             Turn::Say(text) => ("end_turn", json!([{"type": "text", "text": text}])),
             Turn::Call(calls) => {
                 let calls = calls.into_iter().enumerate().map(|(place, call)| {
-                    // This API carries arguments as JSON, so a script's broken ones can only travel as a string.
-                    let written = if call.arguments.is_empty() { "{}" } else { &call.arguments };
-                    let input = serde_json::from_str(written).unwrap_or_else(|_| Value::from(written));
+                    let input = call.parsed_arguments();
                     json!({"type": "tool_use", "id": format!("toolu_{serial}_{place}"), "name": call.tool, "input": input})
                 });
                 ("tool_use", calls.collect())
@@ -138,9 +136,9 @@ impl Api for Messages {
         })
     }
 
-    fn announce(level: &Level) -> [(String, String); 3] {
+    fn announce(level: &Level) -> Vec<(String, String)> {
         let name = |field| format!("anthropic-ratelimit-{}-{field}", level.unit);
-        [
+        vec![
             (name("limit"), level.per_minute.to_string()),
             (name("remaining"), level.remaining.to_string()),
             (name("reset"), (jiff::Timestamp::now() + level.full_in).to_string()),

@@ -2,10 +2,12 @@
 
 mod cache;
 mod chat;
+mod gemini;
 mod judge;
 pub mod librarian;
 mod limiter;
 mod messages;
+mod responses;
 mod rules;
 mod script;
 
@@ -19,18 +21,23 @@ use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::header::RETRY_AFTER;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use cache::{Cache, Input, Prefix};
 pub use chat::Chat;
+pub use gemini::Gemini;
 use limiter::{Level, Limiter};
 pub use messages::Messages;
+pub use responses::Responses;
 
 use crate::{Options, Shared, Stats};
 
+/// Behaves as the careful model, but as OpenAI's newer ones do, it takes tools only through Responses,
+/// where it refuses `temperature`.
+pub const REASONER: &str = "scripted-reasoner";
 const OUTPUT_TOKENS: u64 = 20;
 
 /// A request, whichever API it came through.
@@ -52,6 +59,14 @@ pub struct Call {
     arguments: String,
 }
 
+impl Call {
+    /// For an API that carries arguments as JSON, where a script's broken ones can only travel as a string.
+    fn parsed_arguments(&self) -> Value {
+        let written = if self.arguments.is_empty() { "{}" } else { &self.arguments };
+        serde_json::from_str(written).unwrap_or_else(|_| Value::from(written))
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Turn {
     Call(Vec<Call>),
@@ -71,7 +86,12 @@ pub trait Api {
     /// The error is the rule that the request broke.
     fn read(headers: &HeaderMap, body: &[u8]) -> Result<Conversation, String>;
     fn write(model: &str, serial: u64, turn: Turn, input: Input) -> Value;
-    fn announce(level: &Level) -> [(String, String); 3];
+    fn announce(level: &Level) -> Vec<(String, String)>;
+
+    fn throttle(wait: Duration) -> Response {
+        let seconds = wait.as_secs_f64().ceil() as u64;
+        ([(RETRY_AFTER, seconds)], error(429, Self::RATE_LIMIT_ERROR, "Too many requests.")).into_response()
+    }
 }
 
 pub struct Provider {
@@ -128,18 +148,23 @@ fn error(status: u16, kind: &str, message: &str) -> Response {
     (status, Json(json!({"type": "error", "error": {"type": kind, "code": kind, "message": message}}))).into_response()
 }
 
-pub async fn serve<A: Api>(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+pub async fn serve<A: Api>(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let input_tokens = body.len() as u64 / 4;
     let (admission, levels) = shared.provider.state().limiter.admit(input_tokens + OUTPUT_TOKENS, Instant::now());
     let mut response = match admission {
         Err(wait) => {
             shared.count(|stats| stats.throttled += 1);
-            let seconds = wait.as_secs_f64().ceil() as u64;
-            ([(RETRY_AFTER, seconds)], error(429, A::RATE_LIMIT_ERROR, "Too many requests.")).into_response()
+            A::throttle(wait)
         }
         Ok(()) => match (injected_fault::<A>(&shared), A::read(&headers, &body)) {
             (Some(fault), _) => fault,
-            (None, Ok(conversation)) => reply::<A>(&shared, &conversation, input_tokens).await,
+            (None, Ok(mut conversation)) => {
+                // Gemini names the model in its path.
+                if let Some((_, model)) = uri.path().trim_end_matches(":generateContent").split_once("/models/") {
+                    model.clone_into(&mut conversation.model);
+                }
+                reply::<A>(&shared, &conversation, input_tokens).await
+            }
             (None, Err(rule)) => {
                 let refusal = error(400, "invalid_request_error", &rule);
                 shared.count(|stats| (stats.rejected, stats.last_rejection) = (stats.rejected + 1, rule));

@@ -1,4 +1,4 @@
-//! What both real APIs demand of a request.
+//! What all real APIs demand of a request.
 
 use std::collections::HashSet;
 

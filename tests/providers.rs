@@ -1,0 +1,69 @@
+//! Providers and judges that need care, as a whole run meets them.
+
+use serde_json::{Value, json};
+
+use crate::support::Desk;
+
+#[test]
+fn one_refusal_moves_all_jobs_to_responses() {
+    let desk = Desk::local();
+    desk.write_fees(12, 0);
+    let agent = format!("openai:{}", evalfarm_sim::REASONER);
+    desk.run(&format!("run -c eval.yaml --concurrency 1 --agents {agent}")).exits(0);
+    desk.assert_whole(1, 12);
+    assert_eq!(desk.sim.stats().rejected, 1);
+}
+
+#[test]
+fn every_provider_is_reached_through_its_own_variables() {
+    let mut desk = Desk::local();
+    let (origin, v1) = (desk.sim.url(), desk.sim.url() + "/v1");
+    for (endpoint, url, key) in [
+        ("GOOGLE_GEMINI_BASE_URL", &origin, "GOOGLE_GENERATIVE_AI_API_KEY"),
+        ("AZURE_OPENAI_ENDPOINT", &origin, "AZURE_OPENAI_API_KEY"),
+        ("XAI_BASE_URL", &v1, "XAI_API_KEY"),
+        ("OPENROUTER_BASE_URL", &v1, "OPENROUTER_API_KEY"),
+    ] {
+        desk.set(endpoint, url);
+        desk.set(key, "scripted-provider-key");
+    }
+    desk.set("AZURE_OPENAI_DEPLOYMENT", evalfarm_sim::REASONER);
+    desk.write_fees(2, 0);
+    let agents = "google:m,azure_openai:m,xai:m,openrouter:m,local:m";
+    let run = desk.run(&format!("run -c eval.yaml --agents {agents} --format json")).exits(0).json();
+    assert_eq!(run["jobs"]["passed"], 10);
+    assert!(desk.sim.stats().last_rejection.contains("/v1/responses"));
+    desk.run("run -c eval.yaml --agents gemini:m").exits(2).says("google");
+}
+
+#[test]
+fn a_refused_temperature_pauses_the_run_with_one_message() {
+    let desk = Desk::local();
+    desk.write_fees(200, 0);
+    let mut eval: Value = serde_json::from_str(&desk.read("eval.yaml")).unwrap();
+    eval["agents"] = json!([{ "id": "old", "provider": "openai", "model": evalfarm_sim::REASONER, "temperature": 0 }]);
+    desk.write("eval.yaml", eval);
+    desk.run("run -c eval.yaml --concurrency 2").exits(3).says("paused").says("refuses this `temperature`. Remove it");
+    assert_eq!(desk.json("results show 1")["jobs"]["errored"], 0);
+    assert!(desk.sim.stats().rejected < 20);
+}
+
+#[test]
+fn a_judge_may_fence_its_reply_but_not_dodge_the_verdict() {
+    let desk = Desk::local();
+    for (run, reply, outcome, asks) in [
+        (1, r#"```json {"verdicts":[{"id":1,"reason":"Yes","pass":true,"score":1}]} ```"#, "passed", 1),
+        (2, r#"{"verdicts":[{"id":1,"reason":"Yes"}]}"#, "errored", 2),
+        (3, r#"{"verdicts":[{"id":1,"reason":"Yes","pass":true,"score":9}]}"#, "errored", 2),
+    ] {
+        let eval = json!({ "agent_assertions": [{ "prompt": format!("REPLY {reply}") }] });
+        let scenarios = json!([{ "id": "judged", "prompt": "SAY hi", "eval": eval }]);
+        desk.write("eval.yaml", json!({ "agents": ["local:m"], "judge": "openai:j", "scenarios": scenarios }));
+        let before = desk.sim.stats().judge_calls;
+        let job = desk.run("run -c eval.yaml --runs-dir out");
+        let trace = desk.read(&format!("out/{run}/trace.jsonl"));
+        let result = &trace.lines().last().unwrap().parse::<Value>().unwrap()["result"];
+        assert_eq!((result["outcome"].as_str(), desk.sim.stats().judge_calls - before), (Some(outcome), asks));
+        assert!(job.code == 0 || result["error"]["source"] == "judge", "{result}");
+    }
+}
