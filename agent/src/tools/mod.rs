@@ -4,10 +4,12 @@ mod call;
 mod names;
 mod output;
 mod schema;
+mod structured;
 
 use std::collections::HashMap;
 
 pub use call::Caller;
+pub use schema::adapt;
 
 use crate::mcp::Listing;
 use crate::model::{Opening, ToolDefinition};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::limiter::Level;
 use super::rules::{OpenCalls, require, text_of, tool_names};
-use super::{Api, Conversation, OUTPUT_TOKENS, Turn};
+use super::{Api, Conversation, Input, OUTPUT_TOKENS, REASONER, Turn};
 
 pub struct Chat;
 
@@ -57,6 +57,7 @@ impl Api for Chat {
         let request: Request = serde_json::from_slice(body).map_err(|error| error.to_string())?;
         require(!request.stream, "The scripted model does not stream.")?;
         require(request.tools.as_ref().is_none_or(|tools| !tools.is_empty()), "`tools` must not be empty.")?;
+        require(request.model != REASONER || request.tools.is_none(), "For function tools, use /v1/responses.")?;
         let tools = request.tools.into_iter().flatten().map(|tool| (tool.function.name, tool.function.parameters));
         let tools = tool_names(tools.collect())?;
 
@@ -88,7 +89,7 @@ impl Api for Chat {
         calls.none_left().map(|()| conversation)
     }
 
-    fn write(model: &str, serial: u64, turn: Turn, input_tokens: u64) -> Value {
+    fn write(model: &str, serial: u64, turn: Turn, input: Input) -> Value {
         let (finish_reason, message) = match turn {
             Turn::Say(text) => ("stop", json!({"role": "assistant", "content": text})),
             Turn::Call(calls) => {
@@ -106,17 +107,18 @@ impl Api for Chat {
             "model": model,
             "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
             "usage": {
-                "prompt_tokens": input_tokens,
+                "prompt_tokens": input.total,
                 "completion_tokens": OUTPUT_TOKENS,
-                "total_tokens": input_tokens + OUTPUT_TOKENS,
+                "total_tokens": input.total + OUTPUT_TOKENS,
             },
         })
     }
 
-    fn announce(level: &Level) -> [(String, String); 3] {
+    fn announce(level: &Level) -> Vec<(String, String)> {
         let reset = format!("{}ms", level.full_in.as_millis());
         [("limit", level.per_minute.to_string()), ("remaining", level.remaining.to_string()), ("reset", reset)]
             .map(|(field, value)| (format!("x-ratelimit-{field}-{}", level.unit), value))
+            .into()
     }
 }
 

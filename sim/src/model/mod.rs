@@ -1,10 +1,13 @@
 //! The scripted provider: admits a request, checks it, and lets one of three behaviours reply.
 
+mod cache;
 mod chat;
+mod gemini;
 mod judge;
 pub mod librarian;
 mod limiter;
 mod messages;
+mod responses;
 mod rules;
 mod script;
 
@@ -18,17 +21,23 @@ use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::header::RETRY_AFTER;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use cache::{Cache, Input, Prefix};
 pub use chat::Chat;
+pub use gemini::Gemini;
 use limiter::{Level, Limiter};
 pub use messages::Messages;
+pub use responses::Responses;
 
 use crate::{Options, Shared, Stats};
 
+/// Behaves as the careful model, but as OpenAI's newer ones do, it takes tools only through Responses,
+/// where it refuses `temperature`.
+pub const REASONER: &str = "scripted-reasoner";
 const OUTPUT_TOKENS: u64 = 20;
 
 /// A request, whichever API it came through.
@@ -40,6 +49,7 @@ pub struct Conversation {
     /// Assistant turns so far.
     turns: usize,
     results: Vec<String>,
+    marked_for_cache: Option<Prefix>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,6 +57,14 @@ pub struct Call {
     tool: String,
     /// Sent as written, so that a script can make a model's mistakes.
     arguments: String,
+}
+
+impl Call {
+    /// For an API that carries arguments as JSON, where a script's broken ones can only travel as a string.
+    fn parsed_arguments(&self) -> Value {
+        let written = if self.arguments.is_empty() { "{}" } else { &self.arguments };
+        serde_json::from_str(written).unwrap_or_else(|_| Value::from(written))
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -67,8 +85,13 @@ pub trait Api {
     const RATE_LIMIT_ERROR: &str;
     /// The error is the rule that the request broke.
     fn read(headers: &HeaderMap, body: &[u8]) -> Result<Conversation, String>;
-    fn write(model: &str, serial: u64, turn: Turn, input_tokens: u64) -> Value;
-    fn announce(level: &Level) -> [(String, String); 3];
+    fn write(model: &str, serial: u64, turn: Turn, input: Input) -> Value;
+    fn announce(level: &Level) -> Vec<(String, String)>;
+
+    fn throttle(wait: Duration) -> Response {
+        let seconds = wait.as_secs_f64().ceil() as u64;
+        ([(RETRY_AFTER, seconds)], error(429, Self::RATE_LIMIT_ERROR, "Too many requests.")).into_response()
+    }
 }
 
 pub struct Provider {
@@ -79,6 +102,7 @@ pub struct Provider {
 
 struct ProviderState {
     limiter: Limiter,
+    cache: Cache,
     faults: fastrand::Rng,
     answered: HashSet<u64>,
 }
@@ -86,7 +110,12 @@ struct ProviderState {
 impl Provider {
     pub fn new(options: &Options) -> Self {
         let limiter = Limiter::new(options.requests_per_minute, options.tokens_per_minute, Instant::now());
-        let state = ProviderState { limiter, faults: fastrand::Rng::with_seed(1), answered: HashSet::new() };
+        let state = ProviderState {
+            limiter,
+            cache: Cache::default(),
+            faults: fastrand::Rng::with_seed(1),
+            answered: HashSet::new(),
+        };
         Self { options: options.clone(), hasher: RandomState::new(), state: Mutex::new(state) }
     }
 
@@ -119,18 +148,23 @@ fn error(status: u16, kind: &str, message: &str) -> Response {
     (status, Json(json!({"type": "error", "error": {"type": kind, "code": kind, "message": message}}))).into_response()
 }
 
-pub async fn serve<A: Api>(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+pub async fn serve<A: Api>(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let input_tokens = body.len() as u64 / 4;
     let (admission, levels) = shared.provider.state().limiter.admit(input_tokens + OUTPUT_TOKENS, Instant::now());
     let mut response = match admission {
         Err(wait) => {
             shared.count(|stats| stats.throttled += 1);
-            let seconds = wait.as_secs_f64().ceil() as u64;
-            ([(RETRY_AFTER, seconds)], error(429, A::RATE_LIMIT_ERROR, "Too many requests.")).into_response()
+            A::throttle(wait)
         }
         Ok(()) => match (injected_fault::<A>(&shared), A::read(&headers, &body)) {
             (Some(fault), _) => fault,
-            (None, Ok(conversation)) => reply::<A>(&shared, &conversation, input_tokens).await,
+            (None, Ok(mut conversation)) => {
+                // Gemini names the model in its path.
+                if let Some((_, model)) = uri.path().trim_end_matches(":generateContent").split_once("/models/") {
+                    model.clone_into(&mut conversation.model);
+                }
+                reply::<A>(&shared, &conversation, input_tokens).await
+            }
             (None, Err(rule)) => {
                 let refusal = error(400, "invalid_request_error", &rule);
                 shared.count(|stats| (stats.rejected, stats.last_rejection) = (stats.rejected + 1, rule));
@@ -169,6 +203,7 @@ async fn reply<A: Api>(shared: &Shared, conversation: &Conversation, input_token
         Some(verdicts) => (Pause::default(), Turn::Say(verdicts)),
         None => script::next(conversation),
     };
+    let input = shared.provider.state().cache.bill(input_tokens, conversation.marked_for_cache);
     let mut serial = 0;
     shared.count(|stats| {
         stats.model_calls += 1;
@@ -195,5 +230,5 @@ async fn reply<A: Api>(shared: &Shared, conversation: &Conversation, input_token
             stats.distinct_answers += u64::from(is_new);
         });
     }
-    Json(A::write(&conversation.model, serial, turn, input_tokens)).into_response()
+    Json(A::write(&conversation.model, serial, turn, input)).into_response()
 }
