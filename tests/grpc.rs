@@ -13,16 +13,23 @@ fn ten_thousand_jobs_on_a_farm_give_the_verdicts_of_a_local_run() {
     let mut farm = Farm::with(Setup { s3: true, lease: "", ..Setup::default() });
     farm.add_worker(&[]);
     farm.add_worker(&[]);
-    let rows: Vec<_> =
-        (1..=5000).map(|member| json!({ "id": member, "answer": evalfarm_sim::expected_answer(member) })).collect();
+    let fees: Vec<_> =
+        (1..=500).map(|member| json!({ "id": member, "answer": evalfarm_sim::expected_answer(member) })).collect();
+    // Most cases need no server, since a debug build is slow.
+    let digits: Vec<_> = (1..=4500).map(|number| json!({ "id": number })).collect();
     let eval = json!({
         "agents": ["anthropic:scripted-careful", "openai:scripted-hasty"],
         "scenarios": [{
             "id": "fees",
             "mcp_servers": [{ "id": "library", "url": "$SIM/mcp" }],
-            "dataset": rows,
+            "dataset": fees,
             "prompt": "How much does member {{id}} owe in late fees?",
             "eval": { "response_assertions": [{ "type": "equals", "value": "{{answer}}" }] },
+        }, {
+            "id": "digits",
+            "dataset": digits,
+            "prompt": "SAY {{id}}",
+            "eval": { "response_assertions": [{ "type": "regex", "pattern": "[^0]$" }] },
         }],
     });
     let run = json!({ "run_id": farm.grpcurl("SubmitRun", &json!({ "config_yaml": eval.to_string() })).exits(0).json()["id"] });
@@ -33,7 +40,7 @@ fn ten_thousand_jobs_on_a_farm_give_the_verdicts_of_a_local_run() {
     assert_eq!(updates.last(), Some(&ended));
     assert_eq!(
         farm.postgres.sql("SELECT outcome, count(*) FROM results GROUP BY 1 ORDER BY 1"),
-        "failed|1250\npassed|8750"
+        "failed|1025\npassed|8975"
     );
     assert_eq!(farm.desk.sim.stats().answers, 10_000);
     assert!(farm.postgres.sql("SELECT count(*) FROM packs").parse::<u32>().unwrap() < 1000);
