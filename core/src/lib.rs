@@ -1,16 +1,22 @@
 //! Eval files, checks, trace events and the farm's decisions, as pure code.
 
 pub mod catalogue;
+pub mod causes;
+pub mod changes;
 pub mod checks;
 pub mod files;
+pub mod gate;
 pub mod load;
 pub mod numbering;
 pub mod price;
 pub mod quota;
 pub mod result;
+pub mod rollup;
 pub mod row;
+pub mod search;
 pub mod settings;
 pub mod spec;
+pub mod stats;
 pub mod tally;
 mod template;
 pub mod text;

@@ -170,6 +170,14 @@ impl Grade {
     }
 }
 
+/// A tool call without its arguments and result.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolUse {
+    pub tool: String,
+    pub is_error: bool,
+    pub duration_ms: f64,
+}
+
 /// The last event of every trace.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobResult {
@@ -189,6 +197,8 @@ pub struct JobResult {
     /// The agent's working time in its last attempt.
     pub latency_ms: u64,
     pub tool_calls: u32,
+    #[serde(default)]
+    pub tools: Vec<ToolUse>,
     /// The agent's tokens over all attempts.
     pub usage: Usage,
     pub judge_usage: Usage,

@@ -3,10 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::result::{ErrorSource, JobResult, Obstacle, Outcome};
+use crate::result::{ErrorSource, JobResult, Obstacle, Outcome, ToolUse};
 use crate::text::{excerpt, printable};
 
 const EXCERPT_CHARS: usize = 600;
+/// Rollups count so many of a job's calls.
+const MOST_TOOL_USES: usize = 200;
 const EXTRACTED_BYTES: usize = 4096;
 /// No real job comes near this. It keeps sums of a faulty provider's counts inside a BIGINT.
 const MOST_TOKENS: u64 = 1 << 34;
@@ -92,6 +94,8 @@ pub struct ResultRow {
     pub actual: String,
     pub latency_ms: u64,
     pub tool_calls: u32,
+    /// A JSON array of `[tool, is_error, duration_ms]`.
+    pub tools: String,
     pub checks_hash: String,
     /// A JSON object.
     pub extracted: String,
@@ -128,6 +132,7 @@ impl ResultRow {
             actual: excerpt(actual, EXCERPT_CHARS),
             latency_ms: result.latency_ms,
             tool_calls: result.tool_calls,
+            tools: tools_excerpt(&result.tools),
             checks_hash: result.checks_hash.clone(),
             extracted: extracted_excerpt(&result.grade.extracted),
             finished_at_ms: result.finished_at_ms,
@@ -137,6 +142,10 @@ impl ResultRow {
         }
     }
 
+    pub fn tool_uses(&self) -> Vec<ToolUse> {
+        serde_json::from_str(&self.tools).unwrap_or_default()
+    }
+
     /// Whether the job needs no further attempt.
     pub fn is_finished(&self) -> bool {
         self.outcome != Outcome::Cancelled
@@ -144,7 +153,8 @@ impl ResultRow {
 
     /// An upper bound on the row's size as JSON.
     pub fn most_bytes(&self) -> usize {
-        let texts = [&self.case_id, &self.agent, &self.cause, &self.expected, &self.actual, &self.extracted];
+        let texts =
+            [&self.case_id, &self.agent, &self.cause, &self.expected, &self.actual, &self.extracted, &self.tools];
         1000 + 2 * texts.iter().map(|text| text.len()).sum::<usize>()
     }
 
@@ -184,6 +194,12 @@ impl ResultRow {
     }
 }
 
+fn tools_excerpt(tools: &[ToolUse]) -> String {
+    let kept =
+        tools.iter().take(MOST_TOOL_USES).map(|call| (excerpt(&call.tool, 128), call.is_error, call.duration_ms));
+    serde_json::to_string(&kept.collect::<Vec<_>>()).expect("tuples have no keys")
+}
+
 fn extracted_excerpt(values: &serde_json::Map<String, Value>) -> String {
     let mut bytes = 0;
     let kept = values.iter().map_while(|(name, value)| {
@@ -212,6 +228,7 @@ pub(crate) mod tests {
             checks_hash: String::new(),
             latency_ms,
             tool_calls: 2,
+            tools: Vec::new(),
             usage: crate::result::Usage { input: 10, ..Default::default() },
             judge_usage: Default::default(),
             calls_without_usage: 0,

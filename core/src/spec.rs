@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::Checks;
+use crate::row::TraceLocation;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
@@ -218,4 +219,7 @@ pub struct Case {
     pub id: String,
     /// The row's values that the scenario uses. `None` without a dataset, where `{{name}}` is plain text.
     pub values: Option<BTreeMap<String, String>>,
+    /// Only in a regrade: for each agent and repeat, the trace to grade in place of running the agent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stored_traces: Vec<Option<TraceLocation>>,
 }

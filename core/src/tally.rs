@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::result::Outcome;
 use crate::row::{ResultRow, Spend};
+use crate::stats::CaseCounts;
 
 /// Below this share of scored jobs, a pass rate says too little.
 const LEAST_COVERAGE_PERCENT: u64 = 98;
+/// A mean of fractions may fall this far short of the rate that it stands for.
+const ROUNDING: f64 = 1e-12;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -20,6 +23,8 @@ pub struct Tally {
     /// Of scored jobs, like `latencies`.
     pub tool_calls: u64,
     pub latencies: Histogram,
+    /// Advanced from the totals by case, which only the database has.
+    pub case_counts: CaseCounts,
     #[serde(flatten)]
     pub spend: Spend,
 }
@@ -55,12 +60,34 @@ impl Tally {
         self.planned.saturating_sub(self.scored() + self.errored)
     }
 
+    /// The mean of the cases' own rates.
     pub fn pass_rate(&self) -> Option<f64> {
-        self.per_scored_job(self.passed as f64)
+        self.case_counts.pass_rate().map(|rate| rate.value)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.unfinished() == 0 && self.scored() * 100 >= self.planned * LEAST_COVERAGE_PERCENT
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.planned += other.planned;
+        self.passed += other.passed;
+        self.failed += other.failed;
+        self.errored += other.errored;
+        self.score_sum += other.score_sum;
+        self.tool_calls += other.tool_calls;
+        other.latencies.0.iter().for_each(|(&value, count)| *self.latencies.0.entry(value).or_default() += count);
+        self.case_counts.merge(&other.case_counts);
+        self.spend += other.spend;
     }
 
     pub fn per_scored_job(&self, total: f64) -> Option<f64> {
         (self.scored() > 0).then(|| total / self.scored() as f64)
+    }
+
+    /// `None` when any call had no price.
+    pub fn cost_per_job(&self) -> Option<f64> {
+        self.per_scored_job(self.spend.cost_usd).filter(|_| self.spend.unpriced_calls == 0)
     }
 
     pub fn coverage(&self) -> f64 {
@@ -108,19 +135,31 @@ impl TryFrom<String> for Histogram {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Passed,
+    NoRegression,
+    /// There was nothing to compare, or too little to prove the margin.
+    Inconclusive,
     Incomplete,
     Failed,
+    Regression,
 }
 
 impl Verdict {
-    pub const ALL: [Self; 3] = [Self::Passed, Self::Incomplete, Self::Failed];
+    pub const ALL: [Self; 6] =
+        [Self::Passed, Self::NoRegression, Self::Inconclusive, Self::Incomplete, Self::Failed, Self::Regression];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|verdict| verdict.name() == name)
+    }
 
     /// Without `min_pass_rate`, every scored job must pass.
     pub fn of<'a>(agents: impl IntoIterator<Item = &'a Tally>, min_pass_rate: Option<f64>) -> Self {
         let of_agent = |tally: &Tally| {
-            if tally.pass_rate().is_some_and(|rate| rate < min_pass_rate.unwrap_or(1.0)) {
+            if tally
+                .pass_rate()
+                .is_some_and(|rate| min_pass_rate.map_or(tally.failed > 0, |least| rate + ROUNDING < least))
+            {
                 Self::Failed
-            } else if tally.unfinished() > 0 || tally.scored() * 100 < tally.planned * LEAST_COVERAGE_PERCENT {
+            } else if !tally.is_complete() {
                 Self::Incomplete
             } else {
                 Self::Passed
@@ -134,14 +173,18 @@ impl Verdict {
             Self::Passed => "passed",
             Self::Incomplete => "incomplete",
             Self::Failed => "failed",
+            Self::NoRegression => "no_regression",
+            Self::Inconclusive => "inconclusive",
+            Self::Regression => "regression",
         }
     }
 
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Passed => 0,
-            Self::Failed => 1,
+            Self::Passed | Self::NoRegression => 0,
+            Self::Failed | Self::Regression => 1,
             Self::Incomplete => 3,
+            Self::Inconclusive => 4,
         }
     }
 }
@@ -154,7 +197,9 @@ mod tests {
     use crate::row::tests::row;
 
     fn tally(planned: u64, passed: u64, failed: u64, errored: u64) -> Tally {
-        Tally { planned, passed, failed, errored, ..Tally::default() }
+        let mut case_counts = CaseCounts::default();
+        case_counts.add(crate::stats::Trials::new(passed as u32, (passed + failed) as u32), 1);
+        Tally { planned, passed, failed, errored, case_counts, ..Tally::default() }
     }
 
     #[test]

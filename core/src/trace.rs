@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::result::{JobError, JobResult, Usage};
+use crate::result::{JobError, JobResult, ToolUse, Usage};
 use crate::spec::{Attachment, Provider};
 
 pub const TRACE_VERSION: u32 = 1;
@@ -142,6 +142,11 @@ pub struct Restart {
     pub error: JobError,
 }
 
+/// Reads one trace's JSON Lines.
+pub fn events_of(trace: &str) -> serde_json::Result<Vec<Event>> {
+    trace.lines().map(serde_json::from_str).collect()
+}
+
 /// What checks see: the last attempt of a trace.
 #[derive(Debug, Clone, Default)]
 pub struct Transcript<'a> {
@@ -155,6 +160,15 @@ pub struct Transcript<'a> {
 }
 
 impl<'a> Transcript<'a> {
+    pub fn tool_uses(&self) -> Vec<ToolUse> {
+        let brief = |call: &&ToolCall| ToolUse {
+            tool: call.tool.clone(),
+            is_error: call.is_error,
+            duration_ms: call.duration_ms,
+        };
+        self.tool_calls.iter().map(brief).collect()
+    }
+
     pub fn of(events: &'a [Event]) -> Self {
         let mut transcript = Self::default();
         for event in events {

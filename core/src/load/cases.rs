@@ -58,7 +58,7 @@ impl<'a> Cases<'a> {
         }
         let (values, values_hash) = row.unzip();
         self.digest = self.digest.wrapping_add(xxh3_128_with_seed(id.as_bytes(), values_hash.unwrap_or(0)));
-        let case = Case { ordinal: self.count, scenario: origin.scenario, id, values };
+        let case = Case { ordinal: self.count, scenario: origin.scenario, id, values, stored_traces: Vec::new() };
         self.count += 1;
         if report.is_clean()
             && let Err(error) = self.sink.case(case)
