@@ -39,7 +39,7 @@ fn exports_hold_every_job(desk: &Desk) {
     let junit = elements(&desk.read("ci/junit.xml"));
     let count = |name| junit.iter().filter(|element| *element == name).count();
     assert_eq!((count("testcase"), count("failure")), (8, 2));
-    assert!(desk.read("runs/1/summary.md").contains("| openai:scripted-hasty | 75.0% | 6/8 |"));
+    assert!(desk.read("runs/1/summary.md").contains("| openai:scripted-hasty | 75.0% | 30.1% to 95.4% | 6/8 |"));
     assert!(desk.read("runs/1/report.html").contains("fees/4"));
 }
 

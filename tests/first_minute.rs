@@ -9,8 +9,14 @@ fn the_demo_needs_no_key_and_shows_real_failures() {
     let mut desk = Desk::local();
     desk.variables.retain(|name, _| name == "EVALFARM_HOME");
     let demo = desk.run("demo").exits(0);
-    demo.says("scripted model").says("Top failures").says("expected").says("actual").says("evalfarm init");
-    let run = desk.json("results show");
+    demo.says("scripted model")
+        .says("Top failures")
+        .says("expected")
+        .says("actual")
+        .says("evalfarm init")
+        .says("Run 2 against run 1: regression")
+        .says("late-fee/member-166");
+    let run = desk.json("results show 1");
     assert_eq!((&run["agents"][0]["pass_rate"], &run["jobs"]["errored"]), (&1.0.into(), &0.into()));
     desk.run("trace 1").exits(0).says("Tool get_loan").says("FAIL");
 }

@@ -25,10 +25,13 @@ macro_rules! on_both_sizes {
 mod access;
 mod budgets;
 mod chaos;
+mod comparing;
 mod exports;
 mod faults;
 mod first_minute;
+mod gate;
 mod grpc;
+mod history;
 mod lifecycle;
 mod official_servers;
 mod pauses;

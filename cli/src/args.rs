@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::commands::{demo, results, run, serve, token, trace, validate, worker};
+use crate::commands::{analyze, demo, report, results, run, serve, token, trace, validate, worker};
 
 #[derive(Parser)]
 #[command(name = "evalfarm", version, about, after_help = AFTER_HELP)]
@@ -16,7 +16,7 @@ pub struct Cli {
 }
 
 const AFTER_HELP: &str = "Start with `evalfarm demo`, then `evalfarm init`.\n\n\
-    Exit codes: 0 passed, 1 failed checks, 2 bad usage or eval file, 3 incomplete.";
+    Exit codes: 0 passed, 1 failed checks or a regression, 2 bad usage or eval file, 3 incomplete, 4 inconclusive.";
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
@@ -43,6 +43,7 @@ pub enum Format {
     #[default]
     Text,
     Json,
+    Markdown,
 }
 
 #[derive(Subcommand)]
@@ -70,7 +71,15 @@ pub enum Command {
     Resume(run::Again),
     /// Run a run's errored jobs again, and any that it has left
     Retry(run::Again),
-    /// List runs, or show one
+    /// Apply an eval file's checks to a stored run's traces, as a new run. No agent or tool is called
+    Regrade(Box<run::Regrade>),
+    #[command(flatten)]
+    Analyze(analyze::Command),
+    /// Write a run's results.json, summary.md, trace.jsonl and report.html
+    Report(report::Report),
+    /// Write a run's jobs as CSV, JSON Lines or JUnit XML
+    Export(report::Export),
+    /// List runs, show one, or search them
     #[command(subcommand)]
     Results(results::Command),
     /// Show all that happened in one job

@@ -1,13 +1,17 @@
 //! The commands. Each gives the process's exit code.
 
+pub mod analyze;
 mod attend;
 pub mod demo;
+mod gate;
 mod init;
 mod interactive;
 mod manage;
 mod operate;
+pub mod report;
 pub mod results;
 pub mod run;
+mod search;
 pub mod serve;
 pub mod token;
 pub mod trace;
@@ -35,6 +39,14 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Watch { run, exports } => {
             return with_farm(global, async |farm| attend::watch(run, &exports, farm, format).await).await;
         }
+        Command::Regrade(args) => {
+            return with_farm(global, async |farm| run::run((*args).into(), farm, format).await).await;
+        }
+        Command::Analyze(command) => {
+            return with_farm(global, async |farm| analyze::analyze(command, farm, format).await).await;
+        }
+        Command::Report(args) => with_farm(global, async |farm| report::report(args, farm).await).await?,
+        Command::Export(args) => with_farm(global, async |farm| report::export(args, farm).await).await?,
         Command::Cancel { run } => with_farm(global, async |farm| manage::cancel(run, farm, format).await).await?,
         Command::Delete { runs } => with_farm(global, async |farm| manage::delete(runs, farm, format).await).await?,
         Command::Prune { older_than, dry_run } => {

@@ -1,14 +1,16 @@
 //! Files for other tools. All are written as streams, so a run of any size fits.
 
-mod junit;
+pub mod junit;
 mod results_json;
+pub mod rows;
+pub mod saved;
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use evalfarm_core::trace::Event;
-use evalfarm_dashboard::{report_html, summary_markdown};
+use evalfarm_dashboard::report_html;
 use evalfarm_proto::{JobResult, ListResultsRequest, Run, RunRequest, TraceText};
 use futures::{Stream, TryStreamExt};
 
@@ -16,6 +18,7 @@ use self::results_json::ResultsJson;
 use crate::args::Exports;
 use crate::farm::Farm;
 use crate::show::remark;
+use crate::show::run::markdown;
 use crate::{Error, Result};
 
 const PAGE: u32 = 500;
@@ -45,14 +48,25 @@ impl Exports {
             }
         }
         if let Some(file) = &self.junit {
-            junit::write(farm, runs, file).await?;
+            junit::write(farm, runs, create(file)?, Error::at(file)).await?;
             remark(format!("Wrote {}", file.display()));
         }
         Ok(())
     }
 }
 
-fn create(path: &Path) -> Result<BufWriter<File>> {
+/// Adds gated runs to the page of a GitHub Actions job. The verdict does not depend on that page.
+pub fn step_summary(runs: &[Run]) {
+    let file = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|file| !file.is_empty());
+    let Some(file) = file.filter(|_| runs.iter().any(|run| run.gate.is_some() || run.baseline_run.is_some())) else {
+        return;
+    };
+    let written =
+        File::options().create(true).append(true).open(file).and_then(|mut file| writeln!(file, "{}", markdown(runs)));
+    written.unwrap_or_else(|error| remark(format!("Cannot write to GITHUB_STEP_SUMMARY: {error}")));
+}
+
+pub fn create(path: &Path) -> Result<BufWriter<File>> {
     File::create(path).map(|file| BufWriter::with_capacity(256 << 10, file)).map_err(Error::at(path))
 }
 
@@ -93,7 +107,7 @@ pub async fn each_line(
 async fn write_folder(farm: &Farm, run: &Run, folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).map_err(Error::at(folder))?;
     let write = |name, text: String| std::fs::write(folder.join(name), text).map_err(Error::at(folder));
-    write("summary.md", summary_markdown(run))?;
+    write("summary.md", markdown(std::slice::from_ref(run)))?;
     let mut not_passed = Vec::new();
     for outcome in ["failed", "errored"] {
         let request =

@@ -6,7 +6,9 @@ pub mod trace;
 use std::io::Write;
 
 use comfy_table::{CellAlignment, Table};
+use console::style;
 use evalfarm_core::text::{excerpt, printable};
+use evalfarm_dashboard::{Block, Page};
 use serde::Serialize;
 
 use crate::args::Format;
@@ -29,21 +31,49 @@ pub fn json(data: &impl Serialize) -> Result<()> {
 impl Format {
     pub fn print<T: Serialize>(self, data: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         match self {
-            Self::Text => out(text(data)),
+            Self::Text | Self::Markdown => self.plain(&text(data)),
+            Self::Json => json(data),
+        }
+    }
+
+    /// Text that has no page of its own is a code block in Markdown.
+    pub fn plain(self, text: &str) -> Result<()> {
+        let indented = |line| format!("    {}\n", console::strip_ansi_codes(line));
+        if self == Self::Markdown { out(text.lines().map(indented).collect::<String>()) } else { out(text) }
+    }
+
+    pub fn page<T: Serialize>(self, data: &T, page: impl FnOnce(&T) -> Page) -> Result<()> {
+        match self {
+            Self::Text => out(text(&page(data))),
+            Self::Markdown => out(printable(&page(data).markdown())),
             Self::Json => json(data),
         }
     }
 }
 
-/// Columns of figures are aligned to the right.
+pub fn text(page: &Page) -> String {
+    let block = |block: &Block| match block {
+        Block::Title(text) => format!("{}\n\n", style(excerpt(text, 500)).bold()),
+        Block::Heading(text) => format!("{}\n", style(excerpt(text, 500)).bold()),
+        Block::Text(text) => format!("{}\n\n", printable(text)),
+        Block::Table { columns, rows } => aligned(columns, rows.iter().cloned()) + "\n",
+    };
+    page.0.iter().map(block).collect::<String>().trim_end().to_owned() + "\n"
+}
+
 pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let (mut table, mut holds_figures) = (Table::new(), [true; N]);
+    aligned(&columns, rows.into_iter().map(Vec::from))
+}
+
+/// Columns of figures are aligned to the right.
+fn aligned(columns: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let (mut table, mut holds_figures) = (Table::new(), vec![true; columns.len()]);
     table.load_preset(comfy_table::presets::NOTHING).set_header(columns);
     for row in rows {
         for (cell, holds_figures) in row.iter().zip(&mut holds_figures) {
             *holds_figures &= cell.is_empty() || cell.starts_with(|c: char| c.is_ascii_digit() || c == '-');
         }
-        table.add_row(row.map(|cell| excerpt(&cell, 200)));
+        table.add_row(row.iter().map(|cell| excerpt(cell, 200)));
     }
     for (column, holds_figures) in table.column_iter_mut().zip(holds_figures) {
         column.set_padding((0, 2));
@@ -60,7 +90,7 @@ pub fn runs(
     text: impl Fn(&evalfarm_proto::Run) -> String,
 ) -> Result<()> {
     match (format, runs) {
-        (Format::Text, _) => runs.iter().try_for_each(|run| out(text(run))),
+        (Format::Text | Format::Markdown, _) => runs.iter().try_for_each(|run| format.plain(&text(run))),
         (Format::Json, [run]) if !is_batch => json(run),
         (Format::Json, _) => json(&runs),
     }

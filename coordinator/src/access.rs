@@ -36,11 +36,16 @@ impl Role {
             ("/healthz" | "/readyz" | "grpc.health.v1.Health", _) => None,
             ("/metrics" | "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _)
             | (
-                "evalfarm.v1.Farm",
+                "evalfarm.v1.Farm" | "api",
                 "GetRun" | "WatchRun" | "WaitRun" | "ListRuns" | "ListResults" | "GetTrace" | "ExportTraces"
-                | "GetStatus",
+                | "GetStatus" | "GetRunSummary" | "CompareRuns" | "ListBaselines" | "GetTrends" | "SearchResults"
+                | "GetContext" | "CheckText",
             ) => Some(Self::Read),
-            ("evalfarm.v1.Farm", "SubmitRun" | "UploadRun" | "CancelRun" | "ResumeRun") => Some(Self::Submit),
+            (
+                "evalfarm.v1.Farm" | "api",
+                "AcceptBaseline" | "ClearBaseline" | "IndexResults" | "SubmitRun" | "UploadRun" | "CancelRun"
+                | "ResumeRun",
+            ) => Some(Self::Submit),
             _ => Some(Self::Admin),
         }
     }

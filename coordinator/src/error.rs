@@ -30,6 +30,10 @@ pub enum Error {
         "{0} has no price, so a budget in dollars cannot be kept. Give the agent a `price`, add one to the settings, or use --budget-tokens"
     )]
     Unpriced(String),
+    #[error(
+        "run {0} is not a complete run, so it cannot be a baseline. Finish it with `evalfarm retry {0}`, or name another"
+    )]
+    NotABaseline(u64),
     #[error("cannot resume: {0}")]
     SecretsGone(String),
 
@@ -87,10 +91,14 @@ impl From<MigrateError> for Error {
 }
 
 impl Error {
+    pub(crate) fn not_one_of<'a>(what: &str, given: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::Request(format!("`{given}` is not {what}. Choose from: {}", Vec::from_iter(known).join(", ")))
+    }
+
     pub fn code(&self) -> Code {
         match self {
             Self::EvalFile(_) | Self::Option(_) | Self::Request(_) | Self::TooLarge { .. } => Code::InvalidArgument,
-            Self::Unpriced(_) => Code::InvalidArgument,
+            Self::Unpriced(_) | Self::NotABaseline(_) => Code::InvalidArgument,
             Self::NoRun(_) | Self::NoTrace { .. } | Self::NoToken(_) => Code::NotFound,
             Self::StillRunning(_) | Self::StillStopping(_) | Self::SecretsGone(_) => Code::FailedPrecondition,
             Self::NeedsTokens(_) | Self::Listen(..) | Self::Tls(_) | Self::NewerDatabase => Code::FailedPrecondition,

@@ -1,26 +1,26 @@
-//! The coordinator's one port: gRPC, health and metrics, behind one guard.
+//! The coordinator's one port: gRPC, JSON, health and metrics, behind one guard.
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
-use evalfarm_proto::DESCRIPTORS;
 use evalfarm_proto::farm_server::FarmServer;
+use evalfarm_proto::{DESCRIPTORS, MOST_MESSAGE_BYTES};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 use tonic_health::ServingStatus;
 
 use crate::access::{Caller, Role, is_same_origin, names_loopback};
-use crate::{Coordinator, Error, Result, Tokens};
+use crate::{Coordinator, Error, Result, Tokens, json_api};
 
 /// Watchers never finish by themselves, and they reconnect.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -89,6 +89,7 @@ impl Coordinator {
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))
+            .route("/api/{call}", post(json_api::call).layer(DefaultBodyLimit::max(MOST_MESSAGE_BYTES)))
             .with_state(self.clone())
             .merge(grpc.into_axum_router())
             .fallback((
@@ -186,6 +187,10 @@ async fn guarded(State(guard): State<Guard>, request: Request, next: Next) -> Re
     };
     if header_text(&head, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/grpc")) {
         return Status::new(error.code(), message).into_http();
+    }
+    if head.uri.path().starts_with("/api/") {
+        return ([(header::WWW_AUTHENTICATE, "Bearer")], json_api::refusal(&Status::new(error.code(), message)))
+            .into_response();
     }
     (status, [(header::WWW_AUTHENTICATE, "Bearer")], message + "\n").into_response()
 }

@@ -80,11 +80,15 @@ impl Coordinator {
         };
         let sharing = AbortOnDropHandle::new(tokio::spawn(Sharing::new(self.clone()).run(self.demands.subscribe())));
         let announcing = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_announcing()));
+        let gating = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_gates()));
+        let indexing = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_index()));
         let recording = AbortOnDropHandle::new(tokio::spawn(self.clone().record_reports(finished)));
         let feeding = AbortOnDropHandle::new(tokio::spawn(Feeder::new(self.clone(), term, lanes).run(finishes)));
         let ended = tokio::select! {
             ended = recording => ended,
             ended = feeding => ended,
+            ended = gating => ended,
+            ended = indexing => ended,
             ended = sharing => ended,
             ended = announcing => ended,
             never = beating => never,

@@ -1,20 +1,28 @@
 //! The Farm service, its database, and the feeding and recording of runs.
 
 mod access;
+mod check;
+mod compare;
 mod error;
 mod estimate;
 mod feed;
+mod gate;
 mod http;
+mod json_api;
 mod leader;
 mod lifecycle;
 mod metrics;
 mod recorder;
+mod regrade;
 mod roster;
 mod run_locks;
+mod search;
 mod service;
 mod sharing;
 mod store;
 mod submit;
+mod summary;
+mod trends;
 mod upload;
 mod views;
 mod webhook;
@@ -94,6 +102,7 @@ enum Size {
 struct Troubles {
     feeding: Option<String>,
     recording: Option<String>,
+    gating: Option<String>,
 }
 
 impl Deref for Coordinator {
@@ -142,7 +151,7 @@ impl Coordinator {
     /// What keeps this coordinator from feeding or recording just now.
     pub fn trouble(&self) -> Option<String> {
         let troubles = self.troubles.lock();
-        troubles.recording.clone().or_else(|| troubles.feeding.clone())
+        troubles.recording.clone().or_else(|| troubles.feeding.clone()).or_else(|| troubles.gating.clone())
     }
 
     pub async fn close(&self) {

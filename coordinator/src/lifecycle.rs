@@ -43,6 +43,9 @@ impl Coordinator {
             tracing::info!(run = row.id, reason, "run {state}");
             self.queue.broadcast(Control::Stop(row.run_round())).await;
             self.changed();
+            for trials in if row.awaits_gate() { self.store.confirmation_runs(row.id).await? } else { Vec::new() } {
+                Box::pin(self.end_round(&trials, state, reason)).await?;
+            }
         }
         Ok(())
     }
@@ -91,6 +94,7 @@ impl Coordinator {
             contexts.insert(&row.folder, context);
         }
         self.recover_packs(&row.run_round()).await?;
+        self.reopen_gate(&mut row, request.retry_errored).await?;
         self.store.resume_run(&row, request.retry_errored).await?;
         self.changed();
         Ok(())
@@ -116,6 +120,9 @@ impl Coordinator {
             Ok(row) => self.prepare_to_delete(&row).await?,
             Err(Error::NoRun(_)) => {}
             Err(error) => return Err(error),
+        }
+        for trials in self.store.confirmation_runs(id).await? {
+            Box::pin(self.delete(trials.id)).await?;
         }
         let Some(folder) = self.store.begin_deleting(id).await? else {
             return self.store.run_row(id).await.and(Err(Error::StillRunning(id)));
@@ -162,7 +169,7 @@ impl Coordinator {
         Ok(pruned)
     }
 
-    fn changed(&self) {
+    pub(crate) fn changed(&self) {
         self.wake_feeder.notify_one();
         self.progress.send_replace(());
     }

@@ -114,6 +114,47 @@ impl Farm for Coordinator {
         replies(self.clone().traces(request.get_ref().run_id))
     }
 
+    async fn get_run_summary(&self, request: Request<RunRequest>) -> Reply<RunSummary> {
+        reply(self.run_summary(request.get_ref().run_id).await)
+    }
+
+    async fn compare_runs(&self, request: Request<CompareRequest>) -> Reply<CompareResponse> {
+        reply(self.compare(request.into_inner()).await)
+    }
+
+    async fn accept_baseline(&self, request: Request<AcceptBaselineRequest>) -> Reply<Baselines> {
+        let caller = caller(&request);
+        reply(self.accept(request.into_inner(), caller).await)
+    }
+
+    async fn clear_baseline(&self, request: Request<ClearBaselineRequest>) -> Reply<Baselines> {
+        reply(self.clear_accepted(request.into_inner()).await)
+    }
+
+    async fn list_baselines(&self, _: Request<ListBaselinesRequest>) -> Reply<Baselines> {
+        reply(self.baselines().await)
+    }
+
+    async fn get_trends(&self, request: Request<TrendsRequest>) -> Reply<Trends> {
+        reply(self.trends(request.into_inner()).await)
+    }
+
+    async fn search_results(&self, request: Request<SearchRequest>) -> Reply<SearchResponse> {
+        reply(self.search(request.into_inner()).await)
+    }
+
+    async fn index_results(&self, request: Request<IndexRequest>) -> Reply<IndexResponse> {
+        reply(self.index(request.into_inner()).await)
+    }
+
+    async fn get_context(&self, request: Request<ContextRequest>) -> Reply<JobContext> {
+        reply(self.context(request.into_inner()).await)
+    }
+
+    async fn check_text(&self, request: Request<CheckTextRequest>) -> Reply<CheckTextResponse> {
+        reply(spawn_blocking(move || crate::check::check_text(request.get_ref())).await.map_err(Error::from)?)
+    }
+
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<FarmStatus> {
         reply(self.status().await)
     }

@@ -1,11 +1,16 @@
 //! The database. Queries are written once, in the SQL that Postgres and SQLite share.
 
+mod cases;
+mod gates;
 mod lease;
 mod record;
 mod results;
+mod rollups;
 mod runs;
 mod table;
 mod tokens;
+mod trends;
+mod words;
 
 use std::path::Path;
 use std::time::Duration;
@@ -14,9 +19,12 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::{Any, AnyPool, Connection, Executor, Transaction};
 use url::Url;
 
+pub use self::gates::BaselineRow;
 pub use self::results::ResultFilter;
-pub use self::runs::{AgentRow, RunFilter, RunRow, RunState, StoredRun};
+pub use self::runs::{AgentRow, RunFilter, RunKind, RunRow, RunState, StoredRun};
 pub use self::tokens::TokenRow;
+pub use self::trends::{Dated, MOST_TREND_ROWS};
+pub use self::words::Terms;
 use crate::{Error, Result};
 
 #[derive(Clone)]

@@ -13,11 +13,12 @@ use evalfarm_core::trust::LocalContext;
 use evalfarm_proto::{Run, RunOptions, state};
 use evalfarm_traces::Draft;
 
-use crate::store::{AgentRow, RunRow, RunState, StoredRun};
+use crate::regrade::NewCases;
+use crate::store::{AgentRow, RunKind, RunRow, RunState, StoredRun};
 use crate::{Coordinator, Error, Result, Size, now_ms, views};
 
 const MOST_NOTE_BYTES: usize = 10_000;
-const MOST_LABEL_BYTES: usize = 512;
+pub const MOST_LABEL_BYTES: usize = 512;
 const MOST_TAGS: usize = 100;
 
 pub struct Submission {
@@ -29,7 +30,7 @@ pub struct Submission {
     pub submitted_by: String,
 }
 
-fn label(what: &'static str, text: &str, most_bytes: usize) -> Result<String> {
+pub fn label(what: &'static str, text: &str, most_bytes: usize) -> Result<String> {
     if text.len() > most_bytes {
         return Err(Error::TooLarge { what, limit: format!("{most_bytes} bytes") });
     }
@@ -55,6 +56,9 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
     options.git_commit = label("the git commit", &options.git_commit, MOST_LABEL_BYTES)?;
     options.git_branch = label("the git branch", &options.git_branch, MOST_LABEL_BYTES)?;
     options.supersede = label("the key to supersede", &options.supersede, MOST_LABEL_BYTES)?;
+    if let Some(gate) = &mut options.gate {
+        gate.baseline = label("the baseline", gate.baseline.trim(), MOST_LABEL_BYTES)?;
+    }
     if options.priority.is_empty() {
         options.priority = Priority::for_run_of(loaded.jobs_by_agent.iter().sum()).name().to_owned();
     }
@@ -79,6 +83,16 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
         seed: fastrand::u32(..),
         config_path: printable(&submission.config.to_string_lossy()).into_owned(),
         config_hash: loaded.config_hash.clone(),
+        kind: match options.regrade_run {
+            Some(_) => RunKind::Regrade,
+            None if options.scenarios.is_empty() => RunKind::Full,
+            None => RunKind::Filtered,
+        },
+        parent_id: options.regrade_run,
+        git_commit: options.git_commit.clone(),
+        git_branch: options.git_branch.clone(),
+        baseline_id: None,
+        gate_verdict: String::new(),
         options,
         idempotency_key: Some(key).filter(|key| !key.is_empty()),
         submitted_by: submission.submitted_by.clone(),
@@ -104,19 +118,28 @@ impl Coordinator {
         let options = Options { refuse_literal_secrets: !self.is_local(), ..submission.options.for_loading()? };
         let (files, config, is_dry) = (submission.files.clone(), submission.config.clone(), submission.options.dry_run);
         let _loading = self.loads.acquire().await;
-        let (mut loaded, draft) = tokio::task::spawn_blocking(move || {
-            let mut draft = Draft::default();
-            let sink: &mut dyn Sink = if is_dry { &mut Discard } else { &mut draft };
+        let regraded = submission.options.regrade_run;
+        let (mut loaded, mut draft, new_cases) = tokio::task::spawn_blocking(move || {
+            let (mut draft, mut new_cases) = (Draft::default(), NewCases::default());
+            let sink: &mut dyn Sink = match regraded {
+                Some(_) => &mut new_cases,
+                None if is_dry => &mut Discard,
+                None => &mut draft,
+            };
             let loaded = load(&*files, &config, &options, sink);
             // The loader would blame the eval file for a full disk.
             draft.take_failure()?;
-            Ok::<_, Error>((loaded?, draft))
+            Ok::<_, Error>((loaded?, draft, new_cases))
         })
         .await??;
+        if let Some(run) = regraded {
+            draft = self.plan_regrade(run, &mut loaded, new_cases).await?;
+        }
         for agent in loaded.spec.agents.iter_mut().chain(&mut loaded.spec.judge) {
             agent.price = self.settings.price_of(agent);
         }
-        let run = describe(&submission, &loaded)?;
+        let mut run = describe(&submission, &loaded)?;
+        run.row.baseline_id = self.find_baseline(&run).await?;
         let base = folder_of(&submission.config);
         let notices = loaded.notices.into_iter().map(|notice| notice.relative_to(&base).to_string()).collect();
         if is_dry {
@@ -133,11 +156,21 @@ impl Coordinator {
         Ok(Run { notices, ..self.view(id).await? })
     }
 
-    async fn store_run(self, mut run: StoredRun, draft: Draft, spec: Spec, context: LocalContext) -> Result<u64> {
+    pub(crate) async fn store_run(
+        self,
+        mut run: StoredRun,
+        draft: Draft,
+        spec: Spec,
+        context: LocalContext,
+    ) -> Result<u64> {
         if let Some(id) = self.submitted_before(&run.row).await? {
             return Ok(id);
         }
         (run.row.folder, _) = self.storage.store_plan(draft, spec, run.row.seed.into()).await?;
+        if let Some(source) = run.row.options.regrade_run {
+            let catalogues = self.storage.catalogues(&self.store.run_row(source).await?.folder).await?;
+            self.storage.store_catalogues(&run.row.folder, &catalogues).await?;
+        }
         if let Size::Local { locks, contexts } = &self.size {
             locks.take(&run.row.folder)?;
             contexts.insert(&run.row.folder, context);
@@ -168,7 +201,7 @@ impl Coordinator {
         let mut context = LocalContext { literals: Literals::new(), folder: folder_of(&config) };
         let plan = self.storage.plan(&row.folder).await?;
         let with_secrets: Vec<_> = plan.spec.servers.iter().filter(|server| has_literal(&server.transport)).collect();
-        if with_secrets.is_empty() {
+        if with_secrets.is_empty() || row.kind == RunKind::Regrade {
             return Ok(context);
         }
         let gone = |why: &str| {

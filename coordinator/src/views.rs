@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use evalfarm_core::result::Outcome;
-use evalfarm_core::row::TraceLocation;
+use evalfarm_core::row::{ResultRow, TraceLocation};
+use evalfarm_core::stats::CaseCounts;
 use evalfarm_core::tally::Verdict;
 use evalfarm_core::text::printable;
 use evalfarm_proto::{
-    AgentSummary, Counts, FailureGroup, FarmStatus, ListResultsRequest, ListResultsResponse, ListRunsRequest, Pool,
-    Run, TraceText, Worker, state,
+    AgentSummary, Counts, FarmStatus, ListResultsRequest, ListResultsResponse, ListRunsRequest, Pool, Run, TraceText,
+    Worker, state,
 };
 use futures::Stream;
 use tokio::time::{sleep, timeout};
@@ -19,7 +20,6 @@ use tonic::Code;
 use crate::store::{ResultFilter, RunFilter, RunRow, RunState, StoredRun};
 use crate::{Coordinator, Error, Result, timestamp};
 
-const TOP_FAILURES: u32 = 10;
 /// Other processes' changes are found by looking.
 const WATCH_POLL: Duration = Duration::from_millis(200);
 const WATCH_PAUSE: Duration = Duration::from_millis(10);
@@ -33,10 +33,19 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
     let StoredRun { row, agents, tags } = run;
     let tallies = || agents.iter().map(|agent| &agent.tally);
     let has_ended = !matches!(state, state::RUNNING | state::DRY_RUN);
-    let verdict = has_ended.then(|| Verdict::of(tallies(), row.options.min_pass_rate));
+    let verdict = has_ended.then(|| match row.options.gate {
+        Some(_) => row.gate_verdict().unwrap_or(Verdict::Incomplete),
+        None => Verdict::of(tallies(), row.options.min_pass_rate),
+    });
+    let mut cases = CaseCounts::default();
+    tallies().for_each(|tally| cases.merge(&tally.case_counts));
     let is_cancelled = state == state::CANCELLED;
     Run {
         id: row.id,
+        kind: row.kind.name().to_owned(),
+        parent_run: row.parent_id,
+        baseline_run: row.baseline_id,
+        pass_rate: cases.pass_rate().map(|rate| rate.value),
         name: row.name,
         suite: row.suite,
         state: state.to_owned(),
@@ -67,7 +76,7 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
     }
 }
 
-fn page_size(asked: u32, default: u32, most: u32) -> u32 {
+pub fn page_size(asked: u32, default: u32, most: u32) -> u32 {
     if asked == 0 { default } else { asked.min(most) }
 }
 
@@ -84,7 +93,10 @@ impl Coordinator {
             RunState::Completed => state::COMPLETED,
             RunState::Cancelled | RunState::Deleting => state::CANCELLED,
         };
-        let waiting_for = if state == state::RUNNING { self.waiting_for(&run.row).await? } else { String::new() };
+        let mut waiting_for = if state == state::RUNNING { self.waiting_for(&run.row).await? } else { String::new() };
+        if waiting_for.is_empty() && state == state::RUNNING && self.is_confirming(&run).await? {
+            waiting_for = "fresh trials of its suspect cases".to_owned();
+        }
         Ok(Run { waiting_for, ..summary(run, state) })
     }
 
@@ -127,11 +139,13 @@ impl Coordinator {
     }
 
     pub(crate) async fn view(&self, id: u64) -> Result<Run> {
-        let mut run = self.summary(self.store.run(id).await?).await?;
+        let stored = self.store.run(id).await?;
+        let (row, mut run) = (stored.row.clone(), self.summary(stored).await?);
         if !run.is_running() && run.counts().failed + run.counts().errored > 0 {
-            let groups = self.store.top_failures(id, TOP_FAILURES).await?.into_iter();
-            run.top_failures =
-                groups.map(|(jobs, example)| FailureGroup { jobs, example: Some(example.into()) }).collect();
+            run.top_failures = self.failure_groups(&row).await?;
+        }
+        if !run.is_running() && row.options.gate.is_some() {
+            run.gate = self.store.gate_report(id).await?;
         }
         Ok(run)
     }
@@ -181,7 +195,7 @@ impl Coordinator {
             if given.is_empty() || known.contains(&given) {
                 return Ok(());
             }
-            Err(Error::Request(format!("`{given}` is not an {what} here. Choose from: {}", known.join(", "))))
+            Err(Error::not_one_of(&format!("an {what} here"), given, known))
         };
         one_of("outcome", &request.outcome, Outcome::ALL.map(Outcome::name).into())?;
         one_of("agent", &request.agent, run.agents.iter().map(|agent| &*agent.agent).collect())?;
@@ -215,22 +229,25 @@ impl Coordinator {
             self.store.run_row(run).await?;
             let mut filter = ResultFilter { limit: EXPORT_ROWS, ..ResultFilter::default() };
             loop {
-                let (mut page, mut bytes) = (Vec::new(), 0);
-                for row in self.store.results(run, &filter).await? {
-                    (filter.from_job, bytes) = (row.job + 1, bytes + row.trace.pack_length);
-                    page.push(row.trace);
-                    if bytes > EXPORT_BYTES {
-                        break;
-                    }
-                }
-                if page.is_empty() {
-                    break;
-                }
+                let rows = self.page(run, &filter).await?;
+                let Some(last) = rows.last() else { break };
+                filter.from_job = last.job + 1;
+                let page: Vec<_> = rows.into_iter().map(|row| row.trace).collect();
                 for await piece in self.trace_text(&page) {
                     yield piece?;
                 }
             }
         }
+    }
+
+    /// The next rows, whose traces fit in memory together.
+    pub(crate) async fn page(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Vec<ResultRow>> {
+        let mut bytes = 0;
+        let fits = |row: &ResultRow| {
+            bytes += row.trace.pack_length;
+            bytes - row.trace.pack_length <= EXPORT_BYTES
+        };
+        Ok(self.store.results(run, filter).await?.into_iter().take_while(fits).collect())
     }
 
     fn trace_text(&self, wanted: &[TraceLocation]) -> impl Stream<Item = Result<TraceText>> {

@@ -1,10 +1,21 @@
 //! A run's figures as text.
 
-use evalfarm_proto::{AgentSummary, Counts, Run, Spend, state};
+use evalfarm_proto::{AgentSummary, Counts, Interval, Run, Spend, Trials, state};
 use num_format::ToFormattedString;
 
-pub const AGENT_COLUMNS: [&str; 10] =
-    ["agent", "pass rate", "passed", "errored", "coverage", "p50", "p95", "tokens in", "tokens out", "cost"];
+pub const AGENT_COLUMNS: [&str; 11] = [
+    "agent",
+    "pass rate",
+    "95% interval",
+    "passed",
+    "errored",
+    "coverage",
+    "p50",
+    "p95",
+    "tokens in",
+    "tokens out",
+    "cost",
+];
 
 const UNKNOWN: &str = "-";
 
@@ -12,6 +23,24 @@ const UNKNOWN: &str = "-";
 pub fn percent(share: f64) -> String {
     let shown = if share > 0.0 && share < 1.0 { (share * 100.0).clamp(0.1, 99.9) } else { share * 100.0 };
     format!("{shown:.1}%")
+}
+
+pub fn known(figure: Option<String>) -> String {
+    figure.unwrap_or_else(|| UNKNOWN.to_owned())
+}
+
+pub fn interval(rate: Option<Interval>) -> String {
+    known(rate.map(|rate| format!("{} to {}", percent(rate.low), percent(rate.high))))
+}
+
+/// Such as `3/5`.
+pub fn trials(trials: Option<Trials>) -> String {
+    trials.map(|trials| format!("{}/{}", trials.passed, trials.scored)).unwrap_or_default()
+}
+
+/// A name of the service's, such as `no_regression`.
+pub fn in_words(name: &str) -> String {
+    name.replace('_', " ")
 }
 
 pub fn count(number: u64) -> String {
@@ -50,22 +79,23 @@ pub fn cost(spend: Option<Spend>) -> String {
 }
 
 /// Under [`AGENT_COLUMNS`].
-pub fn agent_cells(agent: &AgentSummary) -> [String; 10] {
+pub fn agent_cells(agent: &AgentSummary) -> [String; 11] {
     let (jobs, spend) = (agent.jobs.unwrap_or_default(), agent.spend.unwrap_or_default());
-    let or_unknown = |figure: Option<String>| figure.unwrap_or_else(|| UNKNOWN.to_owned());
     let tokens = |tokens| match (tokens, spend.calls_without_usage) {
+        _ if agent.spend.is_none() => "unknown".to_owned(),
         (_, 0) => count(tokens),
         (0, _) => "unknown".to_owned(),
         _ => format!("over {}", count(tokens)),
     };
     [
         agent.agent.clone(),
-        or_unknown(agent.pass_rate.map(percent)),
+        known(agent.pass_rate.map(percent)),
+        interval(agent.pass_rate_interval),
         format!("{}/{}", count(jobs.passed), count(jobs.scored())),
         count(jobs.errored),
         percent(agent.coverage),
-        or_unknown(agent.latency_p50_ms.map(duration)),
-        or_unknown(agent.latency_p95_ms.map(duration)),
+        known(agent.latency_p50_ms.map(duration)),
+        known(agent.latency_p95_ms.map(duration)),
         tokens(spend.input_tokens),
         tokens(spend.output_tokens),
         cost(agent.spend),
@@ -82,21 +112,28 @@ pub fn outcomes(jobs: Counts) -> String {
 
 /// The eval's name, below its suite.
 pub fn full_name(run: &Run) -> String {
-    if run.suite.is_empty() { run.name.clone() } else { format!("{}/{}", run.suite, run.name) }
+    suite_and_name(&run.suite, &run.name)
+}
+
+pub fn suite_and_name(suite: &str, name: &str) -> String {
+    if suite.is_empty() { name.to_owned() } else { format!("{suite}/{name}") }
 }
 
 /// The verdict, and the state unless the run simply completed.
 pub fn standing(run: &Run) -> String {
     match run.state.as_str() {
-        state::COMPLETED => run.verdict.clone(),
+        state::COMPLETED => in_words(&run.verdict),
         state if run.verdict.is_empty() => state.to_owned(),
-        state => format!("{} ({state})", run.verdict),
+        state => format!("{} ({state})", in_words(&run.verdict)),
     }
 }
 
 /// All of the run's jobs in a few words, and why it was cut short, if it was.
 pub fn totals(run: &Run) -> String {
     let mut line = format!("{}: {}.", counted(run.counts().planned, "job"), outcomes(run.counts()));
+    if let Some(parent) = run.parent_run {
+        line += &format!(" It is a {} of run {parent}.", run.kind);
+    }
     if let Some(least) = run.min_pass_rate {
         line += &format!(" Each agent needs {}.", percent(least));
     }

@@ -1,8 +1,12 @@
-//! How runs are shown. The terminal, `summary.md` and `report.html` share these figures and words.
+//! How runs are shown. The terminal, Markdown and `report.html` share these figures and words.
 
+pub mod comparison;
 pub mod figures;
+pub mod history;
 mod markdown;
+mod page;
 mod report;
+pub mod summary;
 
-pub use crate::markdown::summary_markdown;
+pub use crate::page::{Block, Page};
 pub use crate::report::report_html;

@@ -1,8 +1,6 @@
-//! `summary.md`.
+//! Pages as Markdown.
 
-use evalfarm_proto::Run;
-
-use crate::figures::{AGENT_COLUMNS, agent_cells, count, full_name, standing, totals};
+use crate::page::{Block, Page};
 
 /// Keeps text from becoming markup, a link, a mention or another table cell.
 fn escape(text: &str) -> String {
@@ -19,27 +17,21 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-fn table<const N: usize>(columns: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows = rows.map(|cells| format!("| {} |\n", cells.map(|cell| escape(&cell)).join(" | ")));
-    format!("| {} |\n|{}\n{}", columns.join(" | "), "---|".repeat(N), rows.collect::<String>())
-}
-
-pub fn summary_markdown(run: &Run) -> String {
-    let mut page =
-        format!("# Run {}, {}: {}\n\n{}\n\n", run.id, escape(&full_name(run)), standing(run), escape(&totals(run)));
-    if !run.note.is_empty() {
-        page += &format!("Note: {}\n\n", escape(&run.note));
+impl Page {
+    pub fn markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let block = |block: &Block| match block {
+            Block::Title(title) => format!("# {}\n", escape(title)),
+            Block::Heading(heading) => format!("## {}\n", escape(heading)),
+            Block::Text(text) => format!("{}\n", escape(text)),
+            Block::Table { columns, rows } => {
+                let head = line(columns.iter().map(|column| escape(column)).collect());
+                let rows = rows.iter().map(|row| line(row.iter().map(|cell| escape(cell)).collect()));
+                format!("{head}|{}\n{}", "---|".repeat(columns.len()), rows.collect::<String>())
+            }
+        };
+        self.0.iter().map(block).collect::<Vec<_>>().join("\n")
     }
-    page += &table(AGENT_COLUMNS, run.agents.iter().map(agent_cells));
-    if !run.top_failures.is_empty() {
-        let rows = run.top_failures.iter().filter_map(|group| {
-            let job = group.example.clone()?;
-            Some([count(group.jobs), job.agent, job.cause, job.case_id, job.expected, job.actual])
-        });
-        page += "\n## Top failures\n\n";
-        page += &table(["jobs", "agent", "cause", "first case", "expected", "actual"], rows);
-    }
-    page
 }
 
 #[cfg(test)]

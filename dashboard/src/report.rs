@@ -3,26 +3,38 @@
 use evalfarm_proto::{JobResult, Run};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::figures::{AGENT_COLUMNS, agent_cells, count, full_name, standing, totals};
+use crate::figures::{count, full_name, standing, totals};
+use crate::{Block, Page, summary};
 
-fn jobs<'a>(first_column: &str, rows: impl Iterator<Item = (u64, &'a JobResult)>) -> Markup {
+/// Longer cells wrap.
+const LONG_CELL: usize = 30;
+
+fn blocks(page: Page) -> Markup {
     html! {
-        .scroll { table {
-            tr { @for name in [first_column, "agent", "case", "cause", "expected", "actual"] { th { (name) } } }
-            @for (number, job) in rows {
-                tr {
-                    td { (count(number)) } td { (job.agent) } td { (job.case_id) }
-                    td.text.(job.outcome) { (job.cause) } td.text { (job.expected) } td.text { (job.actual) }
-                }
+        @for block in page.0 {
+            @match block {
+                Block::Title(text) | Block::Heading(text) => h2 { (text) },
+                Block::Text(text) => p { (text) },
+                Block::Table { columns, rows } => .scroll { table {
+                    tr { @for name in columns { th { (name) } } }
+                    @for row in rows { tr { @for cell in row { td.text[cell.len() > LONG_CELL] { (cell) } } } }
+                } },
             }
-        } }
+        }
     }
 }
 
 /// `not_passed` is the first of the jobs that failed or errored.
 pub fn report_html(run: &Run, not_passed: &[JobResult]) -> String {
-    let title = format!("Run {}, {}", run.id, full_name(run));
+    // A run read from MCPLab's files has only a name.
+    let title = if run.id == 0 { format!("Run {}", run.name) } else { format!("Run {}, {}", run.id, full_name(run)) };
     let unlisted = (run.counts().failed + run.counts().errored).saturating_sub(not_passed.len() as u64);
+    let mut tables = summary::findings(run);
+    let jobs = not_passed
+        .iter()
+        .cloned()
+        .map(|job| [job.job.to_string(), job.agent, job.case_id, job.outcome, job.cause, job.expected, job.actual]);
+    tables.table("Jobs that did not pass", ["job", "agent", "case", "outcome", "cause", "expected", "actual"], jobs);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -38,18 +50,8 @@ pub fn report_html(run: &Run, not_passed: &[JobResult]) -> String {
                 p { (totals(run)) }
                 p.quiet { (run.created_at) " " (run.git_branch) " " (run.git_commit) }
                 p { (run.note) }
-                h2 { "Agents" }
-                .scroll { table {
-                    tr { @for name in AGENT_COLUMNS { th { (name) } } }
-                    @for agent in &run.agents { tr { @for cell in agent_cells(agent) { td { (cell) } } } }
-                } }
-                @if !not_passed.is_empty() {
-                    h2 { "Top failures" }
-                    (jobs("jobs", run.top_failures.iter().filter_map(|group| Some((group.jobs, group.example.as_ref()?)))))
-                    h2 { "Jobs that did not pass" }
-                    (jobs("job", not_passed.iter().map(|job| (job.job, job))))
-                    @if unlisted > 0 { p.quiet { (count(unlisted)) " more are in results.json." } }
-                }
+                (blocks(tables))
+                @if unlisted > 0 { p.quiet { (count(unlisted)) " more are in results.json." } }
             } }
         }
     };

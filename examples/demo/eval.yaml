@@ -2,7 +2,9 @@
 # is a small public library. Both come with evalfarm. Copy this file to start a suite of your own.
 name: Library demo
 
-# Every case runs once for each agent. That pair is a job.
+# Real agents are noisy, so each case runs several times for each agent. Each time is a job.
+repeats: 3
+
 agents:
   # `local` is any OpenAI-compatible server at LOCAL_LLM_URL. For a hosted model, write for example
   # `provider: anthropic` with its `model`, and set ANTHROPIC_API_KEY.

@@ -24,9 +24,26 @@ CREATE TABLE runs (
     ended_at_ms BIGINT,
     -- The webhook has been told of the end of every round before this one.
     unannounced_round BIGINT NOT NULL DEFAULT 0,
+    kind TEXT NOT NULL CHECK (kind IN ('full', 'filtered', 'regrade', 'confirmation')),
+    -- The run that it regrades or confirms.
+    parent_id BIGINT,
+    git_commit TEXT NOT NULL,
+    git_branch TEXT NOT NULL,
+    baseline_id BIGINT,
+    -- Empty without a gate, and until it has decided.
+    gate_verdict TEXT NOT NULL,
+    -- Comparison as JSON.
+    gate_report TEXT,
+    -- The next job to add to job_terms, or null when all are there.
+    indexed_to BIGINT DEFAULT 0,
+    -- Rises when results change after the run has ended.
+    revision BIGINT NOT NULL DEFAULT 0,
     CHECK ((state = 'running') = (ended_at_ms IS NULL))
 );
 CREATE INDEX runs_running ON runs (id) WHERE state = 'running';
+CREATE INDEX runs_by_config ON runs (suite, name, id);
+CREATE INDEX runs_by_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX runs_unindexed ON runs (id) WHERE indexed_to IS NOT NULL AND kind <> 'confirmation';
 CREATE INDEX runs_by_end ON runs (ended_at_ms);
 
 CREATE TABLE run_tags (
@@ -49,6 +66,8 @@ CREATE TABLE run_agents (
     tool_calls BIGINT NOT NULL,
     -- JSON: milliseconds to number of jobs.
     latencies TEXT NOT NULL,
+    -- JSON: [passed, scored, number of cases].
+    case_counts TEXT NOT NULL,
     input_tokens BIGINT NOT NULL,
     cached_input_tokens BIGINT NOT NULL,
     cache_write_tokens BIGINT NOT NULL,
@@ -80,6 +99,8 @@ CREATE TABLE results (
     actual TEXT NOT NULL,
     latency_ms BIGINT NOT NULL,
     tool_calls BIGINT NOT NULL,
+    -- JSON: [tool, is error, milliseconds] for each call.
+    tools TEXT NOT NULL,
     checks_hash TEXT NOT NULL,
     extracted TEXT NOT NULL,
     finished_at_ms BIGINT NOT NULL,
@@ -99,6 +120,59 @@ CREATE TABLE results (
     PRIMARY KEY (run_id, job)
 );
 CREATE INDEX results_not_passed ON results (run_id, job) WHERE outcome <> 'passed';
+
+-- Rollups of the results. Keys are hashes, since texts of any length do not fit an index.
+CREATE TABLE run_cases (
+    run_id BIGINT NOT NULL,
+    agent_index BIGINT NOT NULL,
+    case_key BIGINT NOT NULL,
+    case_id TEXT NOT NULL,
+    first_job BIGINT NOT NULL,
+    checks_hash TEXT NOT NULL,
+    passed BIGINT NOT NULL,
+    failed BIGINT NOT NULL,
+    errored BIGINT NOT NULL,
+    server_errors BIGINT NOT NULL,
+    PRIMARY KEY (run_id, agent_index, case_key)
+);
+
+-- By tool, tool sequence, extracted value, failure and error.
+CREATE TABLE run_counts (
+    run_id BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    label_key BIGINT NOT NULL,
+    row_key BIGINT NOT NULL,
+    agent_index BIGINT NOT NULL,
+    label TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    scenario TEXT NOT NULL,
+    sequence TEXT NOT NULL,
+    jobs BIGINT NOT NULL,
+    passed BIGINT NOT NULL,
+    calls BIGINT NOT NULL,
+    call_errors BIGINT NOT NULL,
+    call_ms DOUBLE PRECISION NOT NULL,
+    example_job BIGINT NOT NULL,
+    PRIMARY KEY (run_id, kind, label_key, row_key)
+);
+
+-- The runs that tags and branches were set to mean.
+CREATE TABLE baselines (
+    suite TEXT NOT NULL,
+    name TEXT NOT NULL,
+    reference TEXT NOT NULL,
+    run_id BIGINT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    accepted_by TEXT NOT NULL,
+    accepted_at_ms BIGINT NOT NULL,
+    PRIMARY KEY (suite, name, reference)
+);
+
+-- The search index: the words of each job, under an id made of its run and its number.
+CREATE TABLE job_terms (
+    id BIGINT PRIMARY KEY,
+    terms TSVECTOR NOT NULL
+);
+CREATE INDEX job_terms_by_term ON job_terms USING gin (terms);
 
 -- The packs whose results a run has counted. A pack is counted once, and kept while any run names it.
 CREATE TABLE packs (
@@ -124,3 +198,41 @@ CREATE TABLE leader (
     expires_at_ms BIGINT NOT NULL
 );
 INSERT INTO leader VALUES (0, '', 0);
+
+-- For dashboards and people. docs/history.md describes them, and they stay as they are when tables change.
+CREATE VIEW history_runs AS
+SELECT id AS run_id, to_timestamp(created_at_ms / 1000.0) AS started_at, suite, name AS config, config_hash,
+    git_branch, git_commit, baseline_id AS baseline_run_id, nullif(gate_verdict, '') AS gate_verdict
+FROM runs WHERE state = 'completed' AND kind = 'full';
+
+CREATE VIEW history_tags AS
+SELECT run_id, tag FROM run_tags JOIN history_runs USING (run_id);
+
+CREATE VIEW history_agents AS
+SELECT history_runs.*, agent, provider, model, planned, passed, failed, errored,
+    (SELECT sum(CAST(value ->> 2 AS DOUBLE PRECISION) * CAST(value ->> 0 AS DOUBLE PRECISION) / CAST(value ->> 1 AS DOUBLE PRECISION))
+        / sum(CAST(value ->> 2 AS DOUBLE PRECISION)) FROM json_array_elements(case_counts::json)) AS pass_rate,
+    CAST(passed + failed AS DOUBLE PRECISION) / nullif(planned, 0) AS coverage,
+    score_sum / nullif(passed + failed, 0) AS mean_score,
+    (SELECT min(ms) FROM (
+        SELECT CAST(key AS BIGINT) AS ms, sum(CAST(value AS BIGINT)) OVER (ORDER BY CAST(key AS BIGINT)) AS seen
+        FROM json_each_text(latencies::json)) AS ranked WHERE seen * 100 >= (passed + failed) * 50) AS latency_p50_ms,
+    (SELECT min(ms) FROM (
+        SELECT CAST(key AS BIGINT) AS ms, sum(CAST(value AS BIGINT)) OVER (ORDER BY CAST(key AS BIGINT)) AS seen
+        FROM json_each_text(latencies::json)) AS ranked WHERE seen * 100 >= (passed + failed) * 95) AS latency_p95_ms,
+    input_tokens, output_tokens, CASE WHEN unpriced_calls = 0 THEN cost_usd END AS cost_usd
+FROM history_runs JOIN run_agents USING (run_id);
+
+CREATE VIEW history_cases AS
+SELECT history_runs.*, agent, case_id, cases.passed, cases.failed, cases.errored
+FROM history_runs JOIN run_agents USING (run_id) JOIN run_cases AS cases USING (run_id, agent_index);
+
+CREATE VIEW history_tools AS
+SELECT history_runs.*, agent, label AS tool, jobs, counts.passed AS passed_jobs, calls, call_errors, call_ms
+FROM history_runs JOIN run_agents USING (run_id) JOIN run_counts AS counts USING (run_id, agent_index)
+WHERE kind = 'tool';
+
+CREATE VIEW history_causes AS
+SELECT history_runs.*, agent, kind, label AS cause, detail AS signature, scenario, jobs, example_job
+FROM history_runs JOIN run_agents USING (run_id) JOIN run_counts USING (run_id, agent_index)
+WHERE kind IN ('failure', 'error') AND jobs > 0;

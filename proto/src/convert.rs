@@ -1,9 +1,10 @@
-use evalfarm_core::load::Options;
+use evalfarm_core::load::{Options, is_secret_name};
 use evalfarm_core::quota::Priority;
 use evalfarm_core::row::{self, ResultRow};
+use evalfarm_core::stats;
 use evalfarm_core::tally::{Tally, Verdict};
 
-use crate::{AgentSummary, Counts, JobResult, Run, RunOptions, Spend, state};
+use crate::{AgentSummary, Counts, GateOptions, Interval, JobResult, Run, RunOptions, Spend, Trials, state};
 
 const MOST_RETRIES: u32 = 10;
 
@@ -22,6 +23,12 @@ pub enum BadOption {
     Priority,
     #[error("a budget or a deadline must be above zero")]
     Bound,
+    #[error("a gate needs a baseline: a run's id, a tag or a branch")]
+    Baseline,
+    #[error("the margin must be above 0 and below 1, such as 0.02")]
+    Margin,
+    #[error("a baseline decides the verdict, so a minimum pass rate cannot. Give one of the two")]
+    TwoVerdicts,
 }
 
 fn pairs(texts: &[String], option: &'static str, form: &'static str) -> Result<Vec<(String, String)>, BadOption> {
@@ -51,13 +58,18 @@ impl RunOptions {
         if self.budget_usd.is_some_and(is_unusable) || [self.budget_tokens, self.deadline_seconds].contains(&Some(0)) {
             return Err(BadOption::Bound);
         }
+        if let Some(gate) = &self.gate {
+            gate.check(self)?;
+        }
+        // A regrade keeps the stored run's agents, so the file needs none of its own.
+        let agents = if self.regrade_run.is_some() { vec!["local:stored".to_owned()] } else { self.agents.clone() };
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         let list = |servers: String| servers.split(',').map(|server| server.trim().to_owned()).collect();
         let overrides = pairs(&self.server_overrides, "--server-override", "SCENARIO=SERVER[,SERVER…]")?;
         Ok(Options {
             scenarios: self.scenarios.clone(),
             repeats: self.repeats,
-            agents: self.agents.clone(),
+            agents,
             agents_all: self.agents_all,
             server_overrides: overrides.into_iter().map(|(scenario, servers)| (scenario, list(servers))).collect(),
             server_override_all: self.server_override_all.clone(),
@@ -85,6 +97,50 @@ impl RunOptions {
     }
 }
 
+impl GateOptions {
+    fn check(&self, run: &RunOptions) -> Result<(), BadOption> {
+        if self.baseline.trim().is_empty() {
+            return Err(BadOption::Baseline);
+        }
+        if self.margin.is_some_and(|margin| !(f64::MIN_POSITIVE..1.0).contains(&margin)) {
+            return Err(BadOption::Margin);
+        }
+        if run.min_pass_rate.is_some() {
+            return Err(BadOption::TwoVerdicts);
+        }
+        self.old_deployment().map(drop)
+    }
+
+    /// Each server's id and URL. They are stored as given, so they may hold no secret.
+    pub fn old_deployment(&self) -> Result<Vec<(String, String)>, BadOption> {
+        let (option, form) = ("--baseline-server-url", "ID=URL, with an http or https URL that holds no secret");
+        let is_plain = |url: url::Url| {
+            let has_secret = !url.username().is_empty()
+                || url.password().is_some()
+                || url.query_pairs().any(|(name, _)| is_secret_name(&name));
+            matches!(url.scheme(), "http" | "https") && !has_secret
+        };
+        let urls = pairs(&self.baseline_server_urls, option, form)?;
+        if urls.iter().all(|(_, url)| url.parse().is_ok_and(is_plain)) {
+            Ok(urls)
+        } else {
+            Err(BadOption::Form { option, form })
+        }
+    }
+}
+
+impl From<stats::Estimate> for Interval {
+    fn from(stats::Estimate { value, low, high }: stats::Estimate) -> Self {
+        Self { value, low, high }
+    }
+}
+
+impl From<stats::Trials> for Trials {
+    fn from(stats::Trials { passed, scored }: stats::Trials) -> Self {
+        Self { passed, scored }
+    }
+}
+
 impl Run {
     pub fn is_running(&self) -> bool {
         self.state == state::RUNNING
@@ -95,7 +151,7 @@ impl Run {
     }
 
     pub fn ruling(&self) -> Option<Verdict> {
-        Verdict::ALL.into_iter().find(|verdict| verdict.name() == self.verdict)
+        Verdict::named(&self.verdict)
     }
 }
 
@@ -129,6 +185,10 @@ impl AgentSummary {
             model,
             jobs: Some(Counts::of([tally], is_cancelled)),
             pass_rate: tally.pass_rate(),
+            pass_rate_interval: tally.case_counts.pass_rate().map(Into::into),
+            scored_cases: tally.case_counts.cases(),
+            flaky_cases: tally.case_counts.flaky(),
+            latency_p99_ms: tally.latencies.percentile(99),
             coverage: tally.coverage(),
             mean_score: tally.per_scored_job(tally.score_sum),
             mean_tool_calls: tally.per_scored_job(tally.tool_calls as f64),

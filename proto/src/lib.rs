@@ -24,3 +24,15 @@ pub mod state {
     pub const INTERRUPTED: &str = "interrupted";
     pub const DRY_RUN: &str = "dry_run";
 }
+
+/// The verdict of a comparison, outside a gate, whose pass rate rose by more than noise explains.
+pub const IMPROVEMENT: &str = "improvement";
+
+/// The values of [`MovedCase::evidence`].
+pub mod evidence {
+    pub const CONFIRMED: &str = "confirmed";
+    pub const NOT_CONFIRMED: &str = "not_confirmed";
+    pub const SERVER_ERRORS: &str = "server_errors";
+    pub const SIGNIFICANT: &str = "significant";
+    pub const MAY_BE_NOISE: &str = "may_be_noise";
+}

@@ -51,6 +51,8 @@ pub struct Options {
     pub fault_rate: f64,
     /// Tool results are padded to at least this size.
     pub result_bytes: usize,
+    /// Serves the library's next version, whose `get_loan` stops counting days too soon.
+    pub faulty_library: bool,
     /// Idle tools, listed beside the library's five.
     pub extra_tools: usize,
     /// The token that `/mcp` requires.

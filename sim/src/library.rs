@@ -57,6 +57,22 @@ pub fn definitions(extra_tools: usize) -> Vec<Value> {
     tools
 }
 
+/// The faulty version counts no more days than this.
+const FAULTY_MOST_DAYS: u64 = 14;
+
+pub fn describe_fault(tools: &mut [Value]) {
+    for tool in tools.iter_mut().filter(|tool| tool["name"] == "get_loan") {
+        tool["description"] = "Gives a member's loan and its days overdue, up to two weeks.".into();
+    }
+}
+
+pub fn with_fault(mut result: Value) -> Value {
+    if let Some(days) = result.get_mut("days_overdue") {
+        *days = days.as_u64().min(Some(FAULTY_MOST_DAYS)).into();
+    }
+    result
+}
+
 fn book(number: u64) -> Option<Value> {
     let (title, author) = BOOKS.get(usize::try_from(number.checked_sub(FIRST_BOOK)?).ok()?)?;
     Some(json!({"book": number, "title": title, "author": author, "daily_fee_cents": daily_fee_cents(number)}))

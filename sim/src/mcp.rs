@@ -50,6 +50,9 @@ fn envelope(id: &Value, result: Result<String, RpcError>) -> String {
 impl Server {
     pub fn new(options: &Options) -> Self {
         let mut tools = library::definitions(options.extra_tools);
+        if options.faulty_library {
+            library::describe_fault(&mut tools);
+        }
         if options.echo_headers {
             tools.push(library::definition("echo_headers", "Returns the HTTP headers of this call.", &[]));
         }
@@ -99,6 +102,9 @@ impl Server {
             None => return Err((-32602, format!("There is no tool {}.", params["name"]))),
             Some("echo_headers") => {
                 Ok(headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default())).collect())
+            }
+            Some(tool) if self.options.faulty_library => {
+                library::call(tool, &params["arguments"]).map(library::with_fault)
             }
             Some(tool) => library::call(tool, &params["arguments"]),
         };

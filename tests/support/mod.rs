@@ -8,6 +8,6 @@ mod services;
 
 pub use desk::{Desk, Output};
 pub use farm::{Farm, Setup};
-pub use process::{Process, free_port, http, tool, tools, until};
+pub use process::{Process, RUNTIME, free_port, http, tool, tools, until};
 pub use proxy::{Proxy, Webhook};
 pub use services::Certificates;

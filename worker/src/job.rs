@@ -14,9 +14,9 @@ use evalfarm_traces::Frame;
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
-use crate::Worker;
 use crate::quota::{STANDING, Standing};
 use crate::run_context::RunContext;
+use crate::{Worker, regrade};
 
 /// A judge's reply that cannot be read is asked for again, whatever the run's retries.
 const JUDGE_ASKS: u32 = 2;
@@ -40,6 +40,8 @@ struct Work<'a> {
     task: &'a Task,
     agent: usize,
     attachments: &'a [(Attachment, Option<Bytes>)],
+    /// In a regrade, whether the trace holds the stored attempt.
+    stored: Option<Result<(), JobError>>,
 }
 
 /// `None` when the job was stopped before it began.
@@ -63,7 +65,11 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         worker: worker.name.clone(),
         started_at_ms: jiff::Timestamp::now().as_millisecond(),
     }));
-    let work = Work { worker, context: &context, job, case: &case, task: &task, agent, attachments: &attachments };
+    let stored = stop.run_until_cancelled(regrade::load(worker, job, &case, &task, &mut trace.events)).await?;
+    // A regrade pays only for its judge.
+    let unpaid = trace.events.len();
+    let work =
+        Work { worker, context: &context, job, case: &case, task: &task, agent, attachments: &attachments, stored };
     let (outcome, grade, error, obstacle) = match stop.run_until_cancelled(work.ended(&mut trace)).await {
         Some(Ok(grade)) => (if grade.passed() { Outcome::Passed } else { Outcome::Failed }, grade, None, None),
         Some(Err((error, None))) => (Outcome::Errored, Grade::default(), Some(error), None),
@@ -86,6 +92,7 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         checks_hash: task.checks.hash(),
         latency_ms: transcript.working_ms.round() as u64,
         tool_calls: transcript.tool_calls.len() as u32,
+        tools: transcript.tool_uses(),
         usage: Usage::default(),
         judge_usage: Usage::default(),
         calls_without_usage: 0,
@@ -94,7 +101,12 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         obstacle,
         finished_at_ms: jiff::Timestamp::now().as_millisecond(),
     };
-    add_spend(&mut result, &trace.events, spec.agents[agent].price, spec.judge.as_ref().and_then(|judge| judge.price));
+    add_spend(
+        &mut result,
+        &trace.events[unpaid..],
+        spec.agents[agent].price,
+        spec.judge.as_ref().and_then(|judge| judge.price),
+    );
     Some(Frame::new(&trace.events, result))
 }
 
@@ -199,13 +211,23 @@ impl Work<'_> {
         }
         let (standing, spec) = (STANDING.with(Arc::clone), &self.context.plan.spec);
         standing.funded().await;
-        standing.pay_at(spec.agents[self.agent].price);
+        match &self.stored {
+            Some(stored) => stored.clone().map_err(Stop::Error).and_then(|()| self.check_breakers())?,
+            None => self.attempts(&standing, trace).await?,
+        }
+        standing.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
+        let verdicts = Box::pin(self.judge(trace)).await?;
+        Ok(self.task.checks.grade(&Transcript::of(&trace.events), verdicts.as_ref()))
+    }
+
+    async fn attempts(&self, standing: &Standing, trace: &mut Recorder) -> Result<(), Stop> {
+        standing.pay_at(self.context.plan.spec.agents[self.agent].price);
         let mut retries = 0..self.job.retries;
         let mut free_retries = 0..if self.worker.quotas.is_adaptive() { FREE_RETRIES } else { 0 };
         loop {
             let first_event = trace.events.len();
-            let error = match self.attempt(&standing, trace).await {
-                Ok(()) => break,
+            let error = match self.attempt(standing, trace).await {
+                Ok(()) => return Ok(()),
                 Err(Stop::Error(error)) if may_pass(&error) => error,
                 Err(stop) => return Err(stop),
             };
@@ -216,9 +238,6 @@ impl Work<'_> {
             }
             trace.events.push(Event::Restart(Restart { at_ms: trace.now_ms(), error }));
         }
-        standing.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
-        let verdicts = Box::pin(self.judge(trace)).await?;
-        Ok(self.task.checks.grade(&Transcript::of(&trace.events), verdicts.as_ref()))
     }
 
     async fn attempt(&self, standing: &Standing, trace: &mut Recorder) -> Result<(), Stop> {

@@ -10,6 +10,7 @@ mod metrics;
 mod packer;
 mod quota;
 mod redact;
+mod regrade;
 mod run_context;
 mod stall;
 mod trouble;

@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::farm::Farm;
 use crate::follow::follow;
 use crate::show::{self, remark};
-use crate::{Error, Result, signals};
+use crate::{Error, Result, export, signals};
 
 /// Runs that this command started. A signal cancels them.
 pub struct Attendance<'a> {
@@ -122,8 +122,12 @@ impl<'a> Attendance<'a> {
             local.coordinator.announce_ends().await?.inspect(|failure| remark(format!("warning: {failure}")));
         }
         self.exports.write(self.farm, &self.ended).await?;
+        export::step_summary(&self.ended);
         match self.format {
-            Format::Text if self.ended.len() > 1 => show::out(format!("\n{}", show::run::list(&self.ended)))?,
+            Format::Text if self.ended.len() > 1 => {
+                show::out(format!("\n{}", show::text(&show::run::list(&self.ended))))?
+            }
+            Format::Markdown => show::out(show::run::markdown(&self.ended))?,
             format => show::runs(format, &self.ended, is_batch, |_| String::new())?,
         }
         // A signal between two files of a batch leaves no cancelled run, yet the batch is not whole.
@@ -137,7 +141,8 @@ pub async fn watch(run_id: u64, exports: &Exports, farm: &Farm, format: Format) 
     exports.prepare()?;
     let runs = [follow(farm, run_id, false).await?];
     exports.write(farm, &runs).await?;
-    show::runs(format, &runs, false, show::run::summary)?;
+    export::step_summary(&runs);
+    show::run::print(format, &runs[0])?;
     Ok(verdict(&runs).exit_code())
 }
 

@@ -1,8 +1,12 @@
 //! `demo` and `sim`.
 
+use std::path::Path;
+use std::process::Stdio;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use evalfarm_core::tally::Verdict;
+use evalfarm_proto::Run;
 use evalfarm_sim::{Options, Sim};
 
 use crate::args::{self, Format};
@@ -64,23 +68,44 @@ pub async fn sim(args: SimArgs) -> Result<()> {
 }
 
 /// Runs `evalfarm run` as a user would, with its environment pointed at the scripted model.
+/// Gives its output, if it exits with 1 as both of the demo's runs should.
+async fn run_demo(folder: &Path, faulty_library: bool, arguments: &[&str]) -> Result<Option<Vec<u8>>> {
+    let sim = start(Options { latency: Duration::from_millis(20), faulty_library, ..Options::default() }).await?;
+    let mut run = tokio::process::Command::new(std::env::current_exe().map_err(Error::Runtime)?);
+    run.arg("run").arg(folder.join("eval.yaml")).args(arguments).envs(variables(&sim)).env("EVALFARM_URL", "");
+    run.envs(console::colors_enabled().then_some(("CLICOLOR_FORCE", "1")));
+    let running = run.stdout(Stdio::piped()).spawn().map_err(Error::Runtime)?;
+    let output = running.wait_with_output().await.map_err(Error::Runtime)?;
+    if output.status.code() == Some(Verdict::Failed.exit_code().into()) {
+        return Ok(Some(output.stdout));
+    }
+    show::out(String::from_utf8_lossy(&output.stdout)).map(|()| None)
+}
+
 pub async fn demo(format: Format) -> Result<u8> {
     let folder = farm::home()?.join("demo");
     std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
     for (name, text) in FILES {
         std::fs::write(folder.join(name), text).map_err(Error::at(&folder))?;
     }
-    let sim = start(Options { latency: Duration::from_millis(40), ..Options::default() }).await?;
     remark("This is the real engine, with a scripted model in place of an LLM and a small MCP server for a library.");
     remark("One of the two agents is scripted to cut corners, so some jobs will fail.\n");
-
-    let mut run = tokio::process::Command::new(std::env::current_exe().map_err(Error::Runtime)?);
-    run.arg("run").arg(folder.join("eval.yaml")).args(["--tag", "demo"]).envs(variables(&sim)).env("EVALFARM_URL", "");
-    run.args((format == Format::Json).then_some("--format=json"));
-    let code = run.status().await.map_err(Error::Runtime)?.code();
-    if code != Some(Verdict::Failed.exit_code().into()) {
+    let healthy = run_demo(&folder, false, &["--tag", "demo", "--format", "json"]).await?;
+    let Some(healthy) = healthy.and_then(|output| serde_json::from_slice::<Run>(&output).ok()) else {
         return Ok(INCOMPLETE);
+    };
+    if format != Format::Json {
+        show::run::print(format, &healthy)?;
     }
+    remark("\nNow the same eval against the server's next version, which has a subtle fault. Is it any worse?\n");
+    let format = format.to_possible_value().expect("no format is hidden");
+    let Some(gated) =
+        run_demo(&folder, true, &["--baseline", &healthy.id.to_string(), "--format", format.get_name()]).await?
+    else {
+        return Ok(INCOMPLETE);
+    };
+    show::out(String::from_utf8_lossy(&gated))?;
+    remark("\nThe gate caught it, and would have failed a CI job with exit code 1.");
     remark(format!(
         "\nThe eval file: {}\n\n\
          To test a real model and your own MCP server:\n  \

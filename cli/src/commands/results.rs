@@ -1,12 +1,14 @@
 //! `results list` and `results show`.
 
+use evalfarm_dashboard::Page;
 use evalfarm_dashboard::figures::{cost, duration};
 use evalfarm_proto::{JobResult, ListResultsRequest, ListRunsRequest, ListRunsResponse};
 use futures::{StreamExt, TryStreamExt};
 
+use super::search;
 use crate::args::{Exports, Format};
 use crate::farm::Farm;
-use crate::show::{self, remark, table};
+use crate::show::{self, remark};
 use crate::{Error, Result, export};
 
 #[derive(clap::Subcommand)]
@@ -23,6 +25,8 @@ pub enum Command {
     },
     /// Show a run's summary or its jobs, or export it
     Show(Show),
+    #[command(flatten)]
+    Search(search::Command),
 }
 
 #[derive(clap::Args)]
@@ -78,35 +82,38 @@ async fn list(farm: &Farm, mut request: ListRunsRequest, limit: usize) -> Result
 pub async fn results(command: Command, farm: &Farm, format: Format) -> Result<()> {
     match command {
         Command::Show(args) => show(args, farm, format).await,
+        Command::Search(command) => search::search(command, farm, format).await,
         Command::List { suite, tag, limit } => {
             let request = ListRunsRequest {
                 suite: suite.unwrap_or_default(),
                 tag: tag.unwrap_or_default(),
                 ..Default::default()
             };
-            format.print(&list(farm, request, limit).await?.runs, |runs| match runs.as_slice() {
-                [] => "No runs. Start one with `evalfarm run -c FILE`, or try `evalfarm demo`.\n".to_owned(),
+            format.page(&list(farm, request, limit).await?.runs, |runs| match runs.as_slice() {
+                [] => Page::saying("No runs. Start one with `evalfarm run -c FILE`, or try `evalfarm demo`."),
                 runs => show::run::list(runs),
             })
         }
     }
 }
 
-async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
-    let run_id = match args.id.or(args.run) {
-        Some(id) => id,
-        None => {
-            let newest = list(farm, ListRunsRequest::default(), 1).await?.runs.pop();
-            newest.ok_or_else(|| Error::Usage("there are no runs yet".to_owned()))?.id
-        }
+pub async fn or_newest(run: Option<u64>, farm: &Farm) -> Result<u64> {
+    let Some(id) = run else {
+        let newest = list(farm, ListRunsRequest::default(), 1).await?.runs.pop();
+        return Ok(newest.ok_or_else(|| Error::Usage("there are no runs yet".to_owned()))?.id);
     };
+    Ok(id)
+}
+
+async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
+    let run_id = or_newest(args.id.or(args.run), farm).await?;
     let run = farm.run(run_id).await?;
     if !args.exports.is_empty() {
         args.exports.prepare()?;
         args.exports.write(farm, std::slice::from_ref(&run)).await?;
     }
     if !args.jobs && args.outcome.is_none() && args.filter.case.is_none() && args.filter.agent.is_none() {
-        return format.print(&run, show::run::summary);
+        return show::run::print(format, &run);
     }
     let request = args.filter.request(run_id, args.outcome.as_deref().unwrap_or_default());
     let mut jobs: Vec<_> = export::results(farm, request).take(args.limit.saturating_add(1)).try_collect().await?;
@@ -114,8 +121,14 @@ async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
         jobs.pop();
         remark(format!("These are the first {}. --limit shows more.", args.limit));
     }
-    format.print(&jobs, |jobs| {
-        table(["job", "case", "agent", "repeat", "outcome", "score", "time", "cost", "cause"], jobs.iter().map(row))
+    format.page(&jobs, |jobs| {
+        let mut page = if jobs.is_empty() { Page::saying("No job matches.") } else { Page::default() };
+        page.table(
+            "",
+            ["job", "case", "agent", "repeat", "outcome", "score", "time", "cost", "cause"],
+            jobs.iter().map(row),
+        );
+        page
     })
 }
 

@@ -1,13 +1,13 @@
 //! `run`, `resume` and `retry`.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use evalfarm_coordinator::Submission;
 use evalfarm_core::files::Disk;
 use evalfarm_core::load::Options;
-use evalfarm_core::tally::Verdict;
 use evalfarm_dashboard::figures::{counted, full_name};
 use evalfarm_proto::{ResumeRunRequest, Run, RunOptions, SubmitRunRequest};
 
@@ -18,7 +18,7 @@ use crate::farm::Farm;
 use crate::show::{self, remark};
 use crate::{Error, Result, git, upload};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     #[command(flatten)]
     pub config: Config,
@@ -81,6 +81,33 @@ pub struct Args {
     dry_run: bool,
     #[command(flatten)]
     attending: Attending,
+    #[command(flatten)]
+    gate: super::gate::Args,
+    #[arg(skip)]
+    regrade_run: Option<u64>,
+}
+
+#[derive(clap::Args)]
+pub struct Regrade {
+    run: u64,
+    /// The eval file with the new checks
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+    /// [default: the nearest above the eval file]
+    #[arg(long, value_name = "DIR")]
+    libraries_dir: Option<PathBuf>,
+    /// Pass when each agent reaches this rate [default: every job must pass]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    min_pass_rate: Option<f64>,
+    #[command(flatten)]
+    attending: Attending,
+}
+
+impl From<Regrade> for Args {
+    fn from(Regrade { run, config, libraries_dir, min_pass_rate, attending }: Regrade) -> Self {
+        let config = Config { config: Some(config), path: None, libraries_dir };
+        Self { config, min_pass_rate, attending, regrade_run: Some(run), ..Self::default() }
+    }
 }
 
 #[derive(clap::Args)]
@@ -90,7 +117,7 @@ pub struct Again {
     attending: Attending,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 struct Attending {
     /// The most jobs in flight [default: as many as the quota and the servers take]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -115,7 +142,7 @@ fn seconds(time: Duration) -> u64 {
     time.as_secs_f64().ceil() as u64
 }
 
-fn rate(text: &str) -> std::result::Result<f64, String> {
+pub fn rate(text: &str) -> std::result::Result<f64, String> {
     // An exponent, unlike a division, gives 57% as exactly the number that 0.57 gives.
     let rate = text.strip_suffix('%').map_or_else(|| text.parse(), |percent| format!("{}e-2", percent.trim()).parse());
     rate.ok().filter(|rate| (0.0..=1.0).contains(rate)).ok_or_else(|| "write a rate such as 0.9 or 90%".to_owned())
@@ -126,8 +153,8 @@ impl Args {
         Options { agents: self.agents.clone(), agents_all: self.agents_all, ..Options::default() }
     }
 
-    async fn options(&self, config: &Path) -> Result<RunOptions> {
-        let (git_commit, git_branch) = git::commit_and_branch(config).await;
+    async fn options(&self, configs: &[PathBuf]) -> Result<RunOptions> {
+        let (git_commit, git_branch) = git::commit_and_branch(&configs[0]).await;
         let trimmed = |names: &[String]| {
             names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
         };
@@ -153,6 +180,8 @@ impl Args {
             git_commit,
             git_branch,
             retries: self.retries,
+            gate: self.gate.options(configs.len()),
+            regrade_run: self.regrade_run,
             priority: self.priority.clone().unwrap_or_default(),
             supersede: self.supersede.clone().unwrap_or_default(),
             patience_seconds: self.patience.map(seconds),
@@ -173,7 +202,7 @@ struct Eval {
 }
 
 async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) -> Result<Vec<Eval>> {
-    let (options, key) = (args.options(&configs[0]).await?, &args.idempotency_key);
+    let (options, key) = (args.options(&configs).await?, &args.idempotency_key);
     // One local file is checked as it is submitted. A batch must not spend anything before its last file is known good.
     if !is_batch && farm.local.is_some() {
         return Ok(vec![Eval { config: configs.remove(0), files: Vec::new(), options, idempotency_key: key.clone() }]);
@@ -187,6 +216,14 @@ async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &
     let is_unknown = |id: &&String| checked.iter().all(|file| file.loaded.foreign_ids.contains(id));
     if let Some(id) = checked[0].loaded.foreign_ids.iter().find(is_unknown) {
         return Err(Error::Usage(format!("the options name `{id}`, and no eval file in the folder has it")));
+    }
+    let mut names = HashSet::new();
+    let mut specs = checked.iter().map(|file| &file.loaded.spec).filter(|_| options.gate.is_some());
+    if let Some(twin) = specs.find(|spec| !names.insert((&spec.suite, &spec.name))) {
+        return Err(Error::Usage(format!(
+            "two eval files are named `{}`, so their baselines would be mixed up. Give each its own `name`",
+            twin.name
+        )));
     }
     let folder = args.config.given().map(absolute).transpose()?.unwrap_or_default();
     let with_cases = configs.into_iter().zip(checked).filter(|(_, file)| file.loaded.cases > 0);
@@ -232,6 +269,9 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
         super::interactive::choose(&mut args)?;
     }
     let (configs, is_batch) = args.config.files()?;
+    if is_batch && args.regrade_run.is_some() {
+        return Err(Error::Usage("a regrade takes one eval file, and not a folder".to_owned()));
+    }
     let mut evals = prepare(&args, configs, is_batch, farm).await?.into_iter();
 
     let Attending { concurrency, detach: detaches, exports, .. } = &args.attending;
@@ -251,7 +291,7 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     let attended = async {
         while let Some(eval) = evals.next().filter(|_| !attendance.is_interrupted()) {
             attendance.submit(submit(farm, eval)).await?;
-            if args.bail && attendance.follow().await? != Verdict::Passed {
+            if args.bail && attendance.follow().await?.exit_code() != 0 {
                 if let left @ 1.. = evals.len() as u64 {
                     remark(format!("--bail: {} not run", counted(left, "eval file")));
                 }

@@ -38,7 +38,9 @@ pub async fn trace(args: Args, farm: &Farm, format: Format) -> Result<()> {
     let pieces = farm.client().get_trace(GetTraceRequest { run_id: args.run, job }).await?.into_inner();
     let mut before = "[\n";
     each_line(pieces, |line| match format {
-        Format::Text => show::out(show::trace::event(&serde_json::from_str(line).map_err(Error::Trace)?)),
+        Format::Text | Format::Markdown => {
+            format.plain(&show::trace::event(&serde_json::from_str(line).map_err(Error::Trace)?))
+        }
         Format::Json => show::out(format!("{}{line}", std::mem::replace(&mut before, ",\n"))),
     })
     .await?;

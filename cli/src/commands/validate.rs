@@ -19,7 +19,7 @@ pub struct Args {
     pub config: Config,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Config {
     /// An eval file, or a folder of them
     #[arg(short, long, value_name = "FILE_OR_DIR")]
@@ -102,7 +102,7 @@ pub fn validate(Args { config }: Args, global: &Global) -> Result<u8> {
         Err(problems) => {
             let problems = problems.relative_to(&here);
             match global.format {
-                Format::Text => show::remark(problems.to_string()),
+                Format::Text | Format::Markdown => show::remark(problems.to_string()),
                 Format::Json => show::json(&json!({ "valid": false, "problems": problems.0 }))?,
             }
             return Ok(BAD_USAGE);

@@ -1,7 +1,6 @@
 //! JUnit XML: a suite for each agent of each run, and a test for each job.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use evalfarm_dashboard::figures::{counted, full_name};
 use evalfarm_proto::{JobResult, ListResultsRequest, Run};
@@ -12,8 +11,8 @@ use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};
 use crate::farm::Farm;
 use crate::{Error, Result};
 
-pub async fn write(farm: &Farm, runs: &[Run], file: &Path) -> Result<()> {
-    let (mut xml, failed) = (Writer::new_with_indent(super::create(file)?, b' ', 2), Error::at(file));
+pub async fn write(farm: &Farm, runs: &[Run], out: impl Write, failed: impl Fn(io::Error) -> Error) -> Result<()> {
+    let mut xml = Writer::new_with_indent(out, b' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None))).map_err(&failed)?;
     xml.write_event(Event::Start(BytesStart::new("testsuites").with_attributes([("name", "evalfarm")])))
         .map_err(&failed)?;

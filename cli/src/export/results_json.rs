@@ -163,7 +163,7 @@ impl<W: Write> ResultsJson<W> {
             "summary": {
                 "total_scenarios": self.pairs,
                 "total_runs": self.jobs,
-                "pass_rate": ratio(run.counts().passed as f64, run.counts().scored()),
+                "pass_rate": run.pass_rate,
                 "avg_tool_calls_per_run": ratio(self.tool_calls as f64, self.jobs),
                 "avg_tool_latency_ms": ratio(self.tool_ms, self.tool_calls),
             },

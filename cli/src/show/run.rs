@@ -2,14 +2,18 @@
 
 use console::style;
 use evalfarm_core::tally::Verdict;
-use evalfarm_core::text::excerpt;
+use evalfarm_core::text::{excerpt, printable};
 use evalfarm_dashboard::figures::{
-    AGENT_COLUMNS, agent_cells, count, counted, dollars, duration, full_name, percent, standing, totals,
+    AGENT_COLUMNS, agent_cells, count, counted, dollars, duration, full_name, known, percent, standing, totals,
 };
+use evalfarm_dashboard::summary::{self, since};
+use evalfarm_dashboard::{Page, comparison};
 use evalfarm_proto::{Estimate, FailureGroup, Run, state};
 use jiff::Timestamp;
 
 use super::table;
+use crate::Result;
+use crate::args::Format;
 
 const FAILURES_SHOWN: usize = 5;
 
@@ -56,8 +60,8 @@ pub fn summary(run: &Run) -> String {
         return format!("{} would run {}.\n{estimate}\n\n{agents}", full_name(run), size(run));
     }
     let standing = match run.ruling() {
-        Some(Verdict::Passed) => style(standing(run)).green(),
-        Some(Verdict::Failed) => style(standing(run)).red(),
+        Some(Verdict::Passed | Verdict::NoRegression) => style(standing(run)).green(),
+        Some(Verdict::Failed | Verdict::Regression) => style(standing(run)).red(),
         _ => style(standing(run)).yellow(),
     };
     let mut text =
@@ -67,6 +71,9 @@ pub fn summary(run: &Run) -> String {
         text += &format!("Waiting for {}\n", excerpt(&run.waiting_for, 500));
     }
     text += &format!("\n{}", table(AGENT_COLUMNS, run.agents.iter().map(agent_cells)));
+    if let Some(gate) = &run.gate {
+        text += &format!("\n{}", super::text(&comparison::findings(gate)));
+    }
     if !run.top_failures.is_empty() {
         text += &format!("\n{}\n", style("Top failures").bold());
         text.extend(run.top_failures.iter().take(FAILURES_SHOWN).filter_map(|group| failure(run, group)));
@@ -90,29 +97,45 @@ fn failure(run: &Run, group: &FailureGroup) -> Option<String> {
     let mut text = format!("  {} × {}: {}\n", count(group.jobs), excerpt(&job.agent, 100), style(&job.cause).bold());
     let trace = format!("evalfarm trace {} {}", run.id, job.job);
     let actual = if job.error_source.is_empty() { "actual" } else { "error" };
-    let lines =
-        [("case", &excerpt(&job.case_id, 200)), ("expected", &job.expected), (actual, &job.actual), ("see", &trace)];
+    let since = if group.began_in_run == run.id { String::new() } else { since(run, group) };
+    let lines = [
+        ("case", &excerpt(&job.case_id, 200)),
+        ("expected", &job.expected),
+        (actual, &job.actual),
+        ("tools", &group.divergence),
+        ("since", &since),
+        ("see", &trace),
+    ];
     for (name, value) in lines.into_iter().filter(|(_, value)| !value.is_empty()) {
         text += &format!("      {} {value}\n", style(format!("{name:<8}")).dim());
     }
     Some(text)
 }
 
-pub fn list(runs: &[Run]) -> String {
+pub fn markdown(runs: &[Run]) -> String {
+    let overview = if runs.len() > 1 { list(runs) } else { Page::default() };
+    printable(&runs.iter().map(summary::run).fold(overview, Page::and).markdown()).into_owned()
+}
+
+pub fn print(format: Format, run: &Run) -> Result<()> {
+    if format == Format::Markdown { format.page(run, summary::run) } else { format.print(run, summary) }
+}
+
+pub fn list(runs: &[Run]) -> Page {
     let row = |run: &Run| {
         let jobs = run.counts();
-        let pass_rate =
-            if jobs.scored() == 0 { "-".to_owned() } else { percent(jobs.passed as f64 / jobs.scored() as f64) };
         let scored = format!("{}/{}", count(jobs.scored()), count(jobs.planned));
         [
             run.id.to_string(),
             local_time(&run.created_at),
             full_name(run),
             standing(run),
-            pass_rate,
+            known(run.pass_rate.map(percent)),
             scored,
             run.tags.join(", "),
         ]
     };
-    table(["run", "started", "eval", "verdict", "pass rate", "scored", "tags"], runs.iter().map(row))
+    let mut page = Page::default();
+    page.table("", ["run", "started", "eval", "verdict", "pass rate", "scored", "tags"], runs.iter().map(row));
+    page
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use evalfarm_core::result::Outcome;
+use evalfarm_core::rollup::Rollup;
 use evalfarm_core::row::ResultRow;
 use evalfarm_queue::Report;
 use sqlx::{AnyConnection, Connection};
@@ -41,6 +41,7 @@ impl Store {
         let firsts: Vec<&ResultRow> = arrived.iter().filter(|row| seen.insert(row.job)).collect();
         let mut inserted = self.insert_new(&mut transaction, &firsts).await?;
         let mut news = News { run, round: stored.row.round, ..News::default() };
+        let mut rollup = Rollup::default();
         for row in arrived {
             let (spend, agent) = (row.spend, stored.numbering().agent(row.job));
             let obstacle = row
@@ -50,13 +51,15 @@ impl Store {
                 .map(|obstacle| (row.job, obstacle, row.actual.clone()));
             let (before, stands) =
                 if inserted.remove(&row.job) { (None, row) } else { self.merge(&mut transaction, row).await? };
-            stored.agents[agent].tally.count(before, &stands, spend);
+            stored.agents[agent].tally.count(before.as_ref().map(|before| before.outcome), &stands, spend);
+            rollup.count(agent, before.as_ref(), &stands);
             if stands.is_finished() {
                 news.finished.push((stands.job, stands.outcome));
             } else {
                 news.turned_back.extend(obstacle);
             }
         }
+        self.roll_up(&mut transaction, &mut stored, rollup).await?;
         self.save_counts(&mut transaction, &stored).await?;
         transaction.commit().await?;
         Ok(news)
@@ -72,8 +75,8 @@ impl Store {
         }
     }
 
-    /// Writes one row over any earlier one. Gives the earlier outcome, and the row that stands.
-    async fn merge(&self, transaction: &mut AnyConnection, row: ResultRow) -> Result<(Option<Outcome>, ResultRow)> {
+    /// Writes one row over any earlier one. Gives that, and the row that stands.
+    async fn merge(&self, transaction: &mut AnyConnection, row: ResultRow) -> Result<(Option<ResultRow>, ResultRow)> {
         let select =
             self.select::<ResultRow>("WHERE run_id = $1 AND job = $2").bind(row.run_id as i64).bind(row.job as i64);
         let earlier: Option<ResultRow> = rows(select, &mut *transaction).await?.pop();
@@ -84,7 +87,7 @@ impl Store {
             stands = over_earlier(row.set_aside(&reason));
             self.upsert::<ResultRow>(&[&stands])?.execute(transaction).await?;
         }
-        Ok((earlier.map(|earlier| earlier.outcome), stands))
+        Ok((earlier, stands))
     }
 
     /// Gives the reason, if the row is refused.
@@ -101,7 +104,12 @@ impl Store {
 
     async fn save_counts(&self, transaction: &mut AnyConnection, run: &StoredRun) -> Result<()> {
         self.upsert::<AgentRow>(&run.agents)?.execute(&mut *transaction).await?;
-        if run.unfinished() == 0 && run.row.state != RunState::Completed {
+        if run.row.state != RunState::Running {
+            let revise = sqlx::query("UPDATE runs SET indexed_to = 0, revision = revision + 1 WHERE id = $1");
+            revise.bind(run.row.id as i64).execute(&mut *transaction).await?;
+        }
+        // A gate ends its run itself.
+        if run.unfinished() == 0 && run.row.state != RunState::Completed && run.row.options.gate.is_none() {
             let complete = sqlx::query(
                 "UPDATE runs SET state = 'completed', reason = '', unannounced_round = round, ended_at_ms = $2 WHERE id = $1",
             );

@@ -14,7 +14,7 @@ use crate::Result;
 impl Table for ResultRow {
     const NAME: &str = "results";
     const COLUMNS: &str = "run_id job round case_id agent repeat_index outcome score error_source cause expected actual \
-                           latency_ms tool_calls checks_hash extracted finished_at_ms input_tokens cached_input_tokens \
+                           latency_ms tool_calls tools checks_hash extracted finished_at_ms input_tokens cached_input_tokens \
                            cache_write_tokens output_tokens reasoning_tokens judge_input_tokens judge_output_tokens \
                            calls_without_usage cost_usd unpriced_calls pack pack_offset pack_length";
     const KEY: &str = "run_id, job";
@@ -54,18 +54,10 @@ impl Store {
         Ok(rows(select, &self.pool).await?.pop())
     }
 
-    /// The commonest causes of failures and errors: how many jobs each has, and its first.
-    pub(crate) async fn top_failures(&self, run: u64, limit: u32) -> Result<Vec<(u64, ResultRow)>> {
-        let sql = "SELECT count(*), min(job) FROM results \
-                   WHERE run_id = $1 AND outcome <> 'passed' AND outcome <> 'cancelled' \
-                   GROUP BY agent, cause ORDER BY 1 DESC, 2 LIMIT $2";
-        let groups: Vec<(i64, i64)> =
-            sqlx::query_as(sql).bind(run as i64).bind(i64::from(limit)).fetch_all(&self.pool).await?;
-        let mut top = Vec::new();
-        for (jobs, first) in groups {
-            top.extend(self.result(run, first as u64).await?.map(|example| (jobs as u64, example)));
-        }
-        Ok(top)
+    /// In the order of their numbers.
+    pub(crate) async fn results_among(&self, run: u64, jobs: &[u64]) -> Result<Vec<ResultRow>> {
+        let rest = format!("WHERE run_id = $1 AND job IN ({}) ORDER BY job", number_list(jobs.iter().copied()));
+        rows(self.select::<ResultRow>(&rest).persistent(false).bind(run as i64), &self.pool).await
     }
 
     pub(crate) async fn finished_jobs(&self, run: u64) -> Result<RoaringTreemap> {
@@ -79,9 +71,8 @@ impl Store {
         run: u64,
         jobs: impl IntoIterator<Item = u64>,
     ) -> Result<Vec<(u64, Outcome)>> {
-        let rest = format!("WHERE run_id = $1 AND outcome <> 'cancelled' AND job IN ({})", number_list(jobs));
-        let finished: Vec<ResultRow> = rows(self.select::<ResultRow>(&rest).bind(run as i64), &self.pool).await?;
-        Ok(finished.into_iter().map(|row| (row.job, row.outcome)).collect())
+        let rows = self.results_among(run, &Vec::from_iter(jobs)).await?;
+        Ok(rows.into_iter().filter(ResultRow::is_finished).map(|row| (row.job, row.outcome)).collect())
     }
 
     pub(crate) async fn recorded_packs(&self, run: u64) -> Result<HashSet<String>> {

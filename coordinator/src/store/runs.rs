@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use evalfarm_core::numbering::Numbering;
 use evalfarm_core::quota::Amount;
 use evalfarm_core::row::Spend;
-use evalfarm_core::tally::Tally;
+use evalfarm_core::tally::{Tally, Verdict};
 use evalfarm_proto::RunOptions;
 use evalfarm_queue::RunRound;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,28 @@ pub enum RunState {
     Cancelled,
     /// Its traces may be partly gone, so it is no longer shown.
     Deleting,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunKind {
+    Full,
+    /// Of chosen scenarios only.
+    Filtered,
+    Regrade,
+    /// A gate's fresh trials.
+    Confirmation,
+}
+
+impl RunKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Filtered => "filtered",
+            Self::Regrade => "regrade",
+            Self::Confirmation => "confirmation",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -48,16 +70,36 @@ pub struct RunRow {
     pub created_at_ms: i64,
     pub round_began_at_ms: i64,
     pub ended_at_ms: Option<i64>,
+    pub kind: RunKind,
+    pub parent_id: Option<u64>,
+    pub git_commit: String,
+    pub git_branch: String,
+    pub baseline_id: Option<u64>,
+    pub gate_verdict: String,
 }
 
 impl Table for RunRow {
     const NAME: &str = "runs";
     const COLUMNS: &str = "folder name suite state reason round pool cases repeats seed config_path config_hash options \
-                           idempotency_key submitted_by created_at_ms round_began_at_ms ended_at_ms";
+                           idempotency_key submitted_by created_at_ms round_began_at_ms ended_at_ms kind parent_id \
+                           git_commit git_branch baseline_id gate_verdict";
     const KEY: &str = "folder";
 }
 
 impl RunRow {
+    pub fn gate_verdict(&self) -> Option<Verdict> {
+        Verdict::named(&self.gate_verdict)
+    }
+
+    pub fn awaits_gate(&self) -> bool {
+        self.options.gate.is_some() && self.gate_verdict.is_empty()
+    }
+
+    /// Whether its gate may decide otherwise with no further job of its own.
+    pub fn has_open_gate(&self) -> bool {
+        self.awaits_gate() || self.gate_verdict() == Some(Verdict::Incomplete)
+    }
+
     pub fn run_round(&self) -> RunRound {
         RunRound { run: self.id, folder: self.folder.as_str().into(), round: self.round }
     }
@@ -77,7 +119,7 @@ pub struct AgentRow {
 impl Table for AgentRow {
     const NAME: &str = "run_agents";
     const COLUMNS: &str = "run_id agent_index agent provider model planned passed failed errored score_sum tool_calls \
-                           latencies input_tokens cached_input_tokens cache_write_tokens output_tokens reasoning_tokens \
+                           latencies case_counts input_tokens cached_input_tokens cache_write_tokens output_tokens reasoning_tokens \
                            judge_input_tokens judge_output_tokens calls_without_usage cost_usd unpriced_calls";
     const KEY: &str = "run_id, agent_index";
 }
@@ -163,7 +205,7 @@ impl Store {
     }
 
     pub(crate) async fn list_runs(&self, filter: RunFilter<'_>) -> Result<Vec<StoredRun>> {
-        let rest = "WHERE id < $1 AND state <> 'deleting' \
+        let rest = "WHERE id < $1 AND state <> 'deleting' AND kind <> 'confirmation' \
                     AND ($2 = '' OR substr(suite || '/', 1, length($2) + 1) = $2 || '/') \
                     AND ($3 = '' OR EXISTS (SELECT 1 FROM run_tags WHERE run_id = id AND tag = $3)) \
                     ORDER BY id DESC LIMIT $4";
@@ -216,7 +258,8 @@ impl Store {
     }
 
     pub(crate) async fn unannounced_ends(&self, since_ms: i64) -> Result<Vec<RunRow>> {
-        let rest = "WHERE ended_at_ms > $1 AND unannounced_round <= round AND state <> 'deleting' ORDER BY ended_at_ms";
+        let rest = "WHERE ended_at_ms > $1 AND unannounced_round <= round AND state <> 'deleting' \
+                    AND kind <> 'confirmation' ORDER BY ended_at_ms";
         rows(self.select_with::<RunRow>("id", rest).bind(since_ms), &self.pool).await
     }
 
@@ -229,7 +272,8 @@ impl Store {
     /// The newest run that ran the agent's model in one go, of the same eval if possible, and that agent's index in it.
     pub(crate) async fn likest_run(&self, run: &RunRow, agent: &AgentRow) -> Result<Option<(StoredRun, usize)>> {
         let sql = "SELECT id, agent_index FROM runs JOIN run_agents ON run_id = id \
-                   WHERE state = 'completed' AND round = 0 AND passed + failed > errored AND provider = $1 AND model = $2 \
+                   WHERE state = 'completed' AND kind <> 'regrade' AND round = 0 \
+                   AND passed + failed > errored AND provider = $1 AND model = $2 \
                    ORDER BY (name = $3 AND suite = $4) DESC, id DESC LIMIT 1";
         let texts = [&agent.provider, &agent.model, &run.name, &run.suite];
         let select =
@@ -244,10 +288,12 @@ impl Store {
         let id = run.id as i64;
         let locked = self.lock_run(&mut transaction, run.id).await?.ok_or(Error::NoRun(run.id))?;
         let errored: u64 = locked.agents.iter().map(|agent| agent.tally.errored).sum();
-        if locked.row.round != run.round || (locked.unfinished() == 0 && !(retry_errored && errored > 0)) {
+        let has_work = locked.unfinished() > 0 || (retry_errored && errored > 0) || locked.row.has_open_gate();
+        if locked.row.round != run.round || !has_work {
             return Ok(());
         }
         if retry_errored {
+            self.forget_errors(&mut transaction, run.id).await?;
             let reopen = "UPDATE results SET outcome = 'cancelled' \
                           WHERE run_id = $1 AND outcome <> 'passed' AND outcome = 'errored'";
             sqlx::query(reopen).bind(id).execute(&mut *transaction).await?;
@@ -258,7 +304,8 @@ impl Store {
         }
         sqlx::query("UPDATE run_agents SET fed = 0 WHERE run_id = $1").bind(id).execute(&mut *transaction).await?;
         let sql = "UPDATE runs SET state = 'running', reason = '', ended_at_ms = NULL, round = round + 1, options = $2, \
-                   round_began_at_ms = $3 WHERE id = $1";
+                   round_began_at_ms = $3, gate_verdict = '', gate_report = NULL, indexed_to = 0, \
+                   revision = revision + 1 WHERE id = $1";
         sqlx::query(sql)
             .bind(id)
             .bind(serde_json::to_string(&run.options)?)
@@ -283,9 +330,12 @@ impl Store {
         Ok(update.execute(&self.pool).await?.rows_affected() == 1)
     }
 
-    /// Runs that ended before the time, and those whose deletion was cut short.
+    /// Runs that ended before the time, apart from accepted baselines, and those whose deletion was cut short.
     pub(crate) async fn runs_to_prune(&self, before_ms: i64) -> Result<Vec<u64>> {
-        let select = sqlx::query("SELECT id FROM runs WHERE ended_at_ms < $1 OR state = 'deleting' ORDER BY id");
+        let select = sqlx::query(
+            "SELECT id FROM runs WHERE state = 'deleting' \
+             OR (ended_at_ms < $1 AND kind <> 'confirmation' AND id NOT IN (SELECT run_id FROM baselines)) ORDER BY id",
+        );
         numbers(select.bind(before_ms), &self.pool).await
     }
 
@@ -297,7 +347,8 @@ impl Store {
     }
 
     pub(crate) async fn finish_deleting(&self, id: u64) -> Result<()> {
-        for table in ["results WHERE run_id", "runs WHERE id"] {
+        self.unindex(&mut *self.pool.acquire().await?, id).await?;
+        for table in ["results WHERE run_id", "run_cases WHERE run_id", "run_counts WHERE run_id", "runs WHERE id"] {
             statement(format!("DELETE FROM {table} = $1")).bind(id as i64).execute(&self.pool).await?;
         }
         Ok(())

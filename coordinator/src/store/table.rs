@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::any::AnyArguments;
+use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, Executor, Row};
 
@@ -36,12 +36,14 @@ impl Store {
 
     /// Also gives the column `extra`, which the database fills itself.
     pub(super) fn select_with<T: Table>(&self, extra: &str, rest: &str) -> Statement {
-        let mut pairs = each_column::<T>(|column| format!("'{column}', {column}"));
-        if !extra.is_empty() {
-            pairs += &format!(", '{extra}', {extra}");
-        }
+        self.select_from(&format!("{} {extra}", T::COLUMNS), &format!("{} {rest}", T::NAME))
+    }
+
+    /// `source` follows `FROM`.
+    pub(super) fn select_from(&self, columns: &str, source: &str) -> Statement {
+        let pairs = Vec::from_iter(columns.split_whitespace().map(|column| format!("'{column}', {column}"))).join(", ");
         let object = if self.dialect == Dialect::Postgres { "json_build_object" } else { "json_object" };
-        statement(format!("SELECT CAST({object}({pairs}) AS TEXT) FROM {} {rest}", T::NAME))
+        statement(format!("SELECT CAST({object}({pairs}) AS TEXT) FROM {source}"))
     }
 
     /// `rest` may hold `ON CONFLICT` and `RETURNING`.
@@ -65,8 +67,11 @@ impl Store {
 }
 
 pub async fn rows<'c, T: DeserializeOwned>(select: Statement, on: impl Executor<'c, Database = Any>) -> Result<Vec<T>> {
-    let found = select.fetch_all(on).await?;
-    found.iter().map(|row| Ok(serde_json::from_str(&row.try_get::<String, _>(0)?)?)).collect()
+    select.fetch_all(on).await?.iter().map(parsed).collect()
+}
+
+pub fn parsed<T: DeserializeOwned>(row: &AnyRow) -> Result<T> {
+    Ok(serde_json::from_str(&row.try_get::<String, _>(0)?)?)
 }
 
 /// The first column of each row.

@@ -1,0 +1,35 @@
+//! Checks on any text.
+
+use evalfarm_core::checks::Rule;
+use evalfarm_core::load::load_checks;
+use evalfarm_core::result::CheckResult;
+use evalfarm_core::trace::Transcript;
+use evalfarm_proto::{CheckOutcome, CheckTextRequest, CheckTextResponse};
+
+use crate::{Error, Result};
+
+pub fn check_text(request: &CheckTextRequest) -> Result<CheckTextResponse> {
+    let checks = load_checks(&request.checks_yaml).map_err(|problems| Error::Request(problems.to_string()))?;
+    if checks.list.is_empty() {
+        return Err(Error::Request("give at least one check, under `response_assertions`".to_owned()));
+    }
+    if !checks.list.iter().all(|check| matches!(check.rule, Rule::Response(_))) {
+        return Err(Error::Request(
+            "checks on tools, and checks that a judge grades, need a run. Put them in an eval file, and use `evalfarm run` or `evalfarm regrade`".to_owned(),
+        ));
+    }
+    let grade = checks.grade(&Transcript { answer: &request.text, ..Transcript::default() }, None);
+    let outcome = |CheckResult { kind, label, passed, score, expected, actual, .. }| CheckOutcome {
+        r#type: kind,
+        label,
+        passed,
+        score,
+        expected,
+        actual,
+    };
+    Ok(CheckTextResponse {
+        passed: grade.passed(),
+        score: grade.score(),
+        checks: grade.checks.into_iter().map(outcome).collect(),
+    })
+}
