@@ -159,6 +159,8 @@ impl Meter {
             self.claim.throttled += 1;
             let pause = seen.retry_after.unwrap_or(PAUSE_WITHOUT_ADVICE).min(LONGEST_PAUSE);
             self.paused_until = self.paused_until.max(now + pause);
+            // Nothing is saved up meanwhile, or the pause would end in a burst of refusals.
+            (self.levels, self.filled_at) = (self.levels.map(|level| level.min(0.0)), self.paused_until);
         } else if !seen.failed && seen.announced[REQUESTS].is_none() {
             let share = self.claim.held.map_or(1.0, |grant| grant.fraction);
             self.pace.iter_mut().for_each(|pace| *pace = (pace.0.max(CONFIDENT_PACE * share), CONFIDENT_STEP));

@@ -154,7 +154,7 @@ fn a_limit_is_learnt_from_headers() {
 fn a_limit_is_learnt_from_refusals() {
     assert_fills(WORLD, 0.9, 0.03);
     assert_fills(World { rate: 400.0, ..WORLD }, 0.9, 0.03);
-    assert_fills(World { rate: 5.0, bucket: 60.0, seconds: 300.0, ..WORLD }, 0.9, 0.1);
+    assert_fills(World { rate: 5.0, bucket: 60.0, seconds: 300.0, ..WORLD }, 0.9, 0.06);
 }
 
 #[test]

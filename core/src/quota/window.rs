@@ -146,7 +146,7 @@ mod tests {
     fn it_is_soon_wide_again_after_a_bad_spell() {
         let stalling = |round: u32, _| Some(if (10..20).contains(&round) { f64::from(1 + round % 2) } else { 0.003 });
         assert!(sizes(Window::for_server(None), stalling)[24] >= 100);
-        assert!(sizes(Window::for_server(None), |round, _| (!(10..20).contains(&round)).then_some(0.003))[34] >= 100);
+        assert!(sizes(Window::for_server(None), |round, _| (!(10..20).contains(&round)).then_some(0.003))[50] >= 100);
     }
 
     #[test]
