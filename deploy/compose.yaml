@@ -37,6 +37,7 @@ services:
       EVALFARM_DATABASE_URL: postgres://farm:${POSTGRES_PASSWORD}@postgres/farm
       EVALFARM_SETTINGS: /etc/evalfarm/settings.yaml
       EVALFARM_WEBHOOK_URL:
+      EVALFARM_LOGIN_KEY:
     ports: ["127.0.0.1:8787:8787"]
     volumes: [traces:/traces, ./settings.yaml:/etc/evalfarm/settings.yaml:ro]
     depends_on:

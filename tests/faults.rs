@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use crate::support::{Farm, Output, Setup, http, until};
 
 const QUICK: u64 = 30;
+/// One for each job, and one for the preflight.
+const SESSIONS: u64 = JOBS + 1;
 const HELD: u64 = 6;
 const JOBS: u64 = QUICK + HELD;
 
@@ -41,7 +43,7 @@ fn a_killed_workers_jobs_go_to_another_and_only_they_are_repeated() {
     let mut farm = mid_run(Setup::default());
     farm.add_worker(&[]);
     farm.workers[0].end();
-    farm.desk.until_sim(|stats| stats.sessions_opened == JOBS + HELD);
+    farm.desk.until_sim(|stats| stats.sessions_opened == SESSIONS + HELD);
     assert_paid_once(&farm, JOBS);
     assert_eq!(metric(&farm, 0, "evalfarm_jobs_lost_total"), HELD);
 }
@@ -54,7 +56,7 @@ fn jobs_that_outlast_several_leases_run_once() {
     let first = expiry();
     until("three leases have passed", || expiry() > first + 9000);
     assert_paid_once(&farm, JOBS);
-    assert_eq!(farm.desk.sim.stats().sessions_opened, JOBS);
+    assert_eq!(farm.desk.sim.stats().sessions_opened, SESSIONS);
 }
 
 #[test]
@@ -85,7 +87,7 @@ fn sigterm_drains_a_worker() {
     farm.desk.run("run -c eval.yaml --detach").exits(0);
     assert_paid_once(&farm, JOBS);
     assert_eq!(farm.workers[0].wait(), 0);
-    assert_eq!((farm.desk.sim.stats().sessions_opened, farm.desk.sim.stats().sessions_closed), (JOBS, JOBS));
+    assert_eq!((farm.desk.sim.stats().sessions_opened, farm.desk.sim.stats().sessions_closed), (SESSIONS, SESSIONS));
     farm.until_status(|status| status["workers"] == json!([]));
 }
 
@@ -202,7 +204,8 @@ fn a_job_that_kills_its_workers_ends_as_errored_and_its_neighbours_pass() {
     Output::of(run).exits(3).says("4 passed, 1 errored").says("workers died");
     let results = farm.desk.results(1);
     assert_eq!((&results[4]["case"], &results[4]["error"]["source"]), (&json!("poison"), &json!("farm")));
-    assert_eq!(farm.workers.len(), 5);
+    // Two die in the preflight, and four with the job.
+    assert_eq!(farm.workers.len(), 7);
 }
 
 #[test]

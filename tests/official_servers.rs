@@ -1,8 +1,8 @@
-//! Evals against the MCP project's own servers.
+//! Evals against the MCP project's own servers, and servers written with its SDKs.
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Process, free_port, tool, tools};
+use crate::support::{Desk, Process, fixture, free_port, tool, tools};
 
 fn script(package: &str) -> String {
     tools()
@@ -43,15 +43,12 @@ fn server_everything_over_stdio() {
     assert!(trace.contains("image/png") && !trace.contains("API_KEY") && !trace.contains("EVALFARM_HOME"));
 }
 
-/// It would listen on every interface.
-const ON_LOOPBACK: &str = "data:text/javascript,import net from 'node:net'; const { listen } = net.Server.prototype; \
-    net.Server.prototype.listen = function (port, done) { return listen.call(this, port, '127.0.0.1', done) }";
-
 #[test]
 fn server_everything_over_http() {
     let (desk, port) = (Desk::local(), free_port().to_string());
     let mut node = tool("node");
-    node.args(["--import", ON_LOOPBACK, &script("server-everything"), "streamableHttp"]).env("PORT", &port);
+    node.args(["--import", &fixture("servers/loopback.mjs"), &script("server-everything"), "streamableHttp"])
+        .env("PORT", &port);
     let mut server = Process::start(&mut node);
     server.until_it_says("listening");
     passes(
@@ -68,4 +65,81 @@ fn server_filesystem_starts_beside_the_eval_file() {
     desk.write("evals/files/note.txt", "written by the test");
     let prompt = format!("CALL read_text_file {}", json!({ "path": desk.path("evals/files/note.txt") }));
     passes(&desk, stdio("server-filesystem", "files"), &prompt, &["written by the test"]);
+}
+
+/// Each repeat can create its note only because the one before removed it.
+fn keeps_notes(server: Value, protocol: &str) -> Desk {
+    let (desk, note) = (Desk::local(), json!({ "id": "{{note}}" }));
+    let scenario = json!({
+        "id": "notes",
+        "servers": ["notes"],
+        "dataset": [{ "id": "right", "note": "1", "written": "milk" }, { "id": "wrong", "note": "2", "written": "tea" }],
+        "setup": [{ "tool": "create", "arguments": note }],
+        "prompt": r#"CALL write {"id": {{note}}, "text": "{{written}}"}"#,
+        "teardown": [{ "tool": "notes:remove", "arguments": note }],
+        "eval": {
+            "tool_sequence": { "allow": [["write"]] },
+            "state_assertions": [{ "tool": "read", "arguments": note, "type": "jsonpath", "path": "$.text", "equals": "milk" }],
+        },
+    });
+    desk.write(
+        "eval.yaml",
+        json!({ "agents": ["openai:scripted"], "servers": { "notes": server }, "scenarios": [scenario] }),
+    );
+    desk.run("run -c eval.yaml -n 2 --concurrency 1")
+        .exits(1)
+        .says("2 passed, 2 failed")
+        .says("afterwards, read")
+        .says("notes/wrong");
+    desk.run("trace 1 0").says(&format!("notes 1.2.3, MCP {protocol}")).says("teardown: remove");
+    desk.run("tools notes").exits(0).says("no description; undescribed parameters: id, text");
+    desk
+}
+
+fn python() -> Vec<String> {
+    vec![tools().join("python/bin/python").to_str().unwrap().to_owned(), fixture("servers/notes.py")]
+}
+
+fn typescript() -> Vec<String> {
+    vec![tool("node22").get_program().to_str().unwrap().to_owned(), fixture("servers/notes.mjs")]
+}
+
+/// The server's process, and its origin.
+fn serving(command: &[String], transport: &[&str]) -> (Process, String) {
+    let port = free_port().to_string();
+    let mut server =
+        Process::start(std::process::Command::new(&command[0]).env_clear().arg(&command[1]).args(transport).arg(&port));
+    server.until_it_says("running on");
+    (server, format!("http://127.0.0.1:{port}"))
+}
+
+#[test]
+fn python_sdk_over_http_and_its_state_regraded_from_traces() {
+    let (server, origin) = serving(&python(), &["streamable-http"]);
+    let desk = keeps_notes(json!({ "url": origin + "/mcp" }), "2026-07-28");
+
+    drop(server);
+    let regraded = desk.read("eval.yaml").replace(r#""equals":"milk""#, r#""equals":"tea""#);
+    desk.write("eval.yaml", &regraded);
+    desk.run("regrade 1 -c eval.yaml").exits(1).says("2 passed, 2 failed").says("notes/right");
+    desk.write("eval.yaml", regraded.replace(r#""tool":"read""#, r#""tool":"notes:read""#));
+    desk.run("regrade 1 -c eval.yaml").exits(3).says("which the job did not make");
+}
+
+#[test]
+fn python_sdk_over_stdio() {
+    keeps_notes(json!({ "command": python()[0], "args": [python()[1], "stdio"], "session": "shared" }), "2026-07-28");
+}
+
+#[test]
+fn typescript_sdk_over_http_and_stdio() {
+    let (_server, origin) = serving(&typescript(), &[]);
+    keeps_notes(json!({ "url": origin + "/mcp" }), "2026-07-28");
+    keeps_notes(json!({ "command": typescript()[0], "args": [typescript()[1]] }), "2026-07-28");
+}
+
+#[test]
+fn a_server_with_only_the_old_sse_transport_is_named_as_such() {
+    let (_server, origin) = serving(&python(), &["sse"]);
+    Desk::local().run(&format!("tools {origin}/sse")).exits(3).says("deprecated HTTP+SSE transport");
 }

@@ -23,7 +23,8 @@ fn a_run_gives_each_agents_figures_and_an_exit_code(desk: &Desk) {
     run.says("28 passed, 4 failed").says("75.0%").says("fees/4").says(&expected).says("evalfarm trace 1 14");
     let stats = desk.sim.stats();
     assert_eq!((stats.answers, stats.rejected), (32, 0));
-    desk.until_sim(|stats| (stats.sessions_opened, stats.sessions_closed) == (32, 32));
+    // One for each job, and one for the preflight.
+    desk.until_sim(|stats| (stats.sessions_opened, stats.sessions_closed) == (33, 33));
 
     let run = desk.json("results show --run 1");
     assert_eq!((&run["verdict"], &run["note"], &run["tags"]), (&json!("failed"), &json!("first"), &json!(["nightly"])));
@@ -142,4 +143,16 @@ fn local_runs_share_one_history_at_the_same_time() {
     runs.into_iter().for_each(|mut run| assert_eq!(run.wait(), 0));
     (1..=4).for_each(|run| desk.assert_whole(run, 100));
     assert_eq!(desk.sim.stats().answers, 400);
+}
+
+#[test]
+fn a_session_that_expires_in_mid_job_starts_the_attempt_again() {
+    let desk = Desk::local();
+    let (server, has_expired) = (crate::support::Proxy::to(&desk.sim.url()), std::sync::atomic::AtomicBool::new(false));
+    server.refuse(404, "", move |body| {
+        body.contains("tools/call") && !has_expired.swap(true, std::sync::atomic::Ordering::Relaxed)
+    });
+    desk.write_fees(1, 0);
+    desk.run(&format!("run -c eval.yaml --server-url library={}/mcp", server.url)).exits(0).says("1 passed");
+    desk.run("trace 1 0").says("the job starts again").says("no longer knows the session");
 }

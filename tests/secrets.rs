@@ -3,7 +3,8 @@
 use evalfarm_sim::Options;
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Farm, Setup, tool, tools};
+use crate::oauth::{LOGIN_KEY, client_server, sign_in, signed_in_server};
+use crate::support::{Authority, Desk, Farm, Setup, tool, tools};
 
 const PLANTED: &str = "planted-9c41e7b2d05f";
 
@@ -32,7 +33,7 @@ fn everything_kept(desk: &Desk) -> String {
 #[track_caller]
 fn assert_hidden(places: &[String]) {
     assert!(places.concat().contains("[redacted]"));
-    for secret in [PLANTED, "scripted-anthropic-key", "service-password"] {
+    for secret in [PLANTED, "scripted-anthropic-key", "service-password", "issued-", LOGIN_KEY] {
         assert_eq!(places.iter().position(|place| place.contains(secret)), None, "{secret}");
     }
 }
@@ -60,6 +61,36 @@ fn a_secret_that_servers_echo_is_in_no_row_message_trace_log_or_export() {
     assert!(rows.contains("[redacted]") && farm.nats.log().contains("[redacted]"));
     let logs = farm.workers[0].stderr() + &farm.coordinators[0].stderr();
     assert_hidden(&[run.stdout + &run.stderr, trace.stdout, rows, farm.nats.log(), logs, everything_kept(&farm.desk)]);
+}
+
+#[test]
+fn oauth_tokens_are_in_no_row_message_trace_log_or_export() {
+    let sim = Options { echo_headers: true, ..Options::default() };
+    let mut farm = Farm::with(Setup { sim, logs_messages: true, ..Setup::default() });
+    let variables = [
+        ("EVALFARM_LOGIN_KEY", LOGIN_KEY),
+        ("CLIENT_SECRET", "issued-client-secret"),
+        ("EVALFARM_LOG", "evalfarm=trace"),
+    ];
+    farm.variables.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    farm.restart_coordinator(0);
+    let [for_user, for_client] = [(); 2].map(|()| Authority::guarding(&farm.desk.sim.url()));
+    farm.desk
+        .write("trust.yaml", json!({ "secrets": { "CLIENT_SECRET": [for_client.url.trim_start_matches("http://")] } }));
+    farm.add_worker(&["--trust-file trust.yaml"]);
+    let servers = json!([signed_in_server(&for_user), client_server(&for_client)]);
+    write_eval(&farm.desk, servers, "CALL guarded__echo_headers {}\nCALL machine__echo_headers {}");
+    let login = sign_in(&farm.desk);
+    for_user.books().valid.clear();
+
+    let run = farm.desk.run("run -c eval.yaml --runs-dir out").exits(1).says("1 failed");
+    let trace = farm.desk.run("trace 1").says("Bearer [redacted]");
+    let rows = farm.postgres.sql("SELECT database_to_xml(true, false, '')");
+    assert!(rows.contains("<encrypted>") && farm.nats.log().contains("sealed") && for_user.books().issued == 2);
+    let logs = farm.workers[0].stderr() + &farm.coordinators[0].stderr() + &login.stderr;
+    assert_hidden(&[run.stdout + &run.stderr, trace.stdout, rows, farm.nats.log(), logs, everything_kept(&farm.desk)]);
+
+    farm.desk.run("tools machine --server-url machine=$SIM/mcp").exits(3).says("may not send ${CLIENT_SECRET}");
 }
 
 #[test]

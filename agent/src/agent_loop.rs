@@ -13,43 +13,52 @@ use crate::mcp::Session;
 use crate::model::{Call, Conversation, Next, Sent, ToolResult};
 use crate::recorder::millis;
 use crate::runtime::Shared;
+use crate::steps::Stage;
 use crate::tools::{Caller, Toolbox};
 use crate::{Attempt, Model, Recorder, redact};
 
-pub async fn run(shared: &Shared, attempt: Attempt<'_>, trace: &mut Recorder) -> Result<(), JobError> {
+pub async fn run(shared: &Arc<Shared>, attempt: Attempt<'_>, trace: &mut Recorder) -> Result<(), JobError> {
     let Attempt { model, access, prompt, attachments, .. } = attempt;
     let first_message = model.user_message(prompt, attachments)?;
     let (sessions, toolbox) = open_sessions(shared, &attempt, trace).await?;
-    trace.events.push(Event::Prompt(trace::Prompt {
-        system: model.agent().system.clone(),
-        text: prompt.to_owned(),
-        attachments: attachments.iter().map(|(attachment, _)| attachment.clone()).collect(),
-    }));
+    let stage = Stage::new(shared, &attempt, &sessions, &toolbox)?;
+    let working = async {
+        stage.set_up(trace).await?;
+        trace.events.push(Event::Prompt(trace::Prompt {
+            system: model.agent().system.clone(),
+            text: prompt.to_owned(),
+            attachments: attachments.iter().map(|(attachment, _)| attachment.clone()).collect(),
+        }));
 
-    let conversation = Conversation::new(&toolbox.opening, first_message);
-    let caller = Caller { quota: &*shared.quota, sessions: &sessions, toolbox: &toolbox, access: &**access };
-    let mut turns = Turns { shared, model, caller, conversation, trace, worked: Duration::ZERO };
-    let ending = turns.take().await?;
-    let working_ms = millis(turns.worked);
-    trace.events.push(Event::End(End { at_ms: trace.now_ms(), ending, working_ms }));
-    Ok(())
+        let conversation = Conversation::new(&toolbox.opening, first_message);
+        let caller = Caller { quota: &*shared.quota, sessions: &sessions, toolbox: &toolbox, access: &**access };
+        let mut turns = Turns { shared, model, caller, conversation, trace, worked: Duration::ZERO };
+        let ending = turns.take().await?;
+        let working_ms = millis(turns.worked);
+        trace.events.push(Event::End(End { at_ms: trace.now_ms(), ending, working_ms }));
+        stage.read_state(trace).await
+    };
+    let worked = working.await;
+    stage.tear_down(trace).await;
+    worked
 }
 
 async fn open_sessions(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     attempt: &Attempt<'_>,
     trace: &mut Recorder,
-) -> Result<(Vec<Session>, Arc<Toolbox>), JobError> {
+) -> Result<(Vec<Arc<Session>>, Arc<Toolbox>), JobError> {
     let (at_ms, access) = (trace.now_ms(), &**attempt.access);
-    let opening: Vec<_> = attempt.servers.iter().map(|server| Session::open(shared, server, access)).collect();
-    let (sessions, listings): (Vec<_>, Vec<_>) = try_join_all(opening).await?.into_iter().unzip();
+    let opening: Vec<_> =
+        attempt.servers.iter().map(|server| Session::for_job(shared, server, attempt.access)).collect();
+    let (sessions, listings, waits): (Vec<_>, Vec<_>, Vec<_>) = try_join_all(opening).await?.into_iter().collect();
     let toolbox = attempt.model.toolbox(listings, access);
 
-    for (session, offered) in sessions.iter().zip(&toolbox.servers) {
+    for ((session, offered), waited) in sessions.iter().zip(&toolbox.servers).zip(waits) {
         let identity = session.identity();
         trace.events.push(Event::Session(trace::Session {
             at_ms,
-            duration_ms: millis(session.setup_time),
+            duration_ms: millis(waited),
             server: session.server_id.to_string(),
             server_name: redact::text(identity.name, access),
             server_version: redact::text(identity.version, access),

@@ -3,6 +3,7 @@
 mod access;
 mod agent_loop;
 mod http;
+mod inspect;
 mod judge;
 mod limits;
 mod mcp;
@@ -11,6 +12,7 @@ mod quota;
 mod recorder;
 mod redact;
 mod runtime;
+mod steps;
 #[cfg(test)]
 mod testing;
 mod tools;

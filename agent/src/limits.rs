@@ -10,6 +10,10 @@ pub struct Limits {
     pub provider_silence: Duration,
     /// For starting or reaching an MCP server, the handshake and the tool list together.
     pub session_setup: Duration,
+    /// An HTTP server that is silent for this long on `server/discover` is greeted with `initialize` instead.
+    pub era_probe: Duration,
+    /// For each call of a scenario's `setup`, `state_assertions` and `teardown`.
+    pub step: Duration,
     /// How long a stdio server gets to exit after its stdin closes, and again after SIGTERM.
     pub exit_grace: Duration,
     pub model_reply_bytes: usize,
@@ -23,6 +27,8 @@ impl Default for Limits {
             first_backoff: Duration::from_millis(250),
             provider_silence: Duration::from_secs(300),
             session_setup: Duration::from_secs(60),
+            era_probe: Duration::from_secs(8),
+            step: Duration::from_secs(60),
             exit_grace: Duration::from_secs(1),
             model_reply_bytes: 16 << 20,
             tool_result_bytes: 16 << 20,

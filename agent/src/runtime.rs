@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use evalfarm_core::errand::{Inspect, Inspection};
 use evalfarm_core::result::JobError;
 use evalfarm_core::spec::{Agent, Attachment, Server};
+use evalfarm_core::step::Steps;
 
 use crate::http::Clients;
 use crate::mcp::Sessions;
@@ -26,6 +28,7 @@ pub struct Attempt<'a> {
     pub servers: &'a [&'a Server],
     pub access: &'a Arc<dyn Access>,
     pub prompt: &'a str,
+    pub steps: &'a Steps,
     /// With the bytes of the stored ones.
     pub attachments: &'a [(Attachment, Option<Bytes>)],
 }
@@ -61,6 +64,10 @@ impl Runtime {
         trace: &mut Recorder,
     ) -> Result<String, JobError> {
         judge::ask(&self.0, judge, system, prompt, schema, trace).await
+    }
+
+    pub async fn inspect(&self, errand: Inspect, access: Arc<dyn Access>) -> Inspection {
+        crate::inspect::inspect(&self.0, &errand, &access).await
     }
 
     /// Waits until every session that was opened is closed.

@@ -14,6 +14,7 @@ use crate::{Access, Launch};
 /// A worker's variables. The value of `SECRET` is redacted.
 pub struct Environment<'a>(pub &'a [(&'a str, &'a str)]);
 
+#[async_trait::async_trait]
 impl Access for Environment<'_> {
     fn provider_variable(&self, name: &str) -> Option<String> {
         self.0.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).to_owned())
@@ -32,6 +33,12 @@ impl Access for Environment<'_> {
     fn command(&self, _: &Server) -> Result<Launch, JobError> {
         panic!("unit tests start no command")
     }
+
+    async fn signed_in(&self, _: &Url, _: Option<&str>) -> Result<evalfarm_oauth::Token, JobError> {
+        panic!("nobody signs in here")
+    }
+
+    fn hide_token(&self, _: &str) {}
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.provider_variable("SECRET").map_or(text.into(), |secret| text.replace(&secret, "\"hidden\"").into())

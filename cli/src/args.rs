@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::commands::{analyze, demo, report, results, run, serve, token, trace, validate, worker};
+use crate::commands::{analyze, demo, login, report, results, run, serve, token, tools, trace, validate, worker};
 
 #[derive(Parser)]
 #[command(name = "evalfarm", version, about, after_help = AFTER_HELP)]
@@ -57,6 +57,12 @@ pub enum Command {
     },
     /// Check eval files without running them
     Validate(validate::Args),
+    /// List an MCP server's tools, with their weight in tokens and their flaws
+    Tools(tools::Which),
+    /// Sign in to an MCP server with OAuth, for all later runs
+    Login(login::Args),
+    /// Forget the sign-in to an MCP server
+    Logout(tools::Which),
     /// Run an eval file, or all in a folder
     Run(Box<run::Args>),
     /// Follow a run to its end, and exit with its code

@@ -6,6 +6,7 @@ pub mod demo;
 mod gate;
 mod init;
 mod interactive;
+pub mod login;
 mod manage;
 mod operate;
 pub mod report;
@@ -14,6 +15,7 @@ pub mod run;
 mod search;
 pub mod serve;
 pub mod token;
+pub mod tools;
 pub mod trace;
 pub mod validate;
 pub mod worker;
@@ -28,7 +30,10 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
     let (global, format) = (&global, global.format);
     match command {
         Command::Demo => return demo::demo(format).await,
-        Command::Validate(args) => return validate::validate(args, global),
+        Command::Validate(args) => return validate::validate(args, global).await,
+        Command::Login(args) => with_farm(global, async |farm| login::login(args, farm, format).await).await?,
+        Command::Logout(which) => with_farm(global, async |farm| login::logout(which, farm, format).await).await?,
+        Command::Tools(which) => with_farm(global, async |farm| tools::tools(which, farm, format).await).await?,
         Command::Run(args) => return with_farm(global, async |farm| run::run(*args, farm, format).await).await,
         Command::Resume(args) => {
             return with_farm(global, async |farm| run::again(args, false, farm, format).await).await;

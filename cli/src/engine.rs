@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::Result;
-use crate::farm::Local;
+use crate::farm::{Farm, Local};
 
 const PACK_DELAY: Duration = Duration::from_millis(200);
 /// A farm waits for its operator. On one machine a disk that keeps failing is full or broken, and the user should hear.
@@ -22,6 +22,18 @@ pub struct Engine {
     working: JoinHandle<std::result::Result<(), evalfarm_worker::Error>>,
     coordinating: JoinHandle<()>,
     shutdown: CancellationToken,
+}
+
+impl Farm {
+    /// Locally, gives `call` a worker for its errands.
+    pub async fn with_worker<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let Some(local) = &self.local else { return call.await };
+        let engine = Engine::start(local, None).await?;
+        let [interrupt] = crate::signals::listen()?;
+        let outcome = interrupt.run_until_cancelled(call).await;
+        engine.stop().await;
+        outcome.unwrap_or(Err(crate::Error::Interrupted))
+    }
 }
 
 impl Engine {

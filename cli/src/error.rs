@@ -35,6 +35,10 @@ pub enum Error {
     Output(io::Error),
     #[error("a trace cannot be read: {0}. It may come from a newer evalfarm")]
     Trace(serde_json::Error),
+    #[error("cannot sign in: {0}")]
+    SignIn(#[from] evalfarm_oauth::Error),
+    #[error("interrupted")]
+    Interrupted,
     #[error("cannot start: {0}")]
     Runtime(io::Error),
 }

@@ -73,7 +73,7 @@ impl Global {
             url.ok_or_else(|| Error::Usage("EVALFARM_WEBHOOK_URL must start with http:// or https://".to_owned()))
         };
         let webhook = given(&self.webhook).map(parse).transpose()?;
-        Ok(Parts { storage, queue, settings, webhook })
+        Ok(Parts { storage, queue, settings, webhook, login_key: variable("EVALFARM_LOGIN_KEY") })
     }
 
     pub fn farm_url(&self) -> Option<&str> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use evalfarm_core::text::excerpt;
 use evalfarm_dashboard::figures::{count, duration, outcomes};
-use evalfarm_proto::{Counts, Run, RunRequest};
+use evalfarm_proto::{Counts, Preflight, Run, RunRequest};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::Result;
@@ -25,6 +25,7 @@ pub async fn follow(farm: &Farm, run_id: u64, mut is_known: bool) -> Result<Run>
         let watching = async {
             let mut updates = farm.client().watch_run(RunRequest { run_id }).await?.into_inner();
             while let Some(run) = updates.message().await? {
+                progress.checked(run.preflight.as_ref());
                 if !run.is_running() {
                     return Ok(run);
                 }
@@ -56,6 +57,7 @@ struct Progress {
     first: Option<(Instant, u64)>,
     last_line: Instant,
     waiting_for: String,
+    is_checked: bool,
 }
 
 impl Progress {
@@ -67,7 +69,18 @@ impl Progress {
             bar.enable_steady_tick(Duration::from_millis(120));
             bar
         });
-        Self { run_id, bar, first: None, last_line: Instant::now(), waiting_for: String::new() }
+        Self { run_id, bar, first: None, last_line: Instant::now(), waiting_for: String::new(), is_checked: false }
+    }
+
+    fn say(&self, line: String) {
+        self.bar.as_ref().map_or_else(|| remark(&line), |bar| bar.suspend(|| remark(&line)));
+    }
+
+    fn checked(&mut self, preflight: Option<&Preflight>) {
+        if let Some(preflight) = preflight.filter(|_| !self.is_checked) {
+            self.is_checked = true;
+            preflight.notices.iter().for_each(|notice| self.say(format!("notice: {notice}")));
+        }
     }
 
     fn counted(&mut self, jobs: Counts) {
@@ -92,8 +105,7 @@ impl Progress {
     fn waiting_for(&mut self, reason: &str) -> bool {
         let is_new = self.waiting_for != reason;
         if is_new && !reason.is_empty() {
-            let say = || remark(format!("Run {} is waiting for {}", self.run_id, excerpt(reason, 500)));
-            self.bar.as_ref().map_or_else(say, |bar| bar.suspend(say));
+            self.say(format!("Run {} is waiting for {}", self.run_id, excerpt(reason, 500)));
         }
         reason.clone_into(&mut self.waiting_for);
         is_new

@@ -44,7 +44,7 @@ impl Role {
             (
                 "evalfarm.v1.Farm" | "api",
                 "AcceptBaseline" | "ClearBaseline" | "IndexResults" | "SubmitRun" | "UploadRun" | "CancelRun"
-                | "ResumeRun",
+                | "ResumeRun" | "ListTools",
             ) => Some(Self::Submit),
             _ => Some(Self::Admin),
         }

@@ -36,6 +36,19 @@ pub enum Error {
     NotABaseline(u64),
     #[error("cannot resume: {0}")]
     SecretsGone(String),
+    #[error("no worker serves the pool `{0}`. Start one with `evalfarm worker --pool {0}`")]
+    NoWorker(String),
+    #[error("worker {worker} could not do what it was asked: {problem}")]
+    Errand { worker: String, problem: String },
+    #[error("{0} workers died one after the other while they were at it. Look at their logs")]
+    WorkersDied(u32),
+    #[error("{0}")]
+    Server(String),
+    #[error(
+        "sign-ins are stored encrypted, and the coordinator has no key. Set EVALFARM_LOGIN_KEY on every coordinator \
+         to the same 32 or more random characters, such as from `openssl rand -hex 32`"
+    )]
+    NoLoginKey,
 
     #[error("this farm needs a valid token. Set EVALFARM_TOKEN, or send the header `authorization: Bearer <token>`")]
     Unauthenticated,
@@ -99,6 +112,8 @@ impl Error {
         match self {
             Self::EvalFile(_) | Self::Option(_) | Self::Request(_) | Self::TooLarge { .. } => Code::InvalidArgument,
             Self::Unpriced(_) | Self::NotABaseline(_) => Code::InvalidArgument,
+            Self::NoWorker(_) | Self::WorkersDied(_) | Self::Errand { .. } | Self::Server(_) => Code::Unavailable,
+            Self::NoLoginKey => Code::FailedPrecondition,
             Self::NoRun(_) | Self::NoTrace { .. } | Self::NoToken(_) => Code::NotFound,
             Self::StillRunning(_) | Self::StillStopping(_) | Self::SecretsGone(_) => Code::FailedPrecondition,
             Self::NeedsTokens(_) | Self::Listen(..) | Self::Tls(_) | Self::NewerDatabase => Code::FailedPrecondition,

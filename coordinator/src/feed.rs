@@ -1,5 +1,6 @@
 //! Keeping a bounded window of each running run's jobs on the queue, and sending again those that get lost.
 
+mod clearance;
 mod cursor;
 mod misfits;
 mod obstacles;
@@ -146,12 +147,14 @@ impl Feeder {
 
     async fn top_up(&mut self) -> Result<()> {
         let mut demands = Demands::new();
-        for (lane, finishes_a_second) in self.runs.values().flat_map(RunFeed::demands) {
+        for (lane, finishes_a_second) in
+            self.runs.values().filter(|feed| feed.clearance.is_given()).flat_map(RunFeed::demands)
+        {
             let slots = || self.coordinator.roster.serving(&lane.pool).map(|worker| worker.slots).sum();
             demands.entry(sharers_of(lane)).or_insert_with(|| Demand::new(slots())).add(finishes_a_second);
         }
         let mut fed = Vec::new();
-        for (&run, feed) in &mut self.runs {
+        for (&run, feed) in self.runs.iter_mut().filter(|(_, feed)| feed.clearance.is_given()) {
             fed.push((run, feed.top_up(&self.coordinator, &demands).await));
         }
         self.conclude(fed).await

@@ -24,6 +24,7 @@ impl Coordinator {
                 Size::Farm { name } => coordinator.stand_for_election(name, &shutdown).await,
             }
             drop(listening);
+            coordinator.logins.settled().await;
         })
     }
 

@@ -3,14 +3,17 @@
 mod access;
 mod check;
 mod compare;
+mod errands;
 mod error;
 mod estimate;
 mod feed;
 mod gate;
 mod http;
+mod inspect;
 mod json_api;
 mod leader;
 mod lifecycle;
+mod logins;
 mod metrics;
 mod recorder;
 mod regrade;
@@ -29,7 +32,7 @@ mod webhook;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,6 +67,8 @@ pub struct Parts {
     pub queue: Arc<dyn Queue>,
     pub settings: Settings,
     pub webhook: Option<url::Url>,
+    /// Encrypts sign-ins. A local history makes its own if none is given.
+    pub login_key: Option<String>,
 }
 
 #[derive(Clone)]
@@ -78,6 +83,8 @@ pub struct Shared {
     settings: Settings,
     webhook: Option<Webhook>,
     roster: Roster,
+    errands: errands::Awaited,
+    logins: logins::Logins,
     /// From workers to the leader. One that is dropped is soon sent again.
     demands: broadcast::Sender<Arc<Demand>>,
     /// For each run, the limits that its calls are waiting for.
@@ -120,15 +127,15 @@ impl Coordinator {
         let opening = locks.for_opening()?;
         let store = Store::sqlite(&home.join("history.db")).await?;
         drop(opening);
-        Ok(Self::new(store, parts, Size::Local { locks, contexts }, DEFAULT_LEASE))
+        Ok(Self::new(store, parts, Size::Local { locks, contexts }, DEFAULT_LEASE, Some(home.join("login.key"))))
     }
 
     pub fn farm(name: String, store: Store, parts: Parts, lease: Duration) -> Self {
-        Self::new(store, parts, Size::Farm { name }, lease)
+        Self::new(store, parts, Size::Farm { name }, lease, None)
     }
 
-    fn new(store: Store, parts: Parts, size: Size, lease: Duration) -> Self {
-        let Parts { storage, queue, settings, webhook } = parts;
+    fn new(store: Store, parts: Parts, size: Size, lease: Duration, key_file: Option<PathBuf>) -> Self {
+        let Parts { storage, queue, settings, webhook, login_key } = parts;
         Self(Arc::new(Shared {
             settings,
             webhook: webhook.map(Webhook::new),
@@ -140,6 +147,8 @@ impl Coordinator {
             size,
             lease,
             roster: Roster::new(lease),
+            logins: logins::Logins::new(login_key, key_file),
+            errands: Default::default(),
             metrics: Metrics::default(),
             loads: Semaphore::new(LOADS_AT_ONCE),
             wake_feeder: Notify::new(),

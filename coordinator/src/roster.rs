@@ -19,6 +19,7 @@ const REMEMBERED_LEAVERS: usize = 256;
 pub struct Roster {
     /// Marks this coordinator's own beats.
     pub id: u64,
+    pub newcomer: tokio::sync::Notify,
     lease: Duration,
     since: Instant,
     state: Mutex<State>,
@@ -41,7 +42,13 @@ pub struct Heard {
 
 impl Roster {
     pub fn new(lease: Duration) -> Self {
-        Self { id: fastrand::u64(..), lease, since: Instant::now(), state: Mutex::default() }
+        Self {
+            id: fastrand::u64(..),
+            newcomer: Default::default(),
+            lease,
+            since: Instant::now(),
+            state: Mutex::default(),
+        }
     }
 
     /// How many of this coordinator's beats have come back. It stands still while the queue or this process does.
@@ -108,7 +115,10 @@ impl Coordinator {
                 biased;
                 Some(signal) = signals.next() => match signal {
                     Signal::Demand(demand) => drop(self.demands.send(demand.into())),
+                    Signal::Token(request) => self.hand_out_token(request),
+                    Signal::Answer { id, answer } => self.errands.hear(id, answer),
                     Signal::Presence(presence) => if self.roster.hear(presence) {
+                        self.roster.newcomer.notify_waiters();
                         self.wake_feeder.notify_one();
                     },
                 },

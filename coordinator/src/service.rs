@@ -155,6 +155,21 @@ impl Farm for Coordinator {
         reply(spawn_blocking(move || crate::check::check_text(request.get_ref())).await.map_err(Error::from)?)
     }
 
+    async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ServerTools> {
+        let (caller, ListToolsRequest { server, eval }) = (caller(&request), request.into_inner());
+        let mut eval = eval.unwrap_or_default();
+        // A URL or a library's server needs no eval file.
+        if eval.config_yaml.is_empty() && !eval.files.contains_key(&eval.config_path) {
+            eval.config_yaml = "scenarios: []".to_owned();
+        }
+        let submission = spawn_blocking(|| Upload::new()?.finish(eval, caller)).await.map_err(Error::from)??;
+        reply(self.tools(submission, server).await)
+    }
+
+    async fn set_login(&self, request: Request<SetLoginRequest>) -> Reply<SetLoginResponse> {
+        reply(Coordinator::set_login(self, request.into_inner()).await)
+    }
+
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<FarmStatus> {
         reply(self.status().await)
     }

@@ -3,6 +3,7 @@
 mod cases;
 mod gates;
 mod lease;
+mod logins;
 mod record;
 mod results;
 mod rollups;

@@ -37,7 +37,7 @@ pub fn label(what: &'static str, text: &str, most_bytes: usize) -> Result<String
     Ok(printable(text).into_owned())
 }
 
-fn folder_of(config: &Path) -> PathBuf {
+pub fn folder_of(config: &Path) -> PathBuf {
     config.parent().unwrap_or(config).to_owned()
 }
 
@@ -94,6 +94,7 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
         baseline_id: None,
         gate_verdict: String::new(),
         options,
+        preflight: None,
         idempotency_key: Some(key).filter(|key| !key.is_empty()),
         submitted_by: submission.submitted_by.clone(),
         created_at_ms: now_ms(),
@@ -117,7 +118,7 @@ impl Coordinator {
     pub async fn submit(&self, submission: Submission) -> Result<Run> {
         let options = Options { refuse_literal_secrets: !self.is_local(), ..submission.options.for_loading()? };
         let (files, config, is_dry) = (submission.files.clone(), submission.config.clone(), submission.options.dry_run);
-        let _loading = self.loads.acquire().await;
+        let loading = self.loads.acquire().await;
         let regraded = submission.options.regrade_run;
         let (mut loaded, mut draft, new_cases) = tokio::task::spawn_blocking(move || {
             let (mut draft, mut new_cases) = (Draft::default(), NewCases::default());
@@ -142,12 +143,17 @@ impl Coordinator {
         run.row.baseline_id = self.find_baseline(&run).await?;
         let base = folder_of(&submission.config);
         let notices = loaded.notices.into_iter().map(|notice| notice.relative_to(&base).to_string()).collect();
+        let context = LocalContext { literals: loaded.literals, folder: base };
         if is_dry {
+            drop(loading);
+            let preflight = match submission.options.connect {
+                true => Some(self.preflight_only(&loaded.spec, context).await?),
+                false => None,
+            };
             let estimate = Some(self.estimate(&run, &loaded.spec).await?);
-            return Ok(Run { notices, estimate, ..views::summary(run, state::DRY_RUN) });
+            return Ok(Run { notices, estimate, preflight, ..views::summary(run, state::DRY_RUN) });
         }
         // On its own task, so that a client that hangs up leaves no plan without a run.
-        let context = LocalContext { literals: loaded.literals, folder: base };
         let id = tokio::spawn(self.clone().store_run(run, draft, loaded.spec, context)).await??;
         self.wake_feeder.notify_one();
         if !submission.options.supersede.is_empty() {

@@ -39,6 +39,7 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
     });
     let mut cases = CaseCounts::default();
     tallies().for_each(|tally| cases.merge(&tally.case_counts));
+    let is_faulty = row.preflight.as_ref().is_some_and(|preflight| !preflight.faults.is_empty());
     let is_cancelled = state == state::CANCELLED;
     Run {
         id: row.id,
@@ -50,7 +51,9 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
         suite: row.suite,
         state: state.to_owned(),
         verdict: verdict.map(|verdict| verdict.name().to_owned()).unwrap_or_default(),
-        exit_code: verdict.map(|verdict| verdict.exit_code().into()),
+        exit_code: verdict
+            .map(|verdict| if is_faulty { evalfarm_proto::FAULTY_EVAL } else { verdict.exit_code() }.into()),
+        preflight: row.preflight,
         jobs: Some(Counts::of(tallies(), is_cancelled)),
         agents: agents
             .into_iter()

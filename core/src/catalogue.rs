@@ -1,5 +1,7 @@
 //! What a server offered when a run began.
 
+mod flaws;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod json_path;
 mod judge;
 mod pattern;
 mod slot;
+mod state;
 mod tools;
 
 use std::collections::BTreeMap;
@@ -17,9 +18,10 @@ pub use self::content::{Comparison, ContentRule};
 pub use self::extract::Extract;
 pub use self::judge::{Criterion, JudgeContext, JudgeReplyError, JudgeRequest, Verdicts};
 pub(crate) use self::slot::Slot;
-pub use self::tools::ToolRule;
+pub use self::tools::{ToolRule, names_tool};
 use crate::result::{CheckResult, Grade};
 use crate::spec::{Case, Scenario};
+use crate::step::{Step, Steps};
 use crate::trace::{Ending, Transcript};
 
 /// A scenario with one case's values filled in.
@@ -27,16 +29,23 @@ use crate::trace::{Ending, Transcript};
 pub struct Task {
     pub prompt: String,
     pub checks: Checks,
+    pub steps: Steps,
 }
 
 impl Scenario {
     pub fn task(&self, case: &Case) -> Task {
-        let mut checks = self.checks.clone();
-        let Some(values) = &case.values else {
-            return Task { prompt: self.prompt.clone(), checks };
+        let (mut checks, mut setup, mut teardown) = (self.checks.clone(), self.setup.clone(), self.teardown.clone());
+        let prompt = match &case.values {
+            Some(values) => {
+                checks.fill(values);
+                for step in setup.iter_mut().chain(&mut teardown) {
+                    step.slots(&mut |slot, text| *text = slot.fill(text, values));
+                }
+                Slot::Text.fill(&self.prompt, values)
+            }
+            None => self.prompt.clone(),
         };
-        checks.fill(values);
-        Task { prompt: Slot::Text.fill(&self.prompt, values), checks }
+        Task { prompt, steps: Steps { setup, state: checks.state_calls(), teardown }, checks }
     }
 }
 
@@ -68,6 +77,7 @@ pub struct Check {
 pub enum Rule {
     Response(ContentRule),
     Tools(ToolRule),
+    State { call: Step, rule: ContentRule },
     Judged { criterion: Criterion, threshold: Option<f64> },
 }
 
@@ -95,6 +105,7 @@ impl Rule {
         match self {
             Self::Response(rule) => format!("response_{}", rule.kind()),
             Self::Tools(rule) => rule.kind(),
+            Self::State { rule, .. } => format!("state_{}", rule.kind()),
             Self::Judged { criterion, .. } => criterion.kind().to_owned(),
         }
     }
@@ -103,6 +114,7 @@ impl Rule {
         match self {
             Self::Response(rule) => format!("answer {rule}"),
             Self::Tools(rule) => rule.to_string(),
+            Self::State { call, rule } => format!("afterwards, {call} {rule}"),
             Self::Judged { criterion, threshold: None } => criterion.to_string(),
             Self::Judged { criterion, threshold: Some(least) } => format!("{criterion} (score {least} or more)"),
         }
@@ -113,6 +125,10 @@ impl Rule {
         match self {
             Self::Response(rule) => rule.slots(visit),
             Self::Tools(rule) => rule.slots(visit),
+            Self::State { call, rule } => {
+                call.slots(visit);
+                rule.slots(visit);
+            }
             Self::Judged { criterion, .. } => criterion.slots(visit),
         }
     }
@@ -137,6 +153,19 @@ impl Checks {
         hex::encode(&Sha256::digest(json)[..8])
     }
 
+    /// The calls whose results the state checks need, each once.
+    pub fn state_calls(&self) -> Vec<Step> {
+        let mut calls: Vec<Step> = Vec::new();
+        for check in &self.list {
+            if let Rule::State { call, .. } = &check.rule
+                && !calls.iter().any(|known| known.to_string() == call.to_string())
+            {
+                calls.push(call.clone());
+            }
+        }
+        calls
+    }
+
     pub fn needs_judge(&self) -> bool {
         self.list.iter().any(|check| check.rule.is_judged())
     }
@@ -148,6 +177,7 @@ impl Checks {
             let finding = match &check.rule {
                 Rule::Response(rule) => rule.apply(transcript.answer),
                 Rule::Tools(rule) => rule.apply(&transcript.tool_calls, &self.servers),
+                Rule::State { call, rule } => state::apply(call, rule, &transcript.state),
                 Rule::Judged { .. } => verdicts.next().cloned().unwrap_or_else(|| Finding::new(false, "not judged")),
             };
             finding.into_result(check.rule.kind(), check.label(), check.weight, check.rule.describe())

@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 
 use crate::result::{JobError, JobResult, ToolUse, Usage};
 use crate::spec::{Attachment, Provider};
+use crate::step::Phase;
 
 pub const TRACE_VERSION: u32 = 1;
 
@@ -22,6 +23,7 @@ pub enum Event {
     Retry(Retry),
     ToolCall(ToolCall),
     End(End),
+    Step(StepCall),
     JudgeCall(JudgeCall),
     /// The attempt so far is given up, and the events that follow belong to a new one.
     Restart(Restart),
@@ -108,6 +110,13 @@ pub struct ToolCall {
     pub other_content: Vec<Raw>,
 }
 
+/// A call that the scenario made, and not the agent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StepCall {
+    pub phase: Phase,
+    pub call: ToolCall,
+}
+
 /// Why the agent stopped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -155,6 +164,8 @@ pub struct Transcript<'a> {
     pub answer: &'a str,
     /// In the order that the model asked for them.
     pub tool_calls: Vec<&'a ToolCall>,
+    /// The calls that `state_assertions` made.
+    pub state: Vec<&'a ToolCall>,
     pub ending: Ending,
     pub working_ms: f64,
 }
@@ -177,6 +188,7 @@ impl<'a> Transcript<'a> {
                 Event::Prompt(prompt) => transcript.prompt = &prompt.text,
                 Event::ModelCall(call) => transcript.answer = &call.text,
                 Event::ToolCall(call) => transcript.tool_calls.push(call),
+                Event::Step(StepCall { phase: Phase::State, call }) => transcript.state.push(call),
                 Event::End(end) => (transcript.ending, transcript.working_ms) = (end.ending, end.working_ms),
                 _ => {}
             }

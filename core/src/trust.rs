@@ -173,6 +173,10 @@ impl LocalContexts {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(run_folder.to_owned(), Arc::new(context));
     }
 
+    pub fn remove(&self, run_folder: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(run_folder);
+    }
+
     pub fn get(&self, run_folder: &str) -> Arc<LocalContext> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).get(run_folder).cloned().unwrap_or_default()
     }

@@ -17,6 +17,8 @@ CREATE TABLE runs (
     config_hash TEXT NOT NULL,
     -- RunOptions as JSON.
     options TEXT NOT NULL,
+    -- This round's Preflight as JSON, or the text `null`.
+    preflight TEXT NOT NULL,
     idempotency_key TEXT UNIQUE,
     submitted_by TEXT NOT NULL,
     created_at_ms INTEGER NOT NULL,
@@ -177,6 +179,15 @@ CREATE TABLE packs (
     PRIMARY KEY (run_id, pack)
 ) STRICT;
 CREATE INDEX packs_by_key ON packs (pack);
+
+-- OAuth sign-ins to MCP servers.
+CREATE TABLE logins (
+    -- A hash of the server's URL.
+    id TEXT PRIMARY KEY,
+    encrypted TEXT NOT NULL,
+    -- Until then, one process is using the refresh token.
+    locked_until_ms INTEGER NOT NULL
+) STRICT;
 
 CREATE TABLE tokens (
     sha256 TEXT PRIMARY KEY,

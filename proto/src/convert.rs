@@ -146,6 +146,10 @@ impl Run {
         self.state == state::RUNNING
     }
 
+    pub fn is_faulty(&self) -> bool {
+        self.exit_code == Some(crate::FAULTY_EVAL.into())
+    }
+
     pub fn counts(&self) -> Counts {
         self.jobs.unwrap_or_default()
     }

@@ -15,6 +15,9 @@ pub const MOST_MESSAGE_BYTES: usize = 64 << 20;
 /// The most that one submission may hold.
 pub const MOST_UPLOAD_BYTES: u64 = 2 << 30;
 
+/// The exit code of a run whose preflight found a fault.
+pub const FAULTY_EVAL: u8 = 2;
+
 /// The values of [`Run::state`].
 pub mod state {
     pub const RUNNING: &str = "running";

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 pub use self::connect::NatsSettings;
-use crate::{Control, Error, Job, Lane, Mark, Queue, Report, Reports, Result, Signal, digest};
+use crate::{Assignment, Control, Error, Job, Lane, Mark, Queue, Report, Reports, Result, Signal, digest};
 
 const JOBS: &str = "EVALFARM_V1_JOBS";
 const REPORTS: &str = "EVALFARM_V1_REPORTS";
@@ -256,6 +256,7 @@ impl Queue for JetStream {
     async fn broadcast(&self, control: Control) {
         let subject = match &control {
             Control::Shares(shares) => control_subject(&shares.worker),
+            Control::Errand(Assignment { worker, .. }) | Control::Token { worker, .. } => control_subject(worker),
             _ => CONTROL_SUBJECT.to_owned(),
         };
         self.publish(subject, encode(&control)).await;

@@ -13,7 +13,10 @@ use futures::stream::BoxStream;
 
 pub use crate::in_process::InProcess;
 pub use crate::jetstream::{JetStream, NatsSettings};
-pub use crate::message::{Class, Control, Demand, Held, Job, Lane, Presence, Report, RunRound, Shares, Signal, digest};
+pub use crate::message::{
+    Assignment, Class, Control, Demand, Held, Job, Lane, Presence, Report, RunRound, Shares, Signal, TokenRequest,
+    digest,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

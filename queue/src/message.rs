@@ -3,8 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use evalfarm_core::errand::Parcel;
 use evalfarm_core::quota::{Amount, Claim, Grant, Priority, PurseClaim, Resource};
 use evalfarm_core::row::ResultRow;
+use evalfarm_oauth::Sealed;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -105,7 +107,7 @@ impl fmt::Display for Lane {
     }
 }
 
-/// From the leading coordinator to workers.
+/// From coordinators to workers. Beats, jobs and shares come only from the leader.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Control {
     /// The leader counts time in the beats that come back to it, so that its own outage is no worker's silence.
@@ -123,6 +125,24 @@ pub enum Control {
     },
     /// Goes only to its worker.
     Shares(Shares),
+    /// Goes only to its worker, again and again until it is answered.
+    Errand(Assignment),
+    /// The answer to a [`TokenRequest`], which only its sender can open.
+    Token {
+        worker: String,
+        public_key: String,
+        sealed: Sealed,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub id: u64,
+    pub worker: String,
+    pub kind: String,
+    /// Locally, the key of the context that has the errand's folder and typed secrets.
+    pub context: String,
+    pub errand: Parcel,
 }
 
 /// All that one worker may use. Each replaces the one before.
@@ -139,6 +159,19 @@ pub struct Shares {
 pub enum Signal {
     Presence(Presence),
     Demand(Demand),
+    Token(TokenRequest),
+    Answer { id: u64, answer: Result<Parcel, String> },
+}
+
+/// Asks for the access token of a stored sign-in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TokenRequest {
+    pub worker: String,
+    pub login: String,
+    /// The fingerprint of a token that the server has refused.
+    pub refused: Option<String>,
+    /// Made for this request alone.
+    pub public_key: String,
 }
 
 /// All that one worker holds and wants.

@@ -28,6 +28,11 @@ pub fn tools() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).with_file_name(".tools")
 }
 
+/// A file below `tests/`.
+pub fn fixture(name: &str) -> String {
+    tools().with_file_name("tests").join(name).to_str().unwrap().to_owned()
+}
+
 /// With an empty environment, so that no key or proxy of the developer's reaches it.
 pub fn tool(name: &str) -> Command {
     let program = tools().join("bin").join(name).read_link();

@@ -3,18 +3,26 @@
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::process::RUNTIME;
 
-fn serve(app: Router) -> (String, AbortOnDropHandle<std::io::Result<()>>) {
+pub fn serve(app: Router) -> (String, AbortOnDropHandle<std::io::Result<()>>) {
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     (url, AbortOnDropHandle::new(RUNTIME.spawn(axum::serve(listener, app).into_future())))
+}
+
+pub async fn pass_on(client: &reqwest::Client, target: &str, head: Parts, body: Bytes) -> Response {
+    let request = client.request(head.method, format!("{target}{}", head.uri)).headers(head.headers);
+    let reply = request.body(body).send().await.unwrap();
+    (reply.status(), reply.headers().clone(), reply.bytes().await.unwrap()).into_response()
 }
 
 type Refusal = (u16, &'static str, Box<dyn Fn(&str) -> bool + Send>);
@@ -30,7 +38,7 @@ impl Proxy {
     pub fn to(target: &str) -> Self {
         let (refusal, target) = (Arc::new(Mutex::new(None::<Refusal>)), target.to_owned());
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        let pass_on = async move |State(refusal): State<Arc<Mutex<Option<Refusal>>>>, request: Request| -> Response {
+        let answer = async move |State(refusal): State<Arc<Mutex<Option<Refusal>>>>, request: Request| -> Response {
             let (head, body) = request.into_parts();
             let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
             if let Some((status, reply, applies)) = &*refusal.lock().unwrap()
@@ -38,11 +46,9 @@ impl Proxy {
             {
                 return (StatusCode::from_u16(*status).unwrap(), *reply).into_response();
             }
-            let request = client.request(head.method, format!("{target}{}", head.uri)).headers(head.headers);
-            let reply = request.body(body).send().await.unwrap();
-            (reply.status(), reply.headers().clone(), reply.bytes().await.unwrap()).into_response()
+            pass_on(&client, &target, head, body).await
         };
-        let (url, _serving) = serve(Router::new().fallback(pass_on).with_state(refusal.clone()));
+        let (url, _serving) = serve(Router::new().fallback(answer).with_state(refusal.clone()));
         Self { url, refusal, _serving }
     }
 

@@ -9,8 +9,10 @@ use evalfarm_core::load::is_secret_name;
 use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_core::spec::{Part, Server, Setting, Transport};
 use evalfarm_core::trust::{Command, LocalContext, LocalContexts, Policy, Refusal};
+use evalfarm_oauth::Token;
 use url::Url;
 
+use crate::logins::Logins;
 use crate::redact::Redactor;
 
 /// All that a stdio server inherits.
@@ -27,6 +29,7 @@ pub struct RunAccess {
     policy: Option<Arc<Policy>>,
     local: Option<Arc<LocalContext>>,
     redactor: Arc<Redactor>,
+    logins: Option<Arc<Logins>>,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -37,11 +40,18 @@ fn refused(refusal: Refusal) -> JobError {
     JobError::new(ErrorSource::Farm, ErrorKind::Setup, refusal.to_string())
 }
 
+/// Completes a setting of the user's own file, for a command that runs no worker.
+pub fn fill_as_user(setting: &Setting, context: &Arc<LocalContext>) -> Result<String, JobError> {
+    RunAccess { policy: None, local: Some(context.clone()), redactor: Arc::default(), logins: None }
+        .fill(setting, false)
+}
+
 impl RunAccess {
-    pub fn new(trust: &Trust, run_folder: &str, redactor: Arc<Redactor>) -> Self {
+    pub fn new(trust: &Trust, run_folder: &str, redactor: Arc<Redactor>, logins: Arc<Logins>) -> Self {
+        let logins = Some(logins);
         match trust {
-            Trust::Own(contexts) => Self { policy: None, local: Some(contexts.get(run_folder)), redactor },
-            Trust::Listed(policy) => Self { policy: Some(policy.clone()), local: None, redactor },
+            Trust::Own(contexts) => Self { policy: None, local: Some(contexts.get(run_folder)), redactor, logins },
+            Trust::Listed(policy) => Self { policy: Some(policy.clone()), local: None, redactor, logins },
         }
     }
 
@@ -82,6 +92,7 @@ impl RunAccess {
     }
 }
 
+#[async_trait::async_trait]
 impl Access for RunAccess {
     fn provider_variable(&self, name: &str) -> Option<String> {
         let value = variable(name)?;
@@ -137,6 +148,15 @@ impl Access for RunAccess {
             filled_args.push(self.fill(arg, is_secret)?);
         }
         Ok(Launch { command: command.clone(), args: filled_args, env: whole_env, cwd })
+    }
+
+    async fn signed_in(&self, server: &Url, refused: Option<&str>) -> Result<Token, JobError> {
+        let no_worker = || JobError::new(ErrorSource::Farm, ErrorKind::Setup, "only a worker can ask for it");
+        self.logins.as_ref().ok_or_else(no_worker)?.token(server, refused).await
+    }
+
+    fn hide_token(&self, token: &str) {
+        self.redactor.hide_token(token);
     }
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {

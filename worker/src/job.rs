@@ -257,8 +257,8 @@ impl Work<'_> {
         }
         self.check_breakers()?;
 
-        let (access, prompt) = (&self.context.access, &*self.task.prompt);
-        let attempt = Attempt { model, servers: &servers, access, prompt, attachments: self.attachments };
+        let (access, prompt, steps) = (&self.context.access, &*self.task.prompt, &self.task.steps);
+        let attempt = Attempt { model, servers: &servers, access, prompt, steps, attachments: self.attachments };
         let (stalls, first_event) = (self.worker.stalls.count(), trace.events.len());
         let attempted = self.worker.runtime.attempt(attempt, trace).await;
         for (server, mut seat) in seats {

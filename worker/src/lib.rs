@@ -2,10 +2,12 @@
 
 mod access;
 mod breakers;
+mod errands;
 mod holdings;
 mod intake;
 mod job;
 mod lanes;
+mod logins;
 mod metrics;
 mod packer;
 mod quota;
@@ -29,9 +31,11 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use crate::access::Trust;
+pub use crate::access::{Trust, fill_as_user};
+use crate::errands::Errands;
 use crate::holdings::Holdings;
 use crate::lanes::Lanes;
+use crate::logins::Logins;
 pub use crate::metrics::Metrics;
 use crate::quota::Quotas;
 use crate::run_context::RunContexts;
@@ -77,6 +81,7 @@ pub struct Worker {
     lanes: Arc<Lanes>,
     quotas: Arc<Quotas>,
     holdings: Holdings,
+    errands: Errands,
     troubles: Troubles,
     stalls: Stalls,
     draining: CancellationToken,
@@ -91,9 +96,10 @@ impl Worker {
         Ok(Arc::new(Self {
             runtime: Runtime::new(quotas.clone())?,
             quotas,
-            contexts: RunContexts::new(trust),
+            contexts: RunContexts::new(trust, Logins::new(name.clone(), queue.clone())),
             lanes: Lanes::new(pools.clone(), slots),
             holdings: Holdings::default(),
+            errands: Errands::default(),
             troubles: Troubles::default(),
             stalls: Stalls::default(),
             draining: CancellationToken::new(),
@@ -180,6 +186,8 @@ impl Worker {
                         workers.iter().filter(|(name, _)| *name == self.name).for_each(|&(_, agent)| self.lanes.avoid(run, agent));
                     }
                     Control::Shares(shares) => self.quotas.receive(shares),
+                    Control::Errand(assignment) => self.accept_errand(assignment).await,
+                    Control::Token { public_key, sealed, .. } => self.contexts.logins.hear(public_key, sealed),
                     Control::Beat { lanes, .. } => {
                         self.lanes.fed(&lanes);
                         heartbeat.reset_immediately();

@@ -1,7 +1,7 @@
 //! Keeping secret values out of everything that servers and models say.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
@@ -14,6 +14,8 @@ use url::Url;
 const MARKER: &str = "[redacted]";
 /// Shorter values occur in ordinary text, which hiding them would change.
 const SHORTEST_SECRET: usize = 8;
+/// Access tokens keep coming, and the oldest have long expired.
+const MOST_TOKENS: usize = 64;
 
 #[derive(Default)]
 pub struct Redactor(RwLock<Known>);
@@ -21,7 +23,16 @@ pub struct Redactor(RwLock<Known>);
 #[derive(Default)]
 struct Known {
     secrets: HashSet<String>,
+    tokens: VecDeque<String>,
     finder: Option<AhoCorasick>,
+}
+
+impl Known {
+    fn rebuild(&mut self) {
+        let patterns = self.secrets.iter().chain(&self.tokens).flat_map(|secret| spellings(secret));
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns);
+        self.finder = Some(finder.expect("secrets are far below the library's limits"));
+    }
 }
 
 /// A secret as it looks when a server echoes it plainly, in JSON, in a URL or in base64.
@@ -61,9 +72,16 @@ impl Redactor {
         known.secrets.extend(
             secret.split_once(' ').map(|(_, token)| token.to_owned()).filter(|token| token.len() >= SHORTEST_SECRET),
         );
-        let patterns = known.secrets.iter().flat_map(|secret| spellings(secret));
-        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns);
-        known.finder = Some(finder.expect("an environment's values are far below the library's limits"));
+        known.rebuild();
+    }
+
+    pub fn hide_token(&self, token: &str) {
+        let mut known = self.0.write();
+        if token.len() >= SHORTEST_SECRET && !known.tokens.iter().any(|known| known == token) {
+            known.tokens.truncate(MOST_TOKENS - 1);
+            known.tokens.push_front(token.to_owned());
+            known.rebuild();
+        }
     }
 
     /// Hides the password and the secret query values of `text`, if it is a URL.

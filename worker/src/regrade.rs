@@ -44,6 +44,15 @@ fn take(mut stored: Vec<Event>, task: &Task, events: &mut Vec<Event>) -> Result<
     if Transcript::of(&stored).prompt != task.prompt {
         return Err("the case's row has changed, so the stored trace answers another prompt".to_owned());
     }
-    events.extend(stored.drain(..=end).filter(|event| !matches!(event, Event::Start(_))));
+    let by_server = |error: &JobError| error.origin == ErrorSource::Server;
+    if matches!(stored.last(), Some(Event::Result(result)) if result.error.as_ref().is_some_and(by_server)) {
+        return Err("the server's state could not be read in this job. Retry the run first".to_owned());
+    }
+    let state = Transcript::of(&stored).state;
+    if let Some(step) = task.steps.state.iter().find(|step| state.iter().all(|call| call.id != step.to_string())) {
+        return Err(format!("a state assertion needs the call `{step}`, which the job did not make. Run it again"));
+    }
+    let steps = stored[end + 1..].iter().take_while(|event| matches!(event, Event::Step(_))).count();
+    events.extend(stored.drain(..=end + steps).filter(|event| !matches!(event, Event::Start(_))));
     Ok(())
 }

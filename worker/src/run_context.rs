@@ -11,6 +11,7 @@ use moka::future::Cache;
 
 use crate::access::{RunAccess, Trust};
 use crate::breakers::Breakers;
+use crate::logins::Logins;
 use crate::redact::Redactor;
 
 pub struct RunContext {
@@ -26,13 +27,18 @@ pub struct RunContexts {
     trust: Trust,
     /// One for all runs, since a server may show one run what another sent it.
     redactor: Arc<Redactor>,
+    pub logins: Arc<Logins>,
     cache: Cache<RunRound, Arc<RunContext>>,
 }
 
 impl RunContexts {
-    pub fn new(trust: Trust) -> Self {
+    pub fn new(trust: Trust, logins: Logins) -> Self {
         let cache = Cache::builder().max_capacity(256).time_to_idle(Duration::from_secs(120)).build();
-        Self { trust, redactor: Arc::default(), cache }
+        Self { trust, redactor: Arc::default(), logins: Arc::new(logins), cache }
+    }
+
+    pub fn access(&self, folder: &str) -> Arc<dyn Access> {
+        Arc::new(RunAccess::new(&self.trust, folder, self.redactor.clone(), self.logins.clone()))
     }
 
     pub async fn get(
@@ -43,7 +49,7 @@ impl RunContexts {
     ) -> evalfarm_traces::Result<Arc<RunContext>> {
         let build = async {
             let plan = storage.plan(&of.folder).await?;
-            let access: Arc<dyn Access> = Arc::new(RunAccess::new(&self.trust, &of.folder, self.redactor.clone()));
+            let access = self.access(&of.folder);
             let model = |agent| runtime.model(agent, access.clone());
             let (models, judge) = (plan.spec.agents.iter().map(model).collect(), plan.spec.judge.as_ref().map(model));
             Ok(Arc::new(RunContext { plan, access, models, judge, breakers: Breakers::default() }))

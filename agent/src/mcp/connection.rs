@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use evalfarm_core::result::{ErrorKind, JobError};
+use evalfarm_core::result::JobError;
 use evalfarm_core::spec::{Server, Transport};
 use futures::FutureExt;
 use rmcp::RoleClient;
@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Known;
-use super::fault::{Fault, server_error};
+use super::fault::Fault;
 use super::http::{Endpoint, HttpLink};
 use super::stdio::{Process, Stderr};
 use crate::runtime::Shared;
@@ -29,15 +29,11 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn resolve(shared: &Shared, server: &Server, access: &dyn Access) -> Result<Self, JobError> {
+    pub fn resolve(shared: &Shared, server: &Server, access: &Arc<dyn Access>) -> Result<Self, JobError> {
         match &server.transport {
             Transport::Stdio { .. } => access.command(server).map(Self::Stdio),
-            Transport::Http { oauth: Some(_), .. } => {
-                let problem = "uses OAuth, which is not supported yet. Get a token yourself and use `bearer` auth.";
-                Err(server_error(&server.id, ErrorKind::Setup, problem))
-            }
-            Transport::Http { url, headers, oauth: None } => {
-                Ok(Self::Http(Arc::new(Endpoint::resolve(shared, &server.id, url, headers, access)?)))
+            Transport::Http { url, headers, oauth } => {
+                Ok(Self::Http(Arc::new(Endpoint::resolve(shared, server, url, headers, oauth.as_ref(), access)?)))
             }
         }
     }
@@ -95,6 +91,9 @@ impl Connection {
     /// The HTTP transport's own account of a failure, which rmcp often flattens, or else `reported`.
     pub fn diagnose(&self, reported: Fault) -> Fault {
         match &self.open {
+            // The transport's failure may be another call's.
+            Some((Link::Http(link), _)) if matches!(reported, Fault::Rpc(_)) && link.is_shared() => reported,
+            Some((Link::Stdio(process), _)) => process.fault().unwrap_or(reported),
             Some((Link::Http(link), _)) => link.fault().unwrap_or(reported),
             _ => reported,
         }

@@ -42,6 +42,10 @@ pub enum Fault {
     },
     NotMcp(String),
     EndlessListing,
+    /// HTTP+SSE.
+    OldTransport,
+    /// There is no token that the server takes. This one is redacted.
+    Token(JobError),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,6 +76,13 @@ impl Fault {
         }
     }
 
+    pub(super) fn may_be_the_transport(&self) -> bool {
+        match self {
+            Self::Status { status, .. } => matches!(status.as_u16(), 400 | 404 | 405),
+            _ => false,
+        }
+    }
+
     pub(super) fn explain(&self, id: &str, stage: Stage, access: &dyn Access) -> JobError {
         use ErrorKind::{Credentials, Rejected, Setup, Transient, Unreachable};
         const SEE_LOG: &str = "See the server's log.";
@@ -89,12 +100,13 @@ impl Fault {
                     408 | 429 | 500.. => (Transient, "Try again later, or with a lower concurrency."),
                     300..400 => (Setup, "Redirects to another origin are not followed, so give the final `url`."),
                     400 | 404 | 405 if stage == Stage::Setup => {
-                        (Setup, "Its `url` must be a streamable HTTP endpoint, often /mcp. HTTP+SSE is not supported.")
+                        (Setup, "Its `url` must be a streamable HTTP endpoint, often /mcp.")
                     }
                     _ => (lasting, SEE_LOG),
                 };
                 (kind, http::answered(*status, &quote(&redact::body(body, access))), advice)
             }
+            Self::Token(error) => return error.clone(),
             Self::Expired => (Transient, "no longer knows the session".into(), "It expired, or the server restarted."),
             Self::Unreachable(detail) => {
                 let kind = if stage == Stage::Setup { Unreachable } else { Transient };
@@ -112,6 +124,10 @@ impl Fault {
             }
             Self::TooSlow { limit } => (Transient, format!("was not ready within {limit:?}"), SEE_LOG),
             Self::NotMcp(detail) => (lasting, format!("did not answer as MCP requires ({})", quote(detail)), SEE_LOG),
+            Self::OldTransport => {
+                let what = "speaks the deprecated HTTP+SSE transport at this URL, which is not supported";
+                (Setup, what.into(), "Give its streamable HTTP endpoint, often /mcp, or run it over stdio.")
+            }
             Self::EndlessListing => (Setup, "lists tools without end".into(), "Check its `nextCursor`."),
         };
         server_error(id, kind, &format!("{what}. {advice}"))

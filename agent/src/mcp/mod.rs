@@ -1,9 +1,11 @@
-//! The MCP client: a fresh session for each job, over streamable HTTP or stdio.
+//! The MCP client: sessions over streamable HTTP or stdio.
 
+mod bearer;
 mod connection;
 mod fault;
 mod http;
 mod session;
+mod sharing;
 mod stdio;
 
 use std::collections::HashMap;
@@ -12,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::task::TaskTracker;
 
-pub use fault::Fault;
+pub use fault::{Fault, server_error};
 pub use session::{Listing, Session};
 
 use crate::lock;
@@ -27,6 +29,8 @@ pub struct Sessions {
     /// Holds a token for each connection, from before it opens until it is closed.
     open: TaskTracker,
     closing: Arc<Semaphore>,
+    tokens: bearer::Tokens,
+    shared: sharing::SharedSessions,
 }
 
 /// What earlier sessions have learnt of a server.
@@ -49,12 +53,19 @@ impl Default for Sessions {
         let open = TaskTracker::new();
         // A closed tracker still takes tokens. Closing only lets `wait` return when there are none.
         open.close();
-        Self { known: Mutex::default(), open, closing: Arc::new(Semaphore::new(CLOSING_PLACES)) }
+        Self {
+            known: Mutex::default(),
+            tokens: Default::default(),
+            shared: Default::default(),
+            open,
+            closing: Arc::new(Semaphore::new(CLOSING_PLACES)),
+        }
     }
 }
 
 impl Sessions {
     pub async fn closed(&self) {
+        self.shared.release_all();
         self.open.wait().await;
     }
 

@@ -1,7 +1,8 @@
-//! One job's session with one server.
+//! A session with one server.
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use evalfarm_core::result::JobError;
@@ -28,9 +29,10 @@ pub struct Session {
     client: Client,
     connection: Connection,
     stderr: Stderr,
+    is_retired: AtomicBool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Listing {
     pub server_id: Arc<str>,
     pub tools: Vec<Tool>,
@@ -45,8 +47,8 @@ pub struct Identity {
 }
 
 impl Session {
-    pub async fn open(shared: &Shared, server: &Server, access: &dyn Access) -> Result<(Self, Listing), JobError> {
-        let target = Target::resolve(shared, server, access)?;
+    pub async fn open(shared: &Shared, server: &Server, access: &Arc<dyn Access>) -> Result<(Self, Listing), JobError> {
+        let (target, access) = (Target::resolve(shared, server, access)?, &**access);
         shared.sessions.room().await;
         let (started, limit, stderr) = (Instant::now(), shared.limits.session_setup, Stderr::default());
         let setup = async {
@@ -58,10 +60,29 @@ impl Session {
             Ok((client, connection, tools)) => {
                 let (server_id, setup_time) = (Arc::<str>::from(server.id.as_str()), started.elapsed());
                 let listing = Listing { server_id: server_id.clone(), tools };
-                Ok((Self { server_id, setup_time, client, connection, stderr }, listing))
+                Ok((Self { server_id, setup_time, client, connection, stderr, is_retired: false.into() }, listing))
             }
-            Err(fault) => Err(stderr.append_to(fault.explain(&server.id, Stage::Setup, access), access).await),
+            Err(fault) => {
+                let fault = match &target {
+                    Target::Http(endpoint)
+                        if fault.may_be_the_transport() && Box::pin(endpoint.speaks_old_sse()).await =>
+                    {
+                        Fault::OldTransport
+                    }
+                    _ => fault,
+                };
+                Err(stderr.append_to(fault.explain(&server.id, Stage::Setup, access), access).await)
+            }
         }
+    }
+
+    /// Keeps further jobs from sharing it, after a call was lost or left unanswered.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Relaxed)
     }
 
     pub fn identity(&self) -> Identity {
@@ -97,20 +118,30 @@ impl Era {
 async fn connect(shared: &Shared, target: &Target, stderr: &Stderr) -> Result<(Client, Connection), Fault> {
     let address = target.address();
     let known = shared.sessions.known(&address);
-    let open = |lifecycle| Connection::open(shared, target, &known, lifecycle, stderr);
+    let open = |lifecycle| Box::pin(Connection::open(shared, target, &known, lifecycle, stderr));
 
     let mut first = None;
     let learning = async {
         let either =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version: None };
-        let (client, connection) = match open(either).await {
+        // Over stdio rmcp itself goes on after a silence, but over HTTP it would wait behind the probe.
+        let probed = match target {
+            Target::Http(_) => timeout(shared.limits.era_probe, open(either)).await,
+            Target::Stdio(_) => Ok(open(either).await),
+        };
+        let (client, connection) = match probed {
+            Err(_) => match open(Era::Handshake.lifecycle()).await {
+                // It was only slow to start.
+                Err(fault) if fault.may_be_the_era() => open(Era::Stateless.lifecycle()).await,
+                other => other,
+            },
             // A slow server took the probe after all, and now refuses the handshake.
-            Err(Fault::Rpc(error)) if error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION => {
+            Ok(Err(Fault::Rpc(error))) if error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION => {
                 open(Era::Stateless.lifecycle()).await
             }
             // Older servers meet the probe with all kinds of errors, and some exit.
-            Err(fault) if fault.may_be_the_era() => open(Era::Handshake.lifecycle()).await,
-            other => other,
+            Ok(Err(fault)) if fault.may_be_the_era() => open(Era::Handshake.lifecycle()).await,
+            Ok(other) => other,
         }
         .map_err(|fault| match (fault, target) {
             (Fault::Closed, Target::Stdio(_)) => Fault::ExitsAtOnce,

@@ -3,16 +3,19 @@
 use std::collections::VecDeque;
 use std::io;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use evalfarm_core::result::JobError;
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::Fault;
 use crate::{Access, Launch, Limits, lock};
@@ -25,12 +28,28 @@ const KEPT_BYTES: usize = 16 * 1024;
 const SHOWN_BYTES: usize = 1000;
 const LAST_WORDS_WAIT: Duration = Duration::from_millis(200);
 
-type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
+type Pipes = AsyncRwTransport<RoleClient, Output, ChildStdin>;
+type Output = StreamReader<BoxStream<'static, io::Result<bytes::Bytes>>, bytes::Bytes>;
 
 pub struct Process {
     server: Child,
     warden: Child,
     grace: Duration,
+    fault: Arc<OnceLock<Fault>>,
+}
+
+/// Ends the output when a line passes the limit. rmcp would read on to the line's end, which may never come.
+fn with_short_lines(output: ChildStdout, limit: usize, fault: Arc<OnceLock<Fault>>) -> Output {
+    let mut length = 0;
+    let chunks = ReaderStream::with_capacity(output, KEPT_BYTES).take_while(move |chunk| {
+        let bytes = chunk.as_deref().unwrap_or_default();
+        length = bytes.iter().rev().position(|&byte| byte == b'\n').unwrap_or(length + bytes.len());
+        if length > limit {
+            fault.get_or_init(|| Fault::TooLarge { limit });
+        }
+        std::future::ready(length <= limit)
+    });
+    StreamReader::new(chunks.boxed())
 }
 
 impl Process {
@@ -60,8 +79,14 @@ impl Process {
             return Err(Fault::Closed);
         };
         stderr.drain(errors);
+        let fault = Arc::<OnceLock<Fault>>::default();
+        let output = with_short_lines(output, limits.tool_result_bytes, fault.clone());
         let pipes = AsyncRwTransport::new(output, input).with_max_line_length(limits.tool_result_bytes);
-        Ok((Self { server, warden, grace: limits.exit_grace }, pipes))
+        Ok((Self { server, warden, grace: limits.exit_grace, fault }, pipes))
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault.get().cloned()
     }
 
     /// Ends the whole group. rmcp closes the server's stdin meanwhile, which is enough for a tidy one.

@@ -1,10 +1,11 @@
 //! Carries out one tool call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use evalfarm_core::result::JobError;
 use evalfarm_core::trace::{Raw, ToolCall};
-use rmcp::model::JsonObject;
+use rmcp::model::{JsonObject, Tool};
 use tokio::time::{Instant, timeout};
 
 use super::{Toolbox, output};
@@ -16,7 +17,7 @@ use crate::{Access, Observation, Quota, Resource, redact};
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
     pub quota: &'a dyn Quota,
-    pub sessions: &'a [Session],
+    pub sessions: &'a [Arc<Session>],
     pub toolbox: &'a Toolbox,
     pub access: &'a dyn Access,
 }
@@ -49,32 +50,50 @@ impl Caller<'_> {
             }
         };
 
-        let permit = self.quota.acquire(&Resource::Server { id: session.server_id.clone() }, 0).await;
-        done.started = Instant::now();
-        let outcome = timeout(time_left, session.call(&self.toolbox.listings[server].tools[tool], arguments)).await;
-        done.took = done.started.elapsed();
-        done.event.duration_ms = millis(done.took);
-        let mut seen = Observation::default();
-        match outcome {
-            Ok(Ok(result)) => done.images = Ok(output::record(result, &mut done.event, self.access)),
-            Ok(Err(Fault::Rpc(error))) => {
-                done.event.text = redact::text(format!("MCP error {}: {}", error.code.0, error.message), self.access);
-            }
-            Ok(Err(fault)) => {
-                seen = fault.observation();
-                let error = session.explain(fault, self.access).await;
-                done.event.text.clone_from(&error.message);
-                done.images = Err(error);
-            }
-            Err(_) => done.event.text = "The agent's time ran out before the tool answered.".into(),
+        let tool = &self.toolbox.listings[server].tools[tool];
+        if !done.call(session, tool, arguments, time_left, self.quota, self.access).await {
+            done.event.text = "The agent's time ran out before the tool answered.".into();
         }
-        permit.settle(seen);
         done
     }
 }
 
 impl Done {
-    fn unanswered(id: String, tool: String, arguments: Raw) -> Self {
+    /// False when the time ran out.
+    pub async fn call(
+        &mut self,
+        session: &Session,
+        tool: &Tool,
+        arguments: JsonObject,
+        limit: Duration,
+        quota: &dyn Quota,
+        access: &dyn Access,
+    ) -> bool {
+        let permit = quota.acquire(&Resource::Server { id: session.server_id.clone() }, 0).await;
+        self.started = Instant::now();
+        let outcome = timeout(limit, session.call(tool, arguments)).await;
+        self.took = self.started.elapsed();
+        self.event.duration_ms = millis(self.took);
+        let (mut seen, is_in_time) = (Observation::default(), outcome.is_ok());
+        match outcome {
+            Ok(Ok(result)) => self.images = Ok(output::record(result, &mut self.event, access)),
+            Ok(Err(Fault::Rpc(error))) => {
+                self.event.text = redact::text(format!("MCP error {}: {}", error.code.0, error.message), access);
+            }
+            Ok(Err(fault)) => {
+                seen = fault.observation();
+                session.retire();
+                let error = session.explain(fault, access).await;
+                self.event.text.clone_from(&error.message);
+                self.images = Err(error);
+            }
+            Err(_) => session.retire(),
+        }
+        permit.settle(seen);
+        is_in_time
+    }
+
+    pub fn unanswered(id: String, tool: String, arguments: Raw) -> Self {
         let event = ToolCall {
             at_ms: 0.0,
             duration_ms: 0.0,

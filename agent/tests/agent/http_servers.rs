@@ -6,7 +6,6 @@ use axum::response::{IntoResponse, Response};
 use evalfarm_agent::Limits;
 use evalfarm_core::result::ErrorKind;
 use evalfarm_core::result::ErrorSource::Server as FromServer;
-use evalfarm_core::spec::{OAuth, Setting, Transport};
 use evalfarm_sim::Options;
 use serde_json::json;
 
@@ -63,25 +62,13 @@ async fn a_server_that_cannot_be_used_says_why() {
     rig.drive(&server_at(&format!("{}/sse", rig.sim.url()), "old"), "").await.errored(
         FromServer,
         ErrorKind::Setup,
-        "HTTP+SSE",
+        "streamable HTTP endpoint",
     );
     let (url, _socket) = closed_port();
     rig.drive(&server_at(&url, "gone"), "").await.errored(FromServer, ErrorKind::Unreachable, &url);
 
     let echoing = Mock::start(|_| status(403, json!({"token": SECRET}))).await;
     rig.drive(&echoing.server(), "").await.assert_redacted();
-
-    let mut server = rig.library();
-    let Transport::Http { oauth, .. } = &mut server.transport else { panic!("not HTTP") };
-    *oauth = Some(OAuth::ClientCredentials {
-        token_url: url,
-        client_id: Setting::default(),
-        client_secret: Setting::default(),
-        scope: None,
-        audience: None,
-        token_params: Default::default(),
-    });
-    rig.drive(&server, "").await.errored(FromServer, ErrorKind::Setup, "OAuth");
 }
 
 #[tokio::test]
@@ -167,4 +154,34 @@ async fn a_session_whose_handshake_was_cancelled_is_closed() {
     mock.answering.send_replace(true);
     rig.runtime.closed().await;
     assert_eq!(mock.seen("DELETE").len(), 2);
+}
+
+#[tokio::test]
+async fn a_server_that_never_answers_the_probe_is_greeted_with_the_handshake() {
+    let rig = Rig::with_limits(Limits { era_probe: Duration::from_millis(50), ..quick() }).await;
+    let mock = Mock::mcp_on("server/discover", |_| stalled()).await;
+    for _ in 0..2 {
+        assert_eq!(rig.drive(&mock.server(), "CALL act {}").await.answered().answer, "done");
+    }
+    assert_eq!(mock.seen("initialize").len(), 2);
+}
+
+#[tokio::test]
+async fn a_call_that_needs_another_round_is_repeated_with_its_state_and_a_new_id() {
+    let mock = Mock::mcp(|seen| match (seen.method.as_str(), seen.body["params"]["requestState"].as_str()) {
+        ("server/discover", _) => Some(seen.reply(json!({
+            "resultType": "complete",
+            "supportedVersions": ["2026-07-28"],
+            "capabilities": {"tools": {}},
+            "ttlMs": 0,
+            "cacheScope": "private",
+        }))),
+        ("tools/call", None) => Some(seen.reply(json!({"resultType": "input_required", "requestState": "{ opaque"}))),
+        ("tools/call", Some(state)) => Some(seen.reply(text_result(state))),
+        _ => None,
+    })
+    .await;
+    assert_eq!(Rig::new().await.drive(&mock.server(), "CALL act {}").await.answered().answer, "{ opaque");
+    let calls = mock.seen("tools/call");
+    assert!(calls.len() == 2 && calls[0].body["id"] != calls[1].body["id"]);
 }

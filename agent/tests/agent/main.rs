@@ -13,6 +13,7 @@ mod providers;
 mod rig;
 mod sdk_types;
 mod stdio_servers;
+mod steps;
 mod tools;
 mod turns;
 mod wires;

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use evalfarm_agent::{Access, Attempt, Launch, Limits, Model, Observation, Permit, Quota, Recorder, Resource, Runtime};
 use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_core::spec::{Agent, Attachment, Part, Provider, Server, Setting, Transport};
+use evalfarm_core::step::Steps;
 use evalfarm_core::trace::{Ending, Event, Session, Transcript};
 use evalfarm_sim::{Options, Sim};
 use url::Url;
@@ -24,6 +25,7 @@ fn complete(setting: &Setting) -> String {
     setting.0.iter().map(|part| if let Part::Text(text) = part { text } else { SECRET }).collect()
 }
 
+#[async_trait::async_trait]
 impl Access for Environment {
     fn provider_variable(&self, _: &str) -> Option<String> {
         None
@@ -43,6 +45,12 @@ impl Access for Environment {
         let (args, cwd) = (args.iter().map(complete).collect(), cwd.as_ref().map(Into::into));
         Ok(Launch { command: command.clone(), args, env: env.to_vec(), cwd })
     }
+
+    async fn signed_in(&self, _: &Url, _: Option<&str>) -> Result<evalfarm_oauth::Token, JobError> {
+        panic!("nobody signs in here")
+    }
+
+    fn hide_token(&self, _: &str) {}
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         text.replace(SECRET, "[secret]").replace(&SECRET.escape_default().to_string(), "[secret]").into()
@@ -94,6 +102,7 @@ pub struct Rig {
     pub runtime: Runtime,
     pub ledger: Ledger,
     pub attachments: Vec<(Attachment, Option<Bytes>)>,
+    pub steps: Steps,
     access: Arc<dyn Access>,
 }
 
@@ -113,7 +122,7 @@ impl Rig {
     pub async fn with(options: Options, limits: Limits, ledger: Ledger) -> Self {
         let runtime = Runtime::with_limits(Arc::new(ledger.clone()), limits);
         let sim = evalfarm_sim::start(options).await.unwrap();
-        Self { sim, runtime, ledger, attachments: Vec::new(), access: Arc::new(Environment) }
+        Self { sim, runtime, ledger, attachments: Vec::new(), steps: Steps::default(), access: Arc::new(Environment) }
     }
 
     pub fn agent(&self, provider: Provider) -> Agent {
@@ -136,7 +145,14 @@ impl Rig {
         trace: &mut Recorder,
     ) -> Result<(), JobError> {
         let model = self.model(agent)?;
-        let attempt = Attempt { model: &model, servers, access: &self.access, prompt, attachments: &self.attachments };
+        let attempt = Attempt {
+            model: &model,
+            servers,
+            access: &self.access,
+            prompt,
+            steps: &self.steps,
+            attachments: &self.attachments,
+        };
         must_be_send(self.runtime.attempt(attempt, trace)).await
     }
 

@@ -114,6 +114,20 @@ async fn a_server_that_exits_on_the_probe_is_started_again_once() {
 }
 
 #[tokio::test]
+async fn a_server_that_ignores_the_probe_is_greeted_with_the_handshake() {
+    let (rig, folder) = (Rig::new().await, tempdir().unwrap());
+    let server = shell("on_probe() { echo >probed; }; serve", folder.path());
+    let skip_the_silence = async {
+        while !tokio::fs::try_exists(folder.path().join("probed")).await.unwrap() {}
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(10)).await;
+        tokio::time::resume();
+    };
+    let (job, ()) = tokio::join!(rig.drive(&server, "CALL act {}"), skip_the_silence);
+    assert_eq!((job.answered().answer, job.session().protocol.as_str()), ("done", "2024-11-05"));
+}
+
+#[tokio::test]
 async fn failures_name_their_cause_and_quote_stderr() {
     let (rig, folder) = (Rig::with_limits(Limits { tool_result_bytes: 4096, ..quick() }).await, tempdir().unwrap());
     let run = async |script| rig.drive(&shell(script, folder.path()), "CALL act {}").await;
@@ -127,6 +141,7 @@ async fn failures_name_their_cause_and_quote_stderr() {
         ErrorKind::Rejected,
         "over the limit",
     );
+    run(r"on_call() { yes | tr -d '\n'; }; serve").await.errored(FromServer, ErrorKind::Rejected, "over the limit");
     let missing = command("./no-such-server", &[], folder.path());
     rig.drive(&missing, "").await.errored(FromServer, ErrorKind::Setup, "cannot start `./no-such-server`");
 }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::args::{Exports, Format};
 use crate::engine::Engine;
+use crate::error::BAD_USAGE;
 use crate::farm::Farm;
 use crate::follow::follow;
 use crate::show::{self, remark};
@@ -132,7 +133,7 @@ impl<'a> Attendance<'a> {
         }
         // A signal between two files of a batch leaves no cancelled run, yet the batch is not whole.
         let least = if self.is_interrupted() { Verdict::Incomplete } else { Verdict::Passed };
-        Ok(verdict(&self.ended).max(least).exit_code())
+        Ok(if self.ended.iter().any(Run::is_faulty) { BAD_USAGE } else { verdict(&self.ended).max(least).exit_code() })
     }
 }
 
@@ -143,7 +144,7 @@ pub async fn watch(run_id: u64, exports: &Exports, farm: &Farm, format: Format) 
     exports.write(farm, &runs).await?;
     export::step_summary(&runs);
     show::run::print(format, &runs[0])?;
-    Ok(verdict(&runs).exit_code())
+    Ok(if runs[0].is_faulty() { BAD_USAGE } else { verdict(&runs).exit_code() })
 }
 
 pub async fn detach(farm: &Farm, runs: Vec<Run>, is_batch: bool, format: Format) -> Result<u8> {

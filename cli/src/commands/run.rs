@@ -177,6 +177,7 @@ impl Args {
                 .map(|folder| folder.to_string_lossy().into_owned())
                 .unwrap_or_default(),
             dry_run: self.dry_run,
+            connect: false,
             git_commit,
             git_branch,
             retries: self.retries,
@@ -193,12 +194,12 @@ impl Args {
 }
 
 /// One eval file, ready to submit.
-struct Eval {
-    config: PathBuf,
+pub struct Eval {
+    pub config: PathBuf,
     /// What a farm must be sent.
-    files: Vec<PathBuf>,
-    options: RunOptions,
-    idempotency_key: Option<String>,
+    pub files: Vec<PathBuf>,
+    pub options: RunOptions,
+    pub idempotency_key: Option<String>,
 }
 
 async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) -> Result<Vec<Eval>> {
@@ -237,9 +238,9 @@ async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &
     Ok(evals.collect())
 }
 
-async fn submit(farm: &Farm, eval: Eval) -> Result<Run> {
+pub async fn send(farm: &Farm, eval: Eval) -> Result<Run> {
     let Eval { config, files, options, idempotency_key } = eval;
-    let run = match &farm.local {
+    Ok(match &farm.local {
         Some(local) => {
             let (files, idempotency_key) = (Arc::new(Disk), idempotency_key.unwrap_or_default());
             local
@@ -256,7 +257,11 @@ async fn submit(farm: &Farm, eval: Eval) -> Result<Run> {
             };
             upload::submit(farm, &files, request).await?
         }
-    };
+    })
+}
+
+async fn submit(farm: &Farm, eval: Eval) -> Result<Run> {
+    let run = send(farm, eval).await?;
     run.notices.iter().for_each(|notice| remark(format!("notice: {notice}")));
     if run.id != 0 {
         remark(format!("Run {}, {}: {}", run.id, full_name(&run), show::run::size(&run)));

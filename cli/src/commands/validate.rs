@@ -6,10 +6,13 @@ use evalfarm_core::files::{eval_files_in, normalize};
 use evalfarm_core::load::{Discard, Loaded, Options, Problems, load};
 use evalfarm_core::text::printable;
 use evalfarm_dashboard::figures::counted;
+use evalfarm_proto::{Preflight, RunOptions};
 use serde_json::json;
 
+use super::run::{Eval, send};
 use crate::args::{Format, Global};
-use crate::error::BAD_USAGE;
+use crate::error::{BAD_USAGE, INCOMPLETE};
+use crate::farm::Farm;
 use crate::upload::Noting;
 use crate::{Error, Result, show};
 
@@ -17,6 +20,9 @@ use crate::{Error, Result, show};
 pub struct Args {
     #[command(flatten)]
     pub config: Config,
+    /// Also reach each MCP server, and check the files against its tools
+    #[arg(long)]
+    connect: bool,
 }
 
 #[derive(clap::Args, Default)]
@@ -92,7 +98,26 @@ pub fn check(configs: &[PathBuf], options: &Options) -> std::result::Result<Vec<
     if problems.is_empty() { Ok(checked) } else { Err(Problems(problems)) }
 }
 
-pub fn validate(Args { config }: Args, global: &Global) -> Result<u8> {
+/// For each file, in order.
+async fn preflights(files: &[PathBuf], checked: &[Checked], options: &Options, farm: &Farm) -> Result<Vec<Preflight>> {
+    let libraries_dir = options.libraries_dir.as_deref().unwrap_or("".as_ref()).to_string_lossy().into_owned();
+    let options = RunOptions { dry_run: true, connect: true, libraries_dir, ..RunOptions::default() };
+    let mut preflights = Vec::new();
+    for (config, Checked { read, .. }) in files.iter().zip(checked) {
+        let eval =
+            Eval { config: config.clone(), files: read.clone(), options: options.clone(), idempotency_key: None };
+        preflights.push(send(farm, eval).await?.preflight.unwrap_or_default());
+    }
+    Ok(preflights)
+}
+
+fn preflight_lines(Preflight { servers, faults, unreached, notices }: &Preflight) -> String {
+    let kinds = [("notice", notices), ("not reached", unreached), ("error", faults)];
+    let remarks = kinds.into_iter().flat_map(|(kind, lines)| lines.iter().map(move |line| format!("{kind}: {line}\n")));
+    servers.iter().map(|server| super::tools::heading(server) + "\n").chain(remarks).collect()
+}
+
+pub async fn validate(Args { config, connect }: Args, global: &Global) -> Result<u8> {
     let (files, _) = config.files()?;
     let refuse_literal_secrets = global.farm_url().is_some();
     let options = Options { libraries_dir: config.libraries_dir()?, refuse_literal_secrets, ..Options::default() };
@@ -108,14 +133,34 @@ pub fn validate(Args { config }: Args, global: &Global) -> Result<u8> {
             return Ok(BAD_USAGE);
         }
     };
+    let preflights = match connect {
+        true => {
+            let reach = async |farm: &Farm| farm.with_worker(preflights(&files, &checked, &options, farm)).await;
+            super::with_farm(global, reach).await?
+        }
+        false => Vec::new(),
+    };
     let (mut entries, mut text) = (Vec::new(), String::new());
-    for (file, Checked { loaded, .. }) in files.iter().zip(checked) {
+    for (place, (file, Checked { loaded, .. })) in files.iter().zip(checked).enumerate() {
         let (file, jobs) = (shortened(file).display().to_string(), loaded.jobs_by_agent.iter().sum::<u64>());
         let notices = Problems(loaded.notices).relative_to(&here).0;
         text.extend(notices.iter().map(|notice| format!("notice: {notice}\n")));
-        text += &format!("{file} is valid: {}, {}\n", counted(loaded.cases, "case"), counted(jobs, "job"));
-        entries.push(json!({ "file": file, "cases": loaded.cases, "jobs": jobs, "config_hash": loaded.config_hash, "notices": notices }));
+        let preflight = preflights.get(place);
+        text.extend(preflight.map(preflight_lines));
+        let standing = match preflight {
+            Some(preflight) if !preflight.faults.is_empty() => "does not fit its servers",
+            Some(preflight) if !preflight.unreached.is_empty() => "is only partly checked",
+            _ => "is valid",
+        };
+        text += &format!("{file} {standing}: {}, {}\n", counted(loaded.cases, "case"), counted(jobs, "job"));
+        entries.push(json!({ "file": file, "cases": loaded.cases, "jobs": jobs, "config_hash": loaded.config_hash, "notices": notices, "preflight": preflight }));
     }
-    global.format.print(&json!({ "valid": true, "files": entries }), |_| printable(&text).into_owned())?;
-    Ok(0)
+    let is_valid = preflights.iter().all(|preflight| preflight.faults.is_empty());
+    global.format.print(&json!({ "valid": is_valid, "files": entries }), |_| printable(&text).into_owned())?;
+    let is_whole = preflights.iter().all(|preflight| preflight.unreached.is_empty());
+    Ok(match (is_valid, is_whole) {
+        (false, _) => BAD_USAGE,
+        (true, false) => INCOMPLETE,
+        (true, true) => 0,
+    })
 }

@@ -82,6 +82,12 @@ pub fn summary(run: &Run) -> String {
         text += &format!("\nAll jobs: evalfarm results show {} --jobs\n", run.id);
     }
     match run.state.as_str() {
+        _ if run.is_faulty() => {
+            text + &format!(
+                "\nMend the eval file and run it again, or mend the server and: evalfarm resume {}\n",
+                run.id
+            )
+        }
         state::PAUSED | state::CANCELLED | state::INTERRUPTED => {
             text + &format!("\nGo on with: evalfarm resume {}\n", run.id)
         }

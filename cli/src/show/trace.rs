@@ -3,7 +3,7 @@
 use console::style;
 use evalfarm_core::result::JobResult;
 use evalfarm_core::text::{excerpt, printable};
-use evalfarm_core::trace::{Event, ModelCall};
+use evalfarm_core::trace::{Event, ModelCall, ToolCall};
 use evalfarm_dashboard::figures::{count, counted, duration};
 
 /// Text from outside is indented, so that it cannot pass for one of our headings.
@@ -17,6 +17,12 @@ fn call_detail(call: &ModelCall) -> String {
         format!("{} tokens in, {} out", count(usage.input), count(usage.output))
     });
     format!("{}, {tokens}, {}", duration(call.duration_ms as u64), call.finish_reason)
+}
+
+fn tool_call(kind: &str, call: &ToolCall) -> String {
+    let heading = format!("{kind} {}{}", call.tool, if call.is_error { " (error)" } else { "" });
+    let detail = format!("{}, {}", call.server.as_deref().unwrap_or("no server"), duration(call.duration_ms as u64));
+    block(&heading, &detail, &format!("{}\n→ {}", call.arguments, call.text))
 }
 
 fn result(result: &JobResult) -> String {
@@ -63,12 +69,8 @@ pub fn event(event: &Event) -> String {
         }
         Event::ModelCall(call) => block("Model", &call_detail(call), &call.text),
         Event::Retry(retry) => block("Retry", &format!("after {}", duration(retry.delay_ms as u64)), &retry.reason),
-        Event::ToolCall(call) => {
-            let heading = format!("Tool {}{}", call.tool, if call.is_error { " (error)" } else { "" });
-            let detail =
-                format!("{}, {}", call.server.as_deref().unwrap_or("no server"), duration(call.duration_ms as u64));
-            block(&heading, &detail, &format!("{}\n→ {}", call.arguments, call.text))
-        }
+        Event::ToolCall(call) => tool_call("Tool", call),
+        Event::Step(step) => tool_call(&format!("Scenario's {}:", step.phase.name()), &step.call),
         Event::End(_) => String::new(),
         Event::JudgeCall(judged) => {
             block(&format!("Judge {}", judged.judge), &call_detail(&judged.call), &judged.call.text)

@@ -42,21 +42,26 @@ impl Oversight {
         if let Some(reason) = obstacle.as_ref().filter(|_| is_hopeless) {
             return coordinator.pause(row, reason).await;
         }
-        let unserved = coordinator.unserved(row);
+        let unchecked = || feed?.clearance.trouble();
+        let unserved = coordinator.unserved(row).or_else(unchecked);
+        // Nobody else will mend a local run's disk.
+        let unserved_for = if coordinator.is_local() { LINGERS_MS } else { patience };
         self.unserved_since = unserved.as_ref().map(|_| self.unserved_since.unwrap_or(now));
-        if let Some(reason) = unserved.filter(|_| self.unserved_since.is_some_and(|since| now - since >= patience)) {
+        if let Some(reason) = unserved.filter(|_| self.unserved_since.is_some_and(|since| now - since >= unserved_for))
+        {
             return coordinator.pause(row, &format!("it waited too long for {reason}")).await;
         }
 
         let for_quota = || coordinator.quota_waits.lock().get(&row.id).and_then(BTreeSet::first).cloned();
-        let reason = match obstacle.map(|reason| format!("this to be mended: {reason}")).or_else(for_quota) {
-            Some(reason) => {
-                self.reason_held_at = now;
-                excerpt(&reason, 2000)
-            }
-            None if now - self.reason_held_at < LINGERS_MS => return Ok(()),
-            None => String::new(),
-        };
+        let reason =
+            match obstacle.map(|reason| format!("this to be mended: {reason}")).or_else(unchecked).or_else(for_quota) {
+                Some(reason) => {
+                    self.reason_held_at = now;
+                    excerpt(&reason, 2000)
+                }
+                None if now - self.reason_held_at < LINGERS_MS => return Ok(()),
+                None => String::new(),
+            };
         if reason != row.reason {
             coordinator.store.set_waiting(row, &reason).await?;
             coordinator.progress.send_replace(());

@@ -9,6 +9,7 @@ use evalfarm_queue::{Class, Control, Job, Lane, Mark, RunRound, digest};
 use evalfarm_traces::Plan;
 use roaring::RoaringTreemap;
 
+use super::clearance::Clearance;
 use super::cursor::{Walk, last_step};
 use super::misfits::{Encounter, Misfits};
 use super::obstacles::Obstacles;
@@ -36,6 +37,7 @@ pub struct RunFeed {
     agents: Vec<AgentFeed>,
     pub obstacles: Obstacles,
     misfits: Misfits,
+    pub clearance: Clearance,
     /// The agent that is first to use room under the cap.
     first_turn: usize,
 }
@@ -110,6 +112,12 @@ impl RunFeed {
             has_budget: row.options.budget() != [None; 2],
             obstacles: Obstacles::new(was_fed && !finished.is_empty(), now_ms()),
             misfits: Misfits::default(),
+            // A regrade reaches no server, and a confirmation repeats jobs that have run.
+            clearance: if was_fed || row.parent_id.is_some() {
+                Clearance::default()
+            } else {
+                Clearance::seek(coordinator.clone(), row.clone(), plan.clone())
+            },
             first_turn: 0,
             of,
             term,

@@ -159,6 +159,7 @@ impl Coordinator {
             move_servers(&mut spec, options.old_deployment()?)?;
         }
         let row = RunRow {
+            preflight: None,
             kind: RunKind::Confirmation,
             parent_id: Some(gated.id),
             baseline_id: None,

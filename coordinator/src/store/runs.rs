@@ -6,7 +6,7 @@ use evalfarm_core::numbering::Numbering;
 use evalfarm_core::quota::Amount;
 use evalfarm_core::row::Spend;
 use evalfarm_core::tally::{Tally, Verdict};
-use evalfarm_proto::RunOptions;
+use evalfarm_proto::{Preflight, RunOptions};
 use evalfarm_queue::RunRound;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
@@ -65,6 +65,8 @@ pub struct RunRow {
     pub config_hash: String,
     #[serde(with = "serde_with::As::<serde_with::json::JsonString>")]
     pub options: RunOptions,
+    #[serde(with = "serde_with::As::<serde_with::json::JsonString>")]
+    pub preflight: Option<Preflight>,
     pub idempotency_key: Option<String>,
     pub submitted_by: String,
     pub created_at_ms: i64,
@@ -82,7 +84,7 @@ impl Table for RunRow {
     const NAME: &str = "runs";
     const COLUMNS: &str = "folder name suite state reason round pool cases repeats seed config_path config_hash options \
                            idempotency_key submitted_by created_at_ms round_began_at_ms ended_at_ms kind parent_id \
-                           git_commit git_branch baseline_id gate_verdict";
+                           git_commit git_branch baseline_id gate_verdict preflight";
     const KEY: &str = "folder";
 }
 
@@ -257,6 +259,13 @@ impl Store {
         Ok(())
     }
 
+    pub(crate) async fn set_preflight(&self, run: &RunRow, preflight: &Preflight) -> Result<()> {
+        let update = sqlx::query("UPDATE runs SET preflight = $3 WHERE id = $1 AND round = $2");
+        let update = update.bind(run.id as i64).bind(i64::from(run.round)).bind(serde_json::to_string(preflight)?);
+        update.execute(&self.pool).await?;
+        Ok(())
+    }
+
     pub(crate) async fn unannounced_ends(&self, since_ms: i64) -> Result<Vec<RunRow>> {
         let rest = "WHERE ended_at_ms > $1 AND unannounced_round <= round AND state <> 'deleting' \
                     AND kind <> 'confirmation' ORDER BY ended_at_ms";
@@ -305,7 +314,7 @@ impl Store {
         sqlx::query("UPDATE run_agents SET fed = 0 WHERE run_id = $1").bind(id).execute(&mut *transaction).await?;
         let sql = "UPDATE runs SET state = 'running', reason = '', ended_at_ms = NULL, round = round + 1, options = $2, \
                    round_began_at_ms = $3, gate_verdict = '', gate_report = NULL, indexed_to = 0, \
-                   revision = revision + 1 WHERE id = $1";
+                   preflight = 'null', revision = revision + 1 WHERE id = $1";
         sqlx::query(sql)
             .bind(id)
             .bind(serde_json::to_string(&run.options)?)

@@ -148,7 +148,7 @@ impl fmt::Display for ContentRule {
     }
 }
 
-fn strings_in(value: &mut Value, visit: &mut dyn FnMut(Slot, &mut String)) {
+pub(super) fn strings_in(value: &mut Value, visit: &mut dyn FnMut(Slot, &mut String)) {
     match value {
         Value::String(text) => visit(Slot::Text, text),
         Value::Array(items) => items.iter_mut().for_each(|item| strings_in(item, visit)),

@@ -44,7 +44,7 @@ impl ToolRule {
     }
 
     pub(super) fn apply(&self, calls: &[&ToolCall], servers: &[String]) -> Finding {
-        let is = |tool: &str, call: &ToolCall| tool.split('|').any(|name| names(name.trim(), call, servers));
+        let is = |tool: &str, call: &ToolCall| names_tool(tool, call.server.as_deref(), &call.tool, servers);
         let on_sequence = |passed| Finding::new(passed, sequence(calls));
         let never_called = |tool| Finding::new(false, format!("no call to {tool}; {}", sequence(calls)));
         match self {
@@ -83,6 +83,18 @@ impl ToolRule {
         }
     }
 
+    /// Every tool that the rule names.
+    pub(crate) fn tools(&self) -> Vec<&String> {
+        match self {
+            Self::Required(tool) | Self::Forbidden(tool) | Self::Input { tool, .. } | Self::Output { tool, .. } => {
+                vec![tool]
+            }
+            Self::Sequence(steps) => steps.iter().collect(),
+            Self::AllowedSequences(allowed) => allowed.iter().flatten().collect(),
+            Self::NoErrors | Self::MaxCalls(_) => Vec::new(),
+        }
+    }
+
     pub(super) fn slots(&mut self, visit: &mut dyn FnMut(Slot, &mut String)) {
         match self {
             Self::Required(tool) => visit(Slot::Needed, tool),
@@ -118,13 +130,16 @@ impl fmt::Display for ToolRule {
     }
 }
 
-fn names(name: &str, call: &ToolCall, servers: &[String]) -> bool {
-    let Some(prefix) = name.strip_suffix(call.tool.as_str()) else { return false };
-    match prefix.strip_suffix(':') {
-        Some(server) if servers.iter().any(|id| id == server) => call.server.as_deref() == Some(server),
-        Some(_) => true,
-        None => prefix.is_empty() && !name.is_empty(),
-    }
+/// Whether `written` means this tool of this server, in a scenario whose servers have the ids `servers`.
+pub fn names_tool(written: &str, server: Option<&str>, tool: &str, servers: &[String]) -> bool {
+    written.split('|').map(str::trim).any(|name| {
+        let Some(prefix) = name.strip_suffix(tool) else { return false };
+        match prefix.strip_suffix(':') {
+            Some(named) if servers.iter().any(|id| id == named) => server == Some(named),
+            Some(_) => true,
+            None => prefix.is_empty() && !name.is_empty(),
+        }
+    })
 }
 
 fn sequence(calls: &[&ToolCall]) -> String {

@@ -3,10 +3,13 @@
 use serde_json::Value;
 
 use super::entry::refuse_other_keys;
-use super::format::{Assertion, AssertionKind as Kind, EvalEntry, ExtractEntry, ToolConstraints, ToolSequence};
+use super::format::{
+    Assertion, AssertionKind as Kind, EvalEntry, ExtractEntry, StepEntry, ToolConstraints, ToolSequence,
+};
 use super::problem::{At, Report};
-use super::shape::{Field, Number, Placed};
+use super::shape::{Field, Named, Number, Placed};
 use crate::checks::{Check, Checks, Comparison, ContentRule, Criterion, Extract, JudgeContext, Rule, Slot, ToolRule};
+use crate::step::Step;
 use crate::template;
 
 const DEFAULT_SIMILARITY: f64 = 0.8;
@@ -33,6 +36,7 @@ enum Subject {
     Response,
     ToolInput,
     ToolOutput,
+    State,
 }
 
 impl<'r> ChecksBuilder<'r> {
@@ -72,6 +76,7 @@ impl<'r> ChecksBuilder<'r> {
         for (subject, assertions) in [
             (Subject::ToolInput, eval.tool_input_assertions),
             (Subject::ToolOutput, eval.tool_output_assertions),
+            (Subject::State, eval.state_assertions),
             (Subject::Response, eval.response_assertions),
         ] {
             for mut assertion in assertions.value.unwrap_or_default() {
@@ -106,6 +111,15 @@ impl<'r> ChecksBuilder<'r> {
         self.checks.extract.push(Extract { name, pattern });
     }
 
+    pub fn steps(&mut self, entries: Field<Vec<StepEntry>>) -> Vec<Step> {
+        let steps = entries.value.into_iter().flatten().filter_map(|entry| {
+            let mut step = step(entry.tool.value?, entry.arguments.value);
+            step.slots(&mut |slot, text| self.verify(slot, text, "the call's value", entry.at));
+            Some(step)
+        });
+        steps.collect()
+    }
+
     fn add_constraints(&mut self, constraints: ToolConstraints) {
         let mut add = |rule, at| self.add(Rule::Tools(rule), constraints.weight.value, None, at);
         for Placed(tool, at) in constraints.required_tools.value.unwrap_or_default() {
@@ -132,6 +146,9 @@ impl<'r> ChecksBuilder<'r> {
 
     fn rule(&mut self, assertion: &mut Assertion, subject: Subject) -> Option<Rule> {
         let kind = assertion.r#type.value?;
+        if subject == Subject::State {
+            return self.state_rule(kind, assertion);
+        }
         let on_tool = subject != Subject::Response;
         if on_tool && !matches!(kind, Kind::Contains | Kind::Regex | Kind::Path) {
             let message = "this type of check does not apply to a tool's input or output";
@@ -149,6 +166,18 @@ impl<'r> ChecksBuilder<'r> {
             Subject::ToolInput => ToolRule::Input { tool: tool?, rule },
             _ => ToolRule::Output { tool: tool?, rule },
         }))
+    }
+
+    fn state_rule(&mut self, kind: Kind, assertion: &mut Assertion) -> Option<Rule> {
+        let common = ["tool", "arguments", "type", "label", "weight"];
+        refuse_other_keys(&assertion.keys, &[keys_of(kind), &common], "this type of check", self.report);
+        let tool = self.needed(&mut assertion.tool, "tool");
+        let Rule::Response(rule) = self.response_rule(kind, assertion, kind == Kind::Regex)? else {
+            let help = "use a type that needs no judge, such as contains or jsonpath";
+            self.report.error(assertion.r#type.at, "the judge does not see a server's state", help);
+            return None;
+        };
+        Some(Rule::State { call: step(tool?, assertion.arguments.value.take()), rule })
     }
 
     fn response_rule(&mut self, kind: Kind, assertion: &mut Assertion, case_sensitive: bool) -> Option<Rule> {
@@ -212,6 +241,10 @@ impl<'r> ChecksBuilder<'r> {
         }
         self.needed(if value.given { value } else { field }, key)
     }
+}
+
+fn step(tool: String, arguments: Option<Named<Value>>) -> Step {
+    Step { tool, arguments: Value::Object(arguments.into_iter().flat_map(|named| named.0).collect()) }
 }
 
 fn keys_of(kind: Kind) -> &'static [&'static str] {

@@ -182,6 +182,10 @@ record!(ScenarioEntry, "a scenario" {
     attachments: Vec<AttachmentEntry>,
     /// A CSV, TSV, JSON Lines, JSON or YAML file, or a list of rows. Each row fills {{name}} to make one case.
     dataset: Dataset,
+    /// Tool calls before the agent begins, in its session.
+    setup: Vec<StepEntry>,
+    /// Tool calls at the end, however the job went.
+    teardown: Vec<StepEntry>,
     /// The checks.
     eval: EvalEntry,
     /// Values to take from the answer.
@@ -190,6 +194,13 @@ record!(ScenarioEntry, "a scenario" {
     snapshot_eval: Snapshots,
     /// MCPLab's snapshots. Ignored.
     snapshot_eval_enabled: Snapshots,
+});
+
+record!(StepEntry, "a tool call" {
+    /// The tool, as `tool` or `server:tool`.
+    tool: String = required,
+    /// The tool's arguments.
+    arguments: Named<Json>,
 });
 
 record!(AttachmentEntry, "an attachment" {
@@ -214,6 +225,8 @@ record!(EvalEntry, "a set of checks" {
     tool_input_assertions: Vec<Assertion>,
     /// Checks on the results of a tool. Any one call may satisfy each.
     tool_output_assertions: Vec<Assertion>,
+    /// Checks on the result of a tool that is called after the agent has finished.
+    state_assertions: Vec<Assertion>,
     /// Checks on the final answer.
     response_assertions: Vec<Assertion>,
     /// Statements about the answer, for the judge to decide.
@@ -269,6 +282,8 @@ record!(Assertion, "a check" {
     r#type: AssertionKind = required,
     /// The tool whose calls are checked.
     tool: String,
+    /// Under `state_assertions`, the arguments to call the tool with.
+    arguments: Named<Json>,
     /// The text, length or rubric to check against.
     value: String,
     /// A regex in JavaScript's syntax.

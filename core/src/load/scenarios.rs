@@ -81,9 +81,10 @@ impl Draft {
         }
         fields.eval.value.into_iter().for_each(|eval| builder.add_eval(eval));
         fields.extract.value.into_iter().flatten().for_each(|extract| builder.add_extract(extract));
+        let (setup, teardown) = (builder.steps(fields.setup), builder.steps(fields.teardown));
         let prompt = fields.prompt.value.unwrap_or_default();
         Some(Self {
-            scenario: Scenario { id, prompt, checks: builder.checks, ..Scenario::default() },
+            scenario: Scenario { id, prompt, checks: builder.checks, setup, teardown, ..Scenario::default() },
             dataset: fields.dataset.value.map(|dataset| Placed(dataset, fields.dataset.at)),
             templates: builder.templates,
             first_judged: builder.first_judged,

@@ -48,6 +48,11 @@ impl Standing {
         })
     }
 
+    /// Someone is waiting for an errand, and it belongs to no run or budget.
+    pub fn of_errand() -> Arc<Self> {
+        Arc::new(Self { run: 0, priority: Priority::High, purse: None, state: Mutex::default() })
+    }
+
     pub(super) async fn pass<R, T>(&self, gate: &Gate<R>, admit: impl FnMut(&mut R, f64) -> Result<T, Wait>) -> T {
         let (caller, asked) =
             (Caller { run: self.run, priority: self.priority, is_new: self.state.lock().starting.is_some() }, now());

@@ -3,16 +3,15 @@
 //! rmcp's own opens a standing GET stream, flattens statuses into text, and leaves a session open when its
 //! handshake is cancelled or fails.
 
+mod endpoint;
 mod reply;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use evalfarm_core::result::{ErrorKind, JobError};
-use evalfarm_core::spec::Setting;
 use futures::StreamExt;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use reqwest::{Method, Request, Response};
 use rmcp::model::{ClientJsonRpcMessage, ClientRequest, JsonRpcRequest};
 use rmcp::transport::common::client_side_sse::{BoxedSseResponse, ExponentialBackoff};
@@ -23,15 +22,13 @@ use rmcp::transport::streamable_http_client::{
 use sse_stream::SseStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use url::Url;
 
+pub use endpoint::Endpoint;
 pub use reply::PageCache;
 
 use super::Known;
-use super::fault::{Fault, server_error};
+use super::fault::Fault;
 use crate::http::{self, BodyError};
-use crate::runtime::Shared;
-use crate::{Access, Limits};
 
 const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -40,39 +37,11 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const CLOSE_TRIES: usize = 2;
 const RESUME_TRIES: usize = 3;
 const PARALLEL_CALLS: usize = 64;
+/// More than a worker has jobs, since a call that queued here would do so on its agent's clock.
+const PARALLEL_SHARED_CALLS: usize = 1 << 17;
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 type Outcome<T> = Result<T, StreamableHttpError<Fault>>;
-
-pub struct Endpoint {
-    pub url: Url,
-    headers: HeaderMap,
-    client: reqwest::Client,
-    limits: Limits,
-}
-
-impl Endpoint {
-    pub fn resolve(
-        shared: &Shared,
-        id: &str,
-        url: &Setting,
-        settings: &BTreeMap<String, Setting>,
-        access: &dyn Access,
-    ) -> Result<Self, JobError> {
-        let url = access.url(url)?;
-        let mut headers = HeaderMap::with_capacity(settings.len() + 4);
-        for (name, setting) in settings {
-            let value = http::secret_header(&access.value_for(setting, &url)?);
-            let (name, value) = name.parse::<HeaderName>().ok().zip(value).ok_or_else(|| {
-                let problem = format!("has a character in its header `{name}` that HTTP does not allow. Remove it.");
-                server_error(id, ErrorKind::Setup, &problem)
-            })?;
-            headers.insert(name, value);
-        }
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        Ok(Self { client: shared.clients.for_url(&url)?, url, headers, limits: shared.limits })
-    }
-}
 
 #[derive(Clone)]
 pub struct HttpLink(Arc<State>);
@@ -96,11 +65,16 @@ impl HttpLink {
         let mut resumption = ExponentialBackoff::default();
         resumption.max_times = Some(RESUME_TRIES);
         // The URL may hold a secret, and rmcp has no use for it.
-        let mut config = StreamableHttpClientTransportConfig::with_uri("").max_concurrent_requests(PARALLEL_CALLS);
+        let mut config = StreamableHttpClientTransportConfig::with_uri("")
+            .max_concurrent_requests(if self.is_shared() { PARALLEL_SHARED_CALLS } else { PARALLEL_CALLS });
         config.retry_config = Arc::new(resumption);
         // A new session would silently lose the state of the old one.
         config.reinit_on_expired_session = false;
         StreamableHttpClientTransport::with_client(self, config)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.endpoint.is_shared
     }
 
     pub fn fault(&self) -> Option<Fault> {
@@ -115,12 +89,12 @@ impl HttpLink {
                 let request =
                     self.request(Method::DELETE, None, version.into_iter().chain([(SESSION, session.clone())]));
                 let delete = async {
-                    let mut response = self.0.endpoint.client.execute(request).await?;
+                    let mut response = self.0.endpoint.send(request).await?;
                     // Reading to the end gives the connection back to the pool.
-                    Ok::<_, reqwest::Error>(http::read_error_body(&mut response).await)
+                    Ok::<_, Fault>(http::read_error_body(&mut response).await)
                 };
                 // Only a broken connection is worth another try.
-                if !matches!(timeout(CLOSE_TIMEOUT, delete).await, Ok(Err(_))) {
+                if !matches!(timeout(CLOSE_TIMEOUT, delete).await, Ok(Err(Fault::Broken(_) | Fault::Unreachable(_)))) {
                     break;
                 }
             }
@@ -149,7 +123,7 @@ impl HttpLink {
     async fn send_greeting(&self, request: Request) -> Result<Response, Fault> {
         let mut sessions = self.0.sessions.lock().await;
         let sessions = sessions.as_mut().ok_or(Fault::Closed)?;
-        let response = self.0.endpoint.client.execute(request).await?;
+        let response = self.0.endpoint.send(request).await?;
         sessions.extend(response.headers().get(SESSION).cloned());
         Ok(response)
     }
@@ -172,7 +146,7 @@ impl HttpLink {
         };
         let mut response = match asked.is_some_and(is_greeting) {
             true => self.send_greeting(request).await?,
-            false => self.0.endpoint.client.execute(request).await?,
+            false => self.0.endpoint.send(request).await?,
         };
 
         let status = response.status();
@@ -253,8 +227,8 @@ impl StreamableHttpClient for HttpLink {
     ) -> Outcome<BoxedSseResponse> {
         let last_event = last_event.filter(|_| self.fault().is_none()).and_then(|id| id.parse().ok());
         headers.insert(LAST_EVENT, last_event.ok_or(StreamableHttpError::ServerDoesNotSupportSse)?);
-        let sent = self.0.endpoint.client.execute(self.request(Method::GET, session.as_deref(), headers)).await;
-        match sent.map_err(|error| StreamableHttpError::Client(error.into()))? {
+        let sent = self.0.endpoint.send(self.request(Method::GET, session.as_deref(), headers)).await;
+        match sent.map_err(StreamableHttpError::Client)? {
             response if response.status().is_success() => Ok(self.events(response)),
             _ => Err(StreamableHttpError::ServerDoesNotSupportSse),
         }

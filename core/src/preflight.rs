@@ -1,0 +1,166 @@
+//! Checking a run against its servers' tools, before anything is paid for.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Duration;
+
+use crate::catalogue::Catalogue;
+use crate::checks::{Rule, names_tool};
+use crate::errand::{Inspect, Inspection};
+use crate::load::suggest;
+use crate::spec::{Scenario, Spec};
+use crate::template;
+use crate::text::excerpt;
+
+const MOST_LISTED: usize = 20;
+const MOST_CHARS: usize = 1500;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Findings {
+    /// These stop the run.
+    pub faults: Vec<String>,
+    /// Why servers were not reached, and so not checked.
+    pub unreached: Vec<String>,
+    pub notices: Vec<String>,
+}
+
+impl Spec {
+    pub fn inspection(&self, patience: Duration) -> Inspect {
+        let distinct: BTreeSet<_> =
+            self.scenarios.iter().map(|scenario| (scenario.pinned_agent, &scenario.servers)).collect();
+        let uses = distinct.into_iter().filter(|(_, servers)| !servers.is_empty()).flat_map(|(pinned, servers)| {
+            pinned.map_or(0..self.agents.len(), |agent| agent..agent + 1).map(|agent| (agent, servers.clone()))
+        });
+        Inspect { servers: self.servers.clone(), agents: self.agents.clone(), uses: uses.collect(), patience }
+    }
+
+    pub fn findings(&self, inspection: &Inspection) -> Findings {
+        let (mut faults, mut notices) = (Vec::new(), Vec::new());
+        let (mut seen_sets, mut seen_names) = (HashSet::new(), HashSet::new());
+        for scenario in &self.scenarios {
+            let reached = scenario.servers.iter().map(|&server| inspection.catalogues.get(server)?.as_ref().ok());
+            let Some(catalogues) = reached.collect::<Option<Vec<_>>>() else { continue };
+            if seen_sets.insert(&scenario.servers) {
+                notices.extend(collisions(&catalogues));
+            }
+            for (name, is_step) in scenario.tools_named() {
+                if faults.len() <= MOST_LISTED && seen_names.insert((&scenario.servers, name, is_step)) {
+                    faults.extend(misnaming(scenario, name, is_step, &catalogues));
+                }
+            }
+        }
+        let unreached = inspection.catalogues.iter().filter_map(|listed| listed.as_ref().err());
+        Findings {
+            faults: listed(faults.iter().chain(&inspection.faults)),
+            unreached: listed(unreached.map(|error| &error.message)),
+            notices: listed(notices.iter().chain(&inspection.notices)),
+        }
+    }
+}
+
+impl Scenario {
+    /// Each with whether the scenario itself calls it. A name that a dataset fills is left out.
+    fn tools_named(&self) -> impl Iterator<Item = (&String, bool)> {
+        let of_checks = self.checks.list.iter().flat_map(|check| match &check.rule {
+            Rule::Tools(rule) => rule.tools().into_iter().map(|tool| (tool, false)).collect(),
+            Rule::State { call, .. } => vec![(&call.tool, true)],
+            _ => Vec::new(),
+        });
+        let of_steps = self.setup.iter().chain(&self.teardown).map(|step| (&step.tool, true));
+        of_checks.chain(of_steps).filter(|(name, _)| !name.is_empty() && template::placeholders(name).next().is_none())
+    }
+}
+
+fn offered<'a>(catalogues: &[&'a Catalogue]) -> impl Iterator<Item = (&'a str, &'a str)> {
+    catalogues.iter().flat_map(|catalogue| catalogue.tools.iter().map(|tool| (&*catalogue.server, &*tool.name)))
+}
+
+fn misnaming(scenario: &Scenario, name: &str, is_step: bool, catalogues: &[&Catalogue]) -> Option<String> {
+    let ids = &scenario.checks.servers;
+    let mut meant = offered(catalogues).filter(|(server, tool)| names_tool(name, Some(server), tool, ids));
+    let problem = match (meant.next(), meant.next()) {
+        (None, _) => {
+            let known: Vec<_> = offered(catalogues)
+                .map(|(server, tool)| if name.contains(':') { format!("{server}:{tool}") } else { tool.to_owned() })
+                .collect();
+            let advice = suggest(name, known.iter().map(String::as_str), "give it a server that has the tool");
+            format!("which none of its servers offers: {advice}")
+        }
+        (Some((server, tool)), Some(_)) if is_step => format!("which is more than one tool: write `{server}:{tool}`"),
+        _ => return None,
+    };
+    Some(format!("Scenario `{}` names the tool `{name}`, {problem}", scenario.id))
+}
+
+fn collisions(catalogues: &[&Catalogue]) -> Vec<String> {
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    offered(catalogues).for_each(|(server, tool)| owners.entry(tool).or_default().push(server));
+    let shared = owners.into_iter().filter(|(_, servers)| servers.len() > 1);
+    let notice = |(tool, servers): (_, Vec<_>)| {
+        format!(
+            "`{tool}` is offered by {}. The model sees each under its server's id, and a check can say `{}:{tool}`",
+            servers.join(" and "),
+            servers[0]
+        )
+    };
+    shared.map(notice).collect()
+}
+
+/// Each once, printable, and not too many to store with the run.
+fn listed<'a>(lines: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    let mut lines = lines.filter(|line| seen.insert(*line));
+    let mut kept: Vec<_> = lines.by_ref().take(MOST_LISTED).map(|line| excerpt(line, MOST_CHARS)).collect();
+    kept.extend(lines.next().map(|_| "There are more of these".to_owned()));
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::catalogue::ToolInfo;
+    use crate::load::{Discard, Options, load};
+    use crate::result::{ErrorKind, ErrorSource, JobError};
+
+    /// Server `a` has `find_order` and `sql`, `b` has `sql`, and `down` does not answer.
+    fn findings(mut scenario: Value, servers: &[&str]) -> Findings {
+        (scenario["id"], scenario["prompt"], scenario["servers"]) = (json!("s"), json!("p"), json!(servers));
+        let url = json!({"url": "http://localhost/"});
+        let file =
+            json!({"agents": ["openai:m"], "servers": {"a": url, "b": url, "down": url}, "scenarios": [scenario]});
+        let files = crate::files::Memory([("/e.yaml".into(), file.to_string().into_bytes())].into());
+        let spec = load(&files, "/e.yaml".as_ref(), &Options::default(), &mut Discard).ok().unwrap().spec;
+        let catalogue = |id: &&str| {
+            let names = match *id {
+                "a" => &["find_order", "sql"][..],
+                "b" => &["sql"],
+                _ => return Err(JobError::new(ErrorSource::Server, ErrorKind::Unreachable, "no answer")),
+            };
+            let tools = names.iter().map(|&name| ToolInfo { name: name.into(), ..ToolInfo::default() }).collect();
+            Ok(Catalogue { server: id.to_string(), tools, ..Catalogue::default() })
+        };
+        spec.findings(&Inspection { catalogues: servers.iter().map(catalogue).collect(), ..Inspection::default() })
+    }
+
+    fn requiring(tools: &[&str]) -> Value {
+        json!({"eval": {"tool_constraints": {"required_tools": tools}}})
+    }
+
+    #[test]
+    fn a_name_must_mean_a_tool_of_the_scenarios_servers() {
+        let found = findings(requiring(&["sql", "b:sql", "gone|find_order", "Other:sql", "{{tool}}"]), &["a", "b"]);
+        assert_eq!((found.faults.len(), found.notices.len()), (0, 1));
+        let faults = findings(requiring(&["find_orders", "b:find_order"]), &["a", "b"]).faults;
+        assert!(faults[0].ends_with("`find_order`?") && faults[1].ends_with("`a:find_order`?"), "{faults:?}");
+        assert_eq!(findings(requiring(&["sql"]), &[]).faults.len(), 1);
+        let faults = findings(json!({"setup": [{"tool": "sql"}]}), &["a", "b"]).faults;
+        assert!(faults[0].ends_with("write `a:sql`"));
+    }
+
+    #[test]
+    fn a_server_that_was_not_reached_may_have_any_tool() {
+        let found = findings(requiring(&["anything"]), &["a", "down"]);
+        assert_eq!(found, Findings { unreached: vec!["no answer".into()], ..Findings::default() });
+    }
+}
