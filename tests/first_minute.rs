@@ -15,7 +15,8 @@ fn the_demo_needs_no_key_and_shows_real_failures() {
         .says("actual")
         .says("evalfarm init")
         .says("Run 2 against run 1: regression")
-        .says("late-fee/member-166");
+        .says("late-fee/member-166")
+        .says("tool get_loan");
     let run = desk.json("results show 1");
     assert_eq!((&run["agents"][0]["pass_rate"], &run["jobs"]["errored"]), (&1.0.into(), &0.into()));
     desk.run("trace 1").exits(0).says("Tool get_loan").says("FAIL");

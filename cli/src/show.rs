@@ -14,6 +14,9 @@ use serde::Serialize;
 use crate::args::Format;
 use crate::{Error, Result};
 
+/// Between the columns of a table.
+const GAP: u16 = 2;
+
 /// `text` is written as it is, so whatever came from outside must be made printable first.
 pub fn out(text: impl AsRef<str>) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
@@ -65,19 +68,38 @@ pub fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = 
     aligned(&columns, rows.into_iter().map(Vec::from))
 }
 
-/// Columns of figures are aligned to the right.
+/// A table that is wider than the terminal goes on below, with its first column repeated.
 fn aligned(columns: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let (mut table, mut holds_figures) = (Table::new(), vec![true; columns.len()]);
-    table.load_preset(comfy_table::presets::NOTHING).set_header(columns);
-    for row in rows {
-        for (cell, holds_figures) in row.iter().zip(&mut holds_figures) {
-            *holds_figures &= cell.is_empty() || cell.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+    let header = columns.iter().map(|&name| name.to_owned()).collect();
+    let lines: Vec<Vec<String>> =
+        [header].into_iter().chain(rows.map(|row| row.iter().map(|cell| excerpt(cell, 200)).collect())).collect();
+    let width = |column: usize| {
+        lines.iter().map(|line| console::measure_text_width(&line[column]) + GAP as usize).max().unwrap_or(0)
+    };
+    let room = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| usize::from(columns + GAP));
+    let mut parts = vec![vec![0]];
+    for column in 1..columns.len() {
+        match parts.last_mut().filter(|part| {
+            part.len() == 1 || part.iter().chain([&column]).map(|&column| width(column)).sum::<usize>() <= room
+        }) {
+            Some(part) => part.push(column),
+            None => parts.push(vec![0, column]),
         }
-        table.add_row(row.iter().map(|cell| excerpt(cell, 200)));
     }
-    for (column, holds_figures) in table.column_iter_mut().zip(holds_figures) {
-        column.set_padding((0, 2));
-        column.set_cell_alignment(if holds_figures { CellAlignment::Right } else { CellAlignment::Left });
+    parts.iter().map(|part| laid_out(&lines, part)).collect::<Vec<_>>().join("\n")
+}
+
+/// Columns of figures are aligned to the right.
+fn laid_out(lines: &[Vec<String>], columns: &[usize]) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(comfy_table::presets::NOTHING)
+        .add_rows(lines.iter().map(|line| columns.iter().map(|&column| &line[column])));
+    for (laid, &column) in table.column_iter_mut().zip(columns) {
+        let is_figure = |cell: &str| cell.is_empty() || cell.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+        let holds_figures = lines[1..].iter().all(|line| is_figure(&line[column]));
+        laid.set_padding((0, GAP));
+        laid.set_cell_alignment(if holds_figures { CellAlignment::Right } else { CellAlignment::Left });
     }
     table.trim_fmt() + "\n"
 }
