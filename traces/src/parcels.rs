@@ -17,7 +17,7 @@ impl Storage {
     pub async fn parcel(&self, content: &impl Serialize) -> Result<Parcel> {
         let json = serde_json::to_string(content).expect("errands have only string keys");
         match json.len() {
-            ..=INLINE_BYTES => Ok(Parcel::Inline(json)),
+            length if length <= INLINE_BYTES => Ok(Parcel::Inline(json)),
             ..=MOST_BYTES => {
                 let id = uuid::Uuid::now_v7().as_u128();
                 self.put(&key(&id), json.into()).await.map(|()| Parcel::Stored(id))
