@@ -8,6 +8,7 @@ mod judge;
 mod limits;
 mod mcp;
 mod model;
+mod next_turn;
 mod quota;
 mod recorder;
 mod redact;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use evalfarm_core::consult::{Consult, NextTurn, Turn};
 use evalfarm_core::errand::{Inspect, Inspection};
 use evalfarm_core::result::JobError;
 use evalfarm_core::spec::{Agent, Attachment, Server};
@@ -68,6 +69,16 @@ impl Runtime {
 
     pub async fn inspect(&self, errand: Inspect, access: Arc<dyn Access>) -> Inspection {
         crate::inspect::inspect(&self.0, &errand, &access).await
+    }
+
+    pub async fn consult(&self, errand: Consult, access: Arc<dyn Access>) -> Result<String, JobError> {
+        let model = self.model(&errand.agent, access)?;
+        self.ask(&model, &errand.system, &errand.prompt, &errand.schema, &mut Recorder::new()).await
+    }
+
+    pub async fn next_turn(&self, errand: NextTurn, access: Arc<dyn Access>) -> Result<Turn, JobError> {
+        let model = self.model(&errand.agent, access.clone())?;
+        crate::next_turn::take(&self.0, &model, errand, &*access).await
     }
 
     /// Waits until every session that was opened is closed.

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::commands::{analyze, demo, login, report, results, run, serve, token, tools, trace, validate, worker};
+use crate::commands::{
+    analyze, assist, demo, login, mcp, report, results, run, saved, serve, token, tools, trace, validate, worker,
+};
 
 #[derive(Parser)]
 #[command(name = "evalfarm", version, about, after_help = AFTER_HELP)]
@@ -58,7 +60,31 @@ pub enum Command {
     /// Check eval files without running them
     Validate(validate::Args),
     /// List an MCP server's tools, with their weight in tokens and their flaws
-    Tools(tools::Which),
+    Tools {
+        #[command(flatten)]
+        which: tools::Which,
+        #[command(flatten)]
+        review: assist::Review,
+    },
+    /// Search the stored reviews of servers' tools
+    Reviews {
+        words: Vec<String>,
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
+    },
+    /// Draft checks from a trace, or test cases from a server's tools
+    #[command(subcommand)]
+    Suggest(assist::Suggest),
+    /// Have a model answer a question about runs
+    Ask(assist::Ask),
+    /// Keep prompts, with their versions
+    #[command(subcommand)]
+    Prompts(saved::Prompts),
+    /// Keep datasets, with their versions
+    #[command(subcommand)]
+    Datasets(saved::Datasets),
+    /// Be an MCP server on standard input and output, for an editor
+    Mcp(mcp::Args),
     /// Sign in to an MCP server with OAuth, for all later runs
     Login(login::Args),
     /// Forget the sign-in to an MCP server

@@ -1,6 +1,7 @@
 //! The commands. Each gives the process's exit code.
 
 pub mod analyze;
+pub mod assist;
 mod attend;
 pub mod demo;
 mod gate;
@@ -8,10 +9,12 @@ mod init;
 mod interactive;
 pub mod login;
 mod manage;
+pub mod mcp;
 mod operate;
 pub mod report;
 pub mod results;
 pub mod run;
+pub mod saved;
 mod search;
 pub mod serve;
 pub mod token;
@@ -33,7 +36,24 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Validate(args) => return validate::validate(args, global).await,
         Command::Login(args) => with_farm(global, async |farm| login::login(args, farm, format).await).await?,
         Command::Logout(which) => with_farm(global, async |farm| login::logout(which, farm, format).await).await?,
-        Command::Tools(which) => with_farm(global, async |farm| tools::tools(which, farm, format).await).await?,
+        Command::Tools { which, review } if review.model.is_some() => {
+            with_farm(global, async |farm| assist::review(which, review, farm, format).await).await?
+        }
+        Command::Reviews { words, limit } => {
+            with_farm(global, async |farm| assist::reviews(words, limit, farm, format).await).await?
+        }
+        Command::Suggest(command) => {
+            with_farm(global, async |farm| assist::suggest(command, farm, format).await).await?
+        }
+        Command::Ask(args) => with_farm(global, async |farm| assist::ask(args, farm, format).await).await?,
+        Command::Prompts(command) => {
+            with_farm(global, async |farm| saved::prompts(command, farm, format).await).await?
+        }
+        Command::Datasets(command) => {
+            with_farm(global, async |farm| saved::datasets(command, farm, format).await).await?
+        }
+        Command::Mcp(args) => mcp::serve(args, global).await?,
+        Command::Tools { which, .. } => with_farm(global, async |farm| tools::tools(which, farm, format).await).await?,
         Command::Run(args) => return with_farm(global, async |farm| run::run(*args, farm, format).await).await,
         Command::Resume(args) => {
             return with_farm(global, async |farm| run::again(args, false, farm, format).await).await;

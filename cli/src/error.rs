@@ -2,6 +2,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use evalfarm_core::load::Problems;
+use evalfarm_proto::client::describe;
 use tonic::{Code, Status};
 
 pub const BAD_USAGE: u8 = 2;
@@ -23,6 +24,8 @@ pub enum Error {
     Coordinator(evalfarm_coordinator::Error),
     #[error(transparent)]
     Worker(#[from] evalfarm_worker::Error),
+    #[error(transparent)]
+    Mcp(#[from] evalfarm_mcp::Error),
     #[error(transparent)]
     Queue(#[from] evalfarm_queue::Error),
     #[error(transparent)]
@@ -47,15 +50,6 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 fn problems(problems: &Problems) -> String {
     format!("nothing was run, because of these problems:\n\n{problems}")
-}
-
-/// A status with a source was made here, by the connection, and not by the coordinator.
-fn describe(status: &Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
-    match causes.last() {
-        Some(cause) => format!("cannot reach the farm: {cause}. Check EVALFARM_URL, or unset it to work locally"),
-        None => status.message().to_owned(),
-    }
 }
 
 impl From<Problems> for Error {

@@ -1,7 +1,6 @@
 //! Files for other tools. All are written as streams, so a run of any size fits.
 
 pub mod junit;
-mod results_json;
 pub mod rows;
 pub mod saved;
 
@@ -10,11 +9,12 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use evalfarm_core::trace::Event;
+use evalfarm_dashboard::ResultsJson;
 use evalfarm_dashboard::report_html;
-use evalfarm_proto::{JobResult, ListResultsRequest, Run, RunRequest, TraceText};
+pub use evalfarm_proto::client::each_line;
+use evalfarm_proto::{JobResult, ListResultsRequest, Run, RunRequest};
 use futures::{Stream, TryStreamExt};
 
-use self::results_json::ResultsJson;
 use crate::args::Exports;
 use crate::farm::Farm;
 use crate::show::remark;
@@ -86,24 +86,6 @@ pub fn results(farm: &Farm, request: ListResultsRequest) -> impl Stream<Item = R
     }
 }
 
-/// Puts the pieces of traces together again, and hands over each whole line.
-pub async fn each_line(
-    mut pieces: tonic::Streaming<TraceText>,
-    mut line: impl FnMut(&str) -> Result<()>,
-) -> Result<()> {
-    let mut pending = String::new();
-    while let Some(TraceText { text }) = pieces.message().await? {
-        let (whole, rest) = text.split_at(text.rfind('\n').map_or(0, |end| end + 1));
-        if !whole.is_empty() {
-            pending.push_str(whole);
-            pending.lines().try_for_each(&mut line)?;
-            pending.clear();
-        }
-        pending.push_str(rest);
-    }
-    Ok(())
-}
-
 async fn write_folder(farm: &Farm, run: &Run, folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).map_err(Error::at(folder))?;
     let write = |name, text: String| std::fs::write(folder.join(name), text).map_err(Error::at(folder));
@@ -119,7 +101,7 @@ async fn write_folder(farm: &Farm, run: &Run, folder: &Path) -> Result<()> {
     let (mut traces, mut events) = (create(&folder.join("trace.jsonl"))?, Vec::new());
     let mut results = ResultsJson::new(create(&folder.join("results.json"))?).map_err(Error::at(folder))?;
     let pieces = farm.client().export_traces(RunRequest { run_id: run.id }).await?.into_inner();
-    each_line(pieces, |line| {
+    each_line::<Error>(pieces, |line| {
         writeln!(traces, "{line}").map_err(Error::at(folder))?;
         match serde_json::from_str(line).map_err(Error::Trace)? {
             Event::Result(result) => results.add(&std::mem::take(&mut events), &result).map_err(Error::at(folder))?,

@@ -11,21 +11,17 @@ use evalfarm_coordinator::{Coordinator, Parts};
 use evalfarm_core::files::Disk;
 use evalfarm_core::load::load_settings;
 use evalfarm_core::trust::LocalContexts;
-use evalfarm_proto::farm_client::FarmClient;
-use evalfarm_proto::{MOST_MESSAGE_BYTES, Run, RunRequest};
+use evalfarm_proto::client::{self, Client};
+use evalfarm_proto::{Run, RunRequest};
 use evalfarm_queue::{InProcess, Queue};
 use evalfarm_traces::Storage;
 use tonic::body::Body;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceExt};
+use tower::ServiceExt;
 
 use crate::args::Global;
 use crate::commands::validate::absolute;
 use crate::{Error, Result};
-
-type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, BoxError>;
-pub type Client = FarmClient<Transport>;
 
 pub struct Farm {
     client: Client,
@@ -83,24 +79,20 @@ impl Global {
 
 impl Farm {
     pub async fn connect(global: &Global) -> Result<Self> {
-        let (transport, local) = match global.farm_url() {
+        let (client, local) = match global.farm_url() {
             Some(url) => (remote(url, global)?, None),
             None => {
                 let local = Local::open(global).await?;
-                (
-                    Transport::new(ServiceExt::<http::Request<Body>>::map_err(
-                        local.coordinator.service(),
-                        BoxError::from,
-                    )),
-                    Some(local),
-                )
+                (client::over(local.coordinator.service()), Some(local))
             }
         };
-        Ok(Self {
-            client: FarmClient::new(transport).max_decoding_message_size(MOST_MESSAGE_BYTES),
-            local,
-            global: global.clone(),
-        })
+        Ok(Self { client, local, global: global.clone() })
+    }
+
+    /// For a loader that has met a saved prompt or dataset.
+    pub async fn client_for(global: &Global) -> std::result::Result<Client, tonic::Status> {
+        let farm = Self::connect(global).await;
+        farm.map(|farm| farm.client).map_err(|error| tonic::Status::failed_precondition(error.to_string()))
     }
 
     pub fn client(&self) -> Client {
@@ -129,7 +121,7 @@ impl Local {
     }
 }
 
-fn remote(url: &str, global: &Global) -> Result<Transport> {
+fn remote(url: &str, global: &Global) -> Result<Client> {
     let malformed =
         || Error::Usage("EVALFARM_URL must be like https://farm.example:8787 or http://127.0.0.1:8787".to_owned());
     let mut endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| malformed())?;
@@ -158,5 +150,5 @@ fn remote(url: &str, global: &Global) -> Result<Transport> {
         request.headers_mut().extend(bearer.clone().map(|bearer| (header::AUTHORIZATION, bearer)));
         request
     });
-    Ok(Transport::new(with_token.map_err(BoxError::from)))
+    Ok(client::over(with_token))
 }

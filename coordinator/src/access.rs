@@ -39,21 +39,25 @@ impl Role {
                 "evalfarm.v1.Farm" | "api",
                 "GetRun" | "WatchRun" | "WaitRun" | "ListRuns" | "ListResults" | "GetTrace" | "ExportTraces"
                 | "GetStatus" | "GetRunSummary" | "CompareRuns" | "ListBaselines" | "GetTrends" | "SearchResults"
-                | "GetContext" | "CheckText",
+                | "GetContext" | "CheckText" | "GetPrompt" | "ListPrompts" | "GetDataset" | "ListDatasets"
+                | "SuggestChecks" | "SearchToolReviews",
             ) => Some(Self::Read),
             (
                 "evalfarm.v1.Farm" | "api",
                 "AcceptBaseline" | "ClearBaseline" | "IndexResults" | "SubmitRun" | "UploadRun" | "CancelRun"
-                | "ResumeRun" | "ListTools",
+                | "ResumeRun" | "SavePrompt" | "SaveDataset" | "GenerateDataset" | "JudgeText" | "DraftTestCases"
+                | "Ask" | "ReviewTools" | "ListTools",
             ) => Some(Self::Submit),
+            // Each call that a tool makes is then held to its own role.
+            ("/mcp", _) => Some(Self::Read),
             _ => Some(Self::Admin),
         }
     }
 }
 
-/// The name of the token that a request came with.
+/// The name and role of the token that a request came with.
 #[derive(Clone)]
-pub struct Caller(pub String);
+pub struct Caller(pub String, pub Role);
 
 /// A page on another site may send requests here, but its browser then names it in `Origin`.
 pub fn is_same_origin(origin: &str, host: &str) -> bool {
@@ -124,7 +128,7 @@ impl Tokens<'_> {
         if token.role < needed {
             return Err(Error::Forbidden { needed: needed.name(), held: token.role.name() });
         }
-        Ok(Caller(token.name))
+        Ok(Caller(token.name, token.role))
     }
 }
 

@@ -1,24 +1,38 @@
 //! Checks on any text.
 
-use evalfarm_core::checks::Rule;
+use evalfarm_core::checks::{Checks, Rule};
 use evalfarm_core::load::load_checks;
-use evalfarm_core::result::CheckResult;
+use evalfarm_core::result::{CheckResult, Grade};
 use evalfarm_core::trace::Transcript;
 use evalfarm_proto::{CheckOutcome, CheckTextRequest, CheckTextResponse};
 
 use crate::{Error, Result};
 
-pub fn check_text(request: &CheckTextRequest) -> Result<CheckTextResponse> {
-    let checks = load_checks(&request.checks_yaml).map_err(|problems| Error::Request(problems.to_string()))?;
+pub fn text_checks(yaml: &str, has_judge: bool) -> Result<Checks> {
+    let checks = load_checks(yaml).map_err(|problems| Error::Request(problems.to_string()))?;
     if checks.list.is_empty() {
         return Err(Error::Request("give at least one check, under `response_assertions`".to_owned()));
     }
-    if !checks.list.iter().all(|check| matches!(check.rule, Rule::Response(_))) {
+    if !checks
+        .list
+        .iter()
+        .all(|check| matches!((&check.rule, has_judge), (Rule::Response(_), _) | (Rule::Judged { .. }, true)))
+    {
         return Err(Error::Request(
             "checks on tools, and checks that a judge grades, need a run. Put them in an eval file, and use `evalfarm run` or `evalfarm regrade`".to_owned(),
         ));
     }
-    let grade = checks.grade(&Transcript { answer: &request.text, ..Transcript::default() }, None);
+    Ok(checks)
+}
+
+pub fn check_text(request: &CheckTextRequest) -> Result<CheckTextResponse> {
+    Ok(outcome(
+        text_checks(&request.checks_yaml, false)?
+            .grade(&Transcript { answer: &request.text, ..Transcript::default() }, None),
+    ))
+}
+
+pub fn outcome(grade: Grade) -> CheckTextResponse {
     let outcome = |CheckResult { kind, label, passed, score, expected, actual, .. }| CheckOutcome {
         r#type: kind,
         label,
@@ -27,9 +41,9 @@ pub fn check_text(request: &CheckTextRequest) -> Result<CheckTextResponse> {
         expected,
         actual,
     };
-    Ok(CheckTextResponse {
+    CheckTextResponse {
         passed: grade.passed(),
         score: grade.score(),
         checks: grade.checks.into_iter().map(outcome).collect(),
-    })
+    }
 }

@@ -50,6 +50,15 @@ pub enum Error {
     )]
     NoLoginKey,
 
+    #[error("there is no saved {kind} {name}. {choices}")]
+    NotSaved { kind: &'static str, name: String, choices: String },
+    #[error("the prompt `{name}` is at version {version}. To update that version, give its checksum: {checksum}")]
+    PromptChanged { name: String, version: u32, checksum: String },
+    #[error("there is no prompt `{0}` to update. To create it, give no checksum")]
+    PromptGone(String),
+    #[error("{0}")]
+    Model(String),
+
     #[error("this farm needs a valid token. Set EVALFARM_TOKEN, or send the header `authorization: Bearer <token>`")]
     Unauthenticated,
     #[error("this needs a token with the role `{needed}`, and yours has `{held}`")]
@@ -118,6 +127,9 @@ impl Error {
             Self::StillRunning(_) | Self::StillStopping(_) | Self::SecretsGone(_) => Code::FailedPrecondition,
             Self::NeedsTokens(_) | Self::Listen(..) | Self::Tls(_) | Self::NewerDatabase => Code::FailedPrecondition,
             Self::KeyReused(_) | Self::TokenExists(_) => Code::AlreadyExists,
+            Self::NotSaved { .. } | Self::PromptGone(_) => Code::NotFound,
+            Self::PromptChanged { .. } => Code::Aborted,
+            Self::Model(_) => Code::Unavailable,
             Self::Unauthenticated => Code::Unauthenticated,
             Self::Forbidden { .. } | Self::Foreign => Code::PermissionDenied,
             Self::Storage(error) if error.is_final() => Code::DataLoss,

@@ -72,7 +72,8 @@ impl Coordinator {
         bind().map_err(|error| Error::Listen(address, error))
     }
 
-    pub async fn serve(&self, listener: Listener, shutdown: CancellationToken) -> Result<()> {
+    /// Each request to `fronts` finds a client of the service among its extensions.
+    pub async fn serve(&self, listener: Listener, fronts: Router, shutdown: CancellationToken) -> Result<()> {
         let Listener { socket, address, tls } = listener;
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
@@ -91,6 +92,7 @@ impl Coordinator {
             .route("/metrics", get(metrics))
             .route("/api/{call}", post(json_api::call).layer(DefaultBodyLimit::max(MOST_MESSAGE_BYTES)))
             .with_state(self.clone())
+            .merge(fronts.route_layer(middleware::from_fn_with_state(self.clone(), crate::fronts::lend_client)))
             .merge(grpc.into_axum_router())
             .fallback((
                 StatusCode::NOT_FOUND,

@@ -1,12 +1,14 @@
 //! The Farm service, its database, and the feeding and recording of runs.
 
 mod access;
+mod assist;
 mod check;
 mod compare;
 mod errands;
 mod error;
 mod estimate;
 mod feed;
+mod fronts;
 mod gate;
 mod http;
 mod inspect;
@@ -17,8 +19,10 @@ mod logins;
 mod metrics;
 mod recorder;
 mod regrade;
+mod release;
 mod roster;
 mod run_locks;
+mod saved;
 mod search;
 mod service;
 mod sharing;

@@ -45,6 +45,10 @@ impl RunLocks {
         self.held.lock().contains_key(run_folder)
     }
 
+    pub fn mine(&self) -> Vec<String> {
+        self.held.lock().keys().cloned().collect()
+    }
+
     pub fn is_taken(&self, run_folder: &str) -> bool {
         File::open(self.folder.join(run_folder))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))

@@ -57,7 +57,11 @@ fn query_of(request: &SearchRequest) -> Result<Query> {
 
 impl Coordinator {
     /// What `read` makes of each row's trace.
-    async fn map_traces<T>(&self, rows: &[ResultRow], read: impl Fn(&ResultRow, &[Event]) -> T) -> Result<Vec<T>> {
+    pub(crate) async fn map_traces<T>(
+        &self,
+        rows: &[ResultRow],
+        read: impl Fn(&ResultRow, &[Event]) -> T,
+    ) -> Result<Vec<T>> {
         let (wanted, mut made): (Vec<_>, _) = (rows.iter().map(|row| row.trace.clone()).collect(), Vec::new());
         for (row, trace) in rows.iter().zip(self.storage.traces(&wanted).await?) {
             made.push(read(row, &events_of(&trace?)?));

@@ -170,6 +170,70 @@ impl Farm for Coordinator {
         reply(Coordinator::set_login(self, request.into_inner()).await)
     }
 
+    async fn save_prompt(&self, request: Request<SavedPrompt>) -> Reply<SavedPrompt> {
+        let caller = caller(&request);
+        reply(self.store_prompt(request.into_inner(), &caller).await)
+    }
+
+    async fn get_prompt(&self, request: Request<SavedRequest>) -> Reply<SavedPrompt> {
+        reply(self.saved(request.into_inner()).await)
+    }
+
+    async fn list_prompts(&self, request: Request<ListSavedRequest>) -> Reply<SavedPrompts> {
+        reply(self.list_saved(request.into_inner()).await.map(|(prompts, total)| SavedPrompts { prompts, total }))
+    }
+
+    async fn delete_prompt(&self, request: Request<SavedRequest>) -> Reply<DeletedVersions> {
+        reply(self.delete_saved::<SavedPrompt>(&request.get_ref().name).await)
+    }
+
+    async fn save_dataset(&self, request: Request<SavedDataset>) -> Reply<SavedDataset> {
+        let caller = caller(&request);
+        reply(self.store_dataset(request.into_inner(), &caller).await)
+    }
+
+    async fn get_dataset(&self, request: Request<SavedRequest>) -> Reply<SavedDataset> {
+        reply(self.saved(request.into_inner()).await)
+    }
+
+    async fn list_datasets(&self, request: Request<ListSavedRequest>) -> Reply<SavedDatasets> {
+        reply(self.list_saved(request.into_inner()).await.map(|(datasets, total)| SavedDatasets { datasets, total }))
+    }
+
+    async fn delete_dataset(&self, request: Request<SavedRequest>) -> Reply<DeletedVersions> {
+        reply(self.delete_saved::<SavedDataset>(&request.get_ref().name).await)
+    }
+
+    async fn generate_dataset(&self, request: Request<GenerateDatasetRequest>) -> Reply<SavedDataset> {
+        let caller = caller(&request);
+        reply(self.write_dataset(request.into_inner(), &caller).await)
+    }
+
+    async fn judge_text(&self, request: Request<JudgeTextRequest>) -> Reply<CheckTextResponse> {
+        reply(self.grade_text(request.into_inner()).await)
+    }
+
+    async fn suggest_checks(&self, request: Request<SuggestChecksRequest>) -> Reply<SuggestedChecks> {
+        reply(self.checks_from_trace(request.into_inner()).await)
+    }
+
+    async fn draft_test_cases(&self, request: Request<CatalogueRequest>) -> Reply<DraftedTestCases> {
+        reply(self.draft_cases(request.into_inner()).await)
+    }
+
+    async fn ask(&self, request: Request<AskRequest>) -> Reply<Answer> {
+        reply(self.answer(request.into_inner()).await)
+    }
+
+    async fn review_tools(&self, request: Request<CatalogueRequest>) -> Reply<ToolReview> {
+        let caller = caller(&request);
+        reply(self.review(request.into_inner(), &caller).await)
+    }
+
+    async fn search_tool_reviews(&self, request: Request<SearchToolReviewsRequest>) -> Reply<ToolReviews> {
+        reply(self.reviews(request.into_inner()).await)
+    }
+
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<FarmStatus> {
         reply(self.status().await)
     }

@@ -117,7 +117,8 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
 impl Coordinator {
     pub async fn submit(&self, submission: Submission) -> Result<Run> {
         let options = Options { refuse_literal_secrets: !self.is_local(), ..submission.options.for_loading()? };
-        let (files, config, is_dry) = (submission.files.clone(), submission.config.clone(), submission.options.dry_run);
+        let (files, config, is_dry) =
+            (self.with_saved(submission.files.clone()), submission.config.clone(), submission.options.dry_run);
         let loading = self.loads.acquire().await;
         let regraded = submission.options.regrade_run;
         let (mut loaded, mut draft, new_cases) = tokio::task::spawn_blocking(move || {
@@ -127,7 +128,7 @@ impl Coordinator {
                 None if is_dry => &mut Discard,
                 None => &mut draft,
             };
-            let loaded = load(&*files, &config, &options, sink);
+            let loaded = load(&files, &config, &options, sink);
             // The loader would blame the eval file for a full disk.
             draft.take_failure()?;
             Ok::<_, Error>((loaded?, draft, new_cases))
@@ -217,7 +218,8 @@ impl Coordinator {
             ))
         };
         let options = row.options.for_loading()?;
-        let loaded = tokio::task::spawn_blocking(move || load(&Disk, &config, &options, &mut Discard)).await?;
+        let files = self.with_saved(Arc::new(Disk));
+        let loaded = tokio::task::spawn_blocking(move || load(&files, &config, &options, &mut Discard)).await?;
         let loaded = loaded.map_err(|_| gone("no longer loads"))?;
         // Otherwise a new server's secret would go to the old server's address.
         if !with_secrets.iter().all(|server| loaded.spec.servers.contains(server)) {

@@ -13,6 +13,24 @@ pub trait Files: Send + Sync {
     /// The files directly in `folder`, sorted. `NotFound` when there is no such folder.
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
     fn is_file(&self, path: &Path) -> bool;
+    /// A saved prompt's text, or a saved dataset's rows as JSON.
+    fn saved(&self, _: &Saved) -> io::Result<String> {
+        Err(io::Error::other("saved prompts and datasets cannot be used here"))
+    }
+}
+
+/// Something in the history that an eval file names.
+pub struct Saved {
+    pub kind: SavedKind,
+    pub name: String,
+    /// `None` for the newest.
+    pub version: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub enum SavedKind {
+    Prompt,
+    Dataset,
 }
 
 pub struct Disk;
@@ -80,7 +98,7 @@ pub(crate) fn decoded(reader: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
 }
 
-pub(crate) fn read_at_most(reader: impl Read, mebibytes: u64) -> io::Result<Vec<u8>> {
+pub fn read_at_most(reader: impl Read, mebibytes: u64) -> io::Result<Vec<u8>> {
     let limit = mebibytes << 20;
     let mut bytes = Vec::new();
     if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {

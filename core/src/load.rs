@@ -10,7 +10,9 @@ mod entry;
 mod format;
 mod library;
 mod one_server;
+mod pieces;
 mod problem;
+mod saved;
 mod scenarios;
 mod secrets;
 mod servers;
@@ -33,7 +35,9 @@ use self::cases::{Cases, Origin, Stop};
 use self::dataset::Rows;
 use self::format::EvalFile;
 use self::library::Library;
+pub use self::library::{SETTINGS_FILE as LIBRARY_SETTINGS, TEST_CASE_FOLDERS, is_library_file, is_yaml};
 pub use self::one_server::load_server;
+pub use self::pieces::{library_root, load_model, yaml_as_json};
 pub(crate) use self::problem::suggest;
 use self::problem::{At, Report};
 pub use self::problem::{Problem, Problems};
@@ -160,6 +164,7 @@ fn resolve(
 
     let mut attachments = Attachments::new(library, sink);
     for draft in &mut drafts {
+        draft.fetch_prompt(library.files, report);
         draft.connect(&mut servers, options, report);
         draft.attach(&mut attachments, report);
     }

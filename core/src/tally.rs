@@ -106,6 +106,10 @@ impl Histogram {
         *self.0.entry(value >> dropped_bits << dropped_bits).or_default() += 1;
     }
 
+    pub fn mean(&self) -> Option<u64> {
+        self.0.iter().map(|(value, count)| value * count).sum::<u64>().checked_div(self.0.values().sum())
+    }
+
     /// By nearest rank.
     pub fn percentile(&self, percent: u64) -> Option<u64> {
         let rank = (self.0.values().sum::<u64>() * percent).div_ceil(100);

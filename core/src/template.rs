@@ -20,6 +20,12 @@ pub fn placeholders(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     })
 }
 
+/// Each name once, in the order of first use.
+pub fn variables(text: &str) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    placeholders(text).filter(|(_, name)| seen.insert(*name)).map(|(_, name)| name.to_owned()).collect()
+}
+
 pub fn is_one_placeholder(text: &str) -> bool {
     let text = text.trim();
     placeholders(text).next().is_some_and(|(extent, _)| extent.len() == text.len())

@@ -110,6 +110,14 @@ pub struct ToolCall {
     pub other_content: Vec<Raw>,
 }
 
+impl ToolCall {
+    /// A call that no tool has answered yet.
+    pub fn asked(id: String, tool: String, arguments: Raw) -> Self {
+        let (at_ms, duration_ms, server, text, structured, other_content) = Default::default();
+        Self { at_ms, duration_ms, id, server, tool, arguments, is_error: true, text, structured, other_content }
+    }
+}
+
 /// A call that the scenario made, and not the agent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StepCall {

@@ -6,7 +6,9 @@ pub mod history;
 mod markdown;
 mod page;
 mod report;
+mod results_json;
 pub mod summary;
 
 pub use crate::page::{Block, Page};
 pub use crate::report::report_html;
+pub use crate::results_json::ResultsJson;

@@ -189,6 +189,18 @@ CREATE TABLE logins (
     locked_until_ms INTEGER NOT NULL
 ) STRICT;
 
+-- Each row is one version, and never changes. Of two writers of the next version, the key lets one win.
+CREATE TABLE saved (
+    kind TEXT NOT NULL CHECK (kind IN ('prompt', 'dataset', 'review')),
+    name TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    -- The service's message as JSON: without its bulk, for lists, and whole.
+    head TEXT NOT NULL,
+    body TEXT NOT NULL,
+    saved_at_ms INTEGER NOT NULL,
+    PRIMARY KEY (kind, name, version)
+) STRICT;
+
 CREATE TABLE tokens (
     sha256 TEXT PRIMARY KEY,
     name TEXT NOT NULL,

@@ -192,6 +192,7 @@ impl AgentSummary {
             pass_rate_interval: tally.case_counts.pass_rate().map(Into::into),
             scored_cases: tally.case_counts.cases(),
             flaky_cases: tally.case_counts.flaky(),
+            latency_mean_ms: tally.latencies.mean(),
             latency_p99_ms: tally.latencies.percentile(99),
             coverage: tally.coverage(),
             mean_score: tally.per_scored_job(tally.score_sum),

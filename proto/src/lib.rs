@@ -1,7 +1,11 @@
 //! The `evalfarm.v1` service, and conversions between its messages and the core types.
 
+mod brief;
+pub mod client;
 mod convert;
+mod saved;
 
+pub use crate::brief::{rounded, without_blanks};
 pub use crate::convert::BadOption;
 
 include!(concat!(env!("OUT_DIR"), "/evalfarm.v1.rs"));

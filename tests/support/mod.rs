@@ -2,6 +2,7 @@
 
 mod authority;
 mod desk;
+mod editor;
 mod farm;
 mod process;
 mod proxy;
@@ -9,6 +10,7 @@ mod services;
 
 pub use authority::Authority;
 pub use desk::{Desk, Output};
+pub use editor::Editor;
 pub use farm::{Farm, Setup};
 pub use process::{Process, RUNTIME, fixture, free_port, http, tool, tools, until};
 pub use proxy::{Proxy, Webhook};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evalfarm_agent::Access;
+use evalfarm_core::consult::{Consult, NextTurn};
 use evalfarm_core::errand::{Errand, Inspect, Parcel};
 use evalfarm_queue::{Assignment, Signal};
 use futures::FutureExt;
@@ -30,6 +31,8 @@ impl Worker {
     async fn run_errand(&self, assignment: &Assignment) -> Answer {
         match assignment.kind.as_str() {
             Inspect::KIND => self.serve(assignment, |errand, access| self.runtime.inspect(errand, access)).await,
+            Consult::KIND => self.serve(assignment, |errand, access| self.runtime.consult(errand, access)).await,
+            NextTurn::KIND => self.serve(assignment, |errand, access| self.runtime.next_turn(errand, access)).await,
             kind => Err(format!("it does not know the errand `{kind}`. Upgrade it")),
         }
     }

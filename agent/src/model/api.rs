@@ -80,6 +80,10 @@ impl Choice {
         self.has_switched.load(Relaxed)
     }
 
+    pub fn switch(&self) {
+        self.has_switched.store(true, Relaxed);
+    }
+
     pub fn may_switch_from(&self, api: Api) -> bool {
         self.second.is_some() && api == self.first
     }

@@ -48,7 +48,7 @@ const RESERVED_PARAMS: [&str; 6] = ["messages", "input", "contents", "tools", "s
 pub struct Model {
     agent: Agent,
     endpoint: Endpoint,
-    api: Choice,
+    pub(crate) api: Choice,
     resource: Resource,
     client: reqwest::Client,
     access: Arc<dyn Access>,

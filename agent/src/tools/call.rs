@@ -94,24 +94,13 @@ impl Done {
     }
 
     pub fn unanswered(id: String, tool: String, arguments: Raw) -> Self {
-        let event = ToolCall {
-            at_ms: 0.0,
-            duration_ms: 0.0,
-            id,
-            server: None,
-            tool,
-            arguments,
-            is_error: true,
-            text: String::new(),
-            structured: None,
-            other_content: Vec::new(),
-        };
+        let event = ToolCall::asked(id, tool, arguments);
         Self { event, started: Instant::now(), took: Duration::ZERO, images: Ok(Vec::new()) }
     }
 }
 
 /// The arguments for the trace, and for the server.
-fn read_arguments(written: &str, access: &dyn Access) -> (Raw, serde_json::Result<JsonObject>) {
+pub fn read_arguments(written: &str, access: &dyn Access) -> (Raw, serde_json::Result<JsonObject>) {
     // Models write nothing for a tool without parameters.
     let written = if written.trim().is_empty() { "{}" } else { written };
     match serde_json::from_str(written) {

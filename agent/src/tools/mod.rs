@@ -8,7 +8,7 @@ mod structured;
 
 use std::collections::HashMap;
 
-pub use call::{Caller, Done};
+pub use call::{Caller, Done, read_arguments};
 pub use schema::adapt;
 
 use crate::mcp::Listing;

@@ -19,7 +19,7 @@ fn answer<T>(asked: dialoguer::Result<Option<T>>) -> Result<T> {
     asked.ok().flatten().ok_or_else(|| Error::Usage("nothing was chosen".to_owned()))
 }
 
-pub fn choose(args: &mut Args) -> Result<()> {
+pub fn choose(args: &mut Args, global: &crate::args::Global) -> Result<()> {
     if !std::io::stderr().is_terminal() || !std::io::stdin().is_terminal() {
         return Err(Error::Usage("--interactive needs a terminal. Use -c and -s instead".to_owned()));
     }
@@ -35,7 +35,7 @@ pub fn choose(args: &mut Args) -> Result<()> {
     }
     if args.scenarios.is_empty() {
         let options = Options { libraries_dir: args.config.libraries_dir()?, ..args.agent_choice() };
-        let checked = check(std::slice::from_ref(&config), &options)?;
+        let checked = check(std::slice::from_ref(&config), &options, global)?;
         let scenarios = &checked[0].loaded.spec.scenarios;
         let list = MultiSelect::new().with_prompt("Scenarios (space marks one; enter with none marked runs all)");
         let chosen =

@@ -213,7 +213,7 @@ async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &
     }
     let loading =
         Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
-    let checked = check(&configs, &loading)?;
+    let checked = check(&configs, &loading, &farm.global)?;
     let is_unknown = |id: &&String| checked.iter().all(|file| file.loaded.foreign_ids.contains(id));
     if let Some(id) = checked[0].loaded.foreign_ids.iter().find(is_unknown) {
         return Err(Error::Usage(format!("the options name `{id}`, and no eval file in the folder has it")));
@@ -271,7 +271,7 @@ async fn submit(farm: &Farm, eval: Eval) -> Result<Run> {
 
 pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     if args.interactive {
-        super::interactive::choose(&mut args)?;
+        super::interactive::choose(&mut args, &farm.global)?;
     }
     let (configs, is_batch) = args.config.files()?;
     if is_batch && args.regrade_run.is_some() {

@@ -53,7 +53,7 @@ pub async fn serve(args: Args, global: &args::Global) -> Result<()> {
     let [shutdown] = signals::listen()?;
     let coordinating = tokio::spawn(coordinator.start(shutdown.clone()).await?);
     tracing::info!(name, url = listener.url(), "coordinator is listening");
-    let served = coordinator.serve(listener, shutdown.clone()).await;
+    let served = coordinator.serve(listener, evalfarm_mcp::over_http(), shutdown.clone()).await;
     shutdown.cancel();
     coordinating.await.ok();
     Ok(served?)

@@ -65,7 +65,7 @@ pub fn heading(server: &ServerTools) -> String {
     format!("{id} is {name} {version}, MCP {protocol}: {tools}, about {tokens} in each model request")
 }
 
-async fn list(which: Which, farm: &Farm) -> Result<ServerTools> {
+pub async fn list(which: Which, farm: &Farm) -> Result<ServerTools> {
     let (config, options) = (which.config()?, which.options()?);
     if let Some(local) = &farm.local {
         let (idempotency_key, submitted_by) = Default::default();

@@ -6,6 +6,7 @@ use evalfarm_core::files::{eval_files_in, normalize};
 use evalfarm_core::load::{Discard, Loaded, Options, Problems, load};
 use evalfarm_core::text::printable;
 use evalfarm_dashboard::figures::counted;
+use evalfarm_proto::client::with_saved;
 use evalfarm_proto::{Preflight, RunOptions};
 use serde_json::json;
 
@@ -83,11 +84,12 @@ pub struct Checked {
 }
 
 /// Loads every file, and gives the problems of all.
-pub fn check(configs: &[PathBuf], options: &Options) -> std::result::Result<Vec<Checked>, Problems> {
+pub fn check(configs: &[PathBuf], options: &Options, global: &Global) -> std::result::Result<Vec<Checked>, Problems> {
     let (mut checked, mut problems) = (Vec::new(), Vec::new());
     for config in configs {
         let files = Noting::default();
-        match load(&files, config, options, &mut Discard) {
+        let loaded = load(&with_saved(&files, async || Farm::client_for(global).await), config, options, &mut Discard);
+        match loaded {
             Ok(loaded) => checked.push(Checked { loaded, read: files.into_paths() }),
             Err(found) => problems.extend(found.0),
         }
@@ -122,7 +124,7 @@ pub async fn validate(Args { config, connect }: Args, global: &Global) -> Result
     let refuse_literal_secrets = global.farm_url().is_some();
     let options = Options { libraries_dir: config.libraries_dir()?, refuse_literal_secrets, ..Options::default() };
     let here = std::env::current_dir().unwrap_or_default();
-    let checked = match check(&files, &options) {
+    let checked = match check(&files, &options, global) {
         Ok(checked) => checked,
         Err(problems) => {
             let problems = problems.relative_to(&here);

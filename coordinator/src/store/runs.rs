@@ -206,6 +206,11 @@ impl Store {
         rows(self.select_with::<RunRow>("id", "WHERE state = 'running' ORDER BY id"), &self.pool).await
     }
 
+    pub(crate) async fn ended_run_in(&self, folder: &str) -> Result<Option<u64>> {
+        let select = sqlx::query("SELECT id FROM runs WHERE folder = $1 AND state <> 'running'");
+        Ok(numbers(select.bind(folder.to_owned()), &self.pool).await?.pop())
+    }
+
     pub(crate) async fn list_runs(&self, filter: RunFilter<'_>) -> Result<Vec<StoredRun>> {
         let rest = "WHERE id < $1 AND state <> 'deleting' AND kind <> 'confirmation' \
                     AND ($2 = '' OR substr(suite || '/', 1, length($2) + 1) = $2 || '/') \

@@ -95,7 +95,7 @@ impl<'a> Agents<'a> {
     }
 }
 
-fn shorthand(provider: &str, model: &str, at: At, report: &mut Report) -> Option<Agent> {
+pub fn shorthand(provider: &str, model: &str, at: At, report: &mut Report) -> Option<Agent> {
     let Some(provider) = Provider::ALL.into_iter().find(|known| known.name() == provider.replace('-', "_")) else {
         report.unknown(at, "provider", provider, Provider::ALL.map(Provider::name), "");
         return None;

@@ -18,10 +18,11 @@ use super::entry::{report_repeated_id, verify_id};
 use super::format::Dataset;
 use super::library::{Library, Start};
 use super::problem::{At, Fault, Report, suggest};
+use super::saved;
 use super::shape::{Placed, Shape, mismatch, read_pairs};
 use super::yaml::{self, Node, Value};
 use crate::checks::Slot;
-use crate::files::extension_of;
+use crate::files::{SavedKind, extension_of};
 use crate::template::{is_one_placeholder, placeholders};
 
 const ID_COLUMN: &str = "id";
@@ -85,6 +86,10 @@ impl<'a, 's> Rows<'a, 's> {
         match dataset {
             Dataset::Rows(rows) => self.read_yaml(rows)?,
             Dataset::File(name) => self.read_file(name, *at, library)?,
+            Dataset::Saved(entry) => match entry.fetch(SavedKind::Dataset, library.files, self.report) {
+                Some(text) => self.read_yaml(&saved::rows(&text, *at))?,
+                None => return Ok(()),
+            },
         }
         if self.is_empty && self.report.is_clean() {
             self.report.error(*at, "this dataset has no rows", "add a row, or remove the scenario");

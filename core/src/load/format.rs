@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::entry::{Entries, Entry};
 use super::problem::{At, Report};
+use super::saved::{Prompt, SavedEntry};
 use super::shape::*;
 use super::yaml::{Node, Pair, Value};
 use crate::spec::Provider;
@@ -176,11 +177,11 @@ record!(ScenarioEntry, "a scenario" {
     servers: Names,
     /// The scenario's servers: entries, or `ref`s to the library.
     mcp_servers: Entries<ServerEntry>,
-    /// What the agent is asked.
-    prompt: String = required,
+    /// What the agent is asked, or `{saved: NAME}` for a saved prompt.
+    prompt: Prompt = required,
     /// Images, PDFs and text files sent with the prompt.
     attachments: Vec<AttachmentEntry>,
-    /// A CSV, TSV, JSON Lines, JSON or YAML file, or a list of rows. Each row fills {{name}} to make one case.
+    /// A CSV, TSV, JSON Lines, JSON or YAML file, a list of rows, or `{saved: NAME}`. Each row fills {{name}} to make one case.
     dataset: Dataset,
     /// Tool calls before the agent begins, in its session.
     setup: Vec<StepEntry>,
@@ -422,6 +423,7 @@ impl Shape for ToolSequence {
 pub enum Dataset {
     File(String),
     Rows(Node),
+    Saved(SavedEntry),
 }
 
 impl Shape for Dataset {
@@ -432,11 +434,12 @@ impl Shape for Dataset {
         match &node.value {
             Value::Scalar { text, .. } => Some(Self::File(text.to_string())),
             Value::List(_) => Some(Self::Rows(node.clone())),
+            _ if node.get("saved").is_some() => SavedEntry::read(node, report).map(Self::Saved),
             _ => mismatch(node, "a file's path or a list of rows", "write `dataset: orders.csv`", report),
         }
     }
 
     fn schema() -> Json {
-        json!({"type": ["string", "array"], "items": {"type": "object"}})
+        json!({"anyOf": [{"type": ["string", "array"], "items": {"type": "object"}}, SavedEntry::schema()]})
     }
 }

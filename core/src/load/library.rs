@@ -12,7 +12,7 @@ use crate::files::{Files, extension_of, folder_of, normalize};
 
 const AGENT_FILES: [&str; 2] = ["agents.yaml", "agents.yml"];
 const SERVER_FILES: [&str; 2] = ["servers.yaml", "servers.yml"];
-const SETTINGS_FILE: &str = ".mcplab-app-settings.yaml";
+pub const SETTINGS_FILE: &str = ".mcplab-app-settings.yaml";
 pub const TEST_CASE_FOLDERS: [&str; 2] = ["test-cases", "scenarios"];
 
 pub fn is_yaml(path: &Path) -> bool {

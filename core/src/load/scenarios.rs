@@ -10,6 +10,7 @@ use super::entry::{Entry, report_repeated_id};
 use super::format::{AttachmentEntry, Dataset, ScenarioEntry, ServerEntry};
 use super::library::Shelf;
 use super::problem::{At, Report};
+use super::saved::{Prompt, SavedEntry};
 use super::servers::Servers;
 use super::shape::Placed;
 use crate::checks::Slot;
@@ -19,6 +20,7 @@ use crate::spec::{Agent, Scenario};
 pub struct Draft {
     pub scenario: Scenario,
     pub dataset: Option<Placed<Dataset>>,
+    pub saved_prompt: Option<SavedEntry>,
     pub templates: Vec<Template>,
     pub first_judged: Option<At>,
     pub at: At,
@@ -76,16 +78,21 @@ impl Draft {
             );
         }
         let mut builder = ChecksBuilder::new(fields.dataset.given, report);
-        if let Some(prompt) = &fields.prompt.value {
+        if let Some(Prompt::Text(prompt)) = &fields.prompt.value {
             builder.verify(Slot::Needed, prompt, "the prompt", fields.prompt.at);
         }
         fields.eval.value.into_iter().for_each(|eval| builder.add_eval(eval));
         fields.extract.value.into_iter().flatten().for_each(|extract| builder.add_extract(extract));
         let (setup, teardown) = (builder.steps(fields.setup), builder.steps(fields.teardown));
-        let prompt = fields.prompt.value.unwrap_or_default();
+        let (prompt, saved_prompt) = match fields.prompt.value {
+            Some(Prompt::Text(text)) => (text, None),
+            Some(Prompt::Saved(entry)) => (String::new(), Some(entry)),
+            None => Default::default(),
+        };
         Some(Self {
             scenario: Scenario { id, prompt, checks: builder.checks, setup, teardown, ..Scenario::default() },
             dataset: fields.dataset.value.map(|dataset| Placed(dataset, fields.dataset.at)),
+            saved_prompt,
             templates: builder.templates,
             first_judged: builder.first_judged,
             at: fields.at,

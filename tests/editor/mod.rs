@@ -1,0 +1,22 @@
+//! evalfarm as an MCP server, driven by the official TypeScript client.
+
+mod assistants;
+mod prompts;
+mod runs;
+mod workspace;
+
+use serde_json::Value;
+
+use crate::support::Desk;
+
+const MODEL: &str = "openai:scripted-careful";
+
+/// One field of each item.
+fn each(items: &Value, key: &str) -> Value {
+    items.as_array().unwrap().iter().map(|item| item[key].clone()).collect()
+}
+
+fn write_library(desk: &Desk) {
+    desk.write("servers.yaml", "- id: library\n  url: $SIM/mcp\n");
+    desk.write("agents.yaml", "careful: {provider: anthropic, model: scripted-careful}\n");
+}
