@@ -18,6 +18,8 @@ fn a_named_model_drafts_reviews_and_answers(desk: &Desk) {
     drafting["model"] = MODEL.into();
     let drafted = editor.call("eval_assist", drafting);
     assert!(drafted["notes"][0].as_str().unwrap().contains("no tool `get_fine`"));
+    editor.call("eval_library", json!({ "action": "draft", "content": drafted["yaml"][0] }));
+    assert!(!desk.path("test-cases/fee.yaml").exists());
     editor.call("eval_library", json!({ "action": "create", "content": drafted["yaml"][0], "confirm": true }));
     assert!(desk.read("test-cases/fee.yaml").contains(&format!("Model-written by {MODEL}")));
     let run = editor.call("eval_launch", json!({ "action": "run", "test_case": "fee", "agents": ["careful"] }));
@@ -36,6 +38,11 @@ fn a_named_model_drafts_reviews_and_answers(desk: &Desk) {
     let mut search =
         |query| editor.call("eval_assist", json!({ "action": "search_reviews", "query": query }))["reviews"].take();
     assert_eq!([each(&search("CURRENCY get_book"), "server"), search("timezone")], [json!(["library"]), json!([])]);
+
+    desk.run("reviews currency").exits(0).says("Say cents.");
+    let reviewing = json!({ "action": "review_tools", "server": "library", "model": MODEL, "guidance": review });
+    assert_eq!(editor.call("eval_assist", reviewing)["findings"][0]["tool"], "get_book");
+    with_text(&format!("suggest cases library --model {MODEL} --guidance"), &format!("SAY {drafts}")).says("id: fee");
 
     // Without SAY, the scripted model answers with what its tools returned.
     let reading = "CALL list_runs {}\nCALL read_job {\"run_id\": 1, \"job\": 0}";

@@ -3,9 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{MODEL, each};
-use crate::support::{Desk, Editor};
+use crate::support::{Desk, Editor, Output, Process};
 
-on_both_sizes!(a_prompt_is_saved_tested_mended_and_compared, only_one_of_many_updates_of_a_prompt_wins);
+on_both_sizes!(
+    a_prompt_is_saved_tested_mended_and_compared,
+    only_one_of_many_updates_of_a_prompt_wins,
+    datasets_are_kept_listed_and_deleted
+);
 
 const OTHER: &str = "anthropic:scripted-careful";
 
@@ -170,4 +174,26 @@ fn an_eval_file_uses_what_the_cli_saved() {
     desk.run("run eval.yaml").exits(2).says("Choose from: echo");
     desk.run("prompts delete echo").says("2 versions");
     assert_eq!(desk.json("prompts list")["total"], 0);
+}
+
+fn datasets_are_kept_listed_and_deleted(desk: &Desk) {
+    let mut editor = Editor::over_stdio(desk);
+    let named = |action, name| json!({ "action": action, "name": name });
+    let cases = json!([{ "vars": { "note": "007" }, "expected": "shelf 7" }]);
+    editor.call("eval_suite", json!({ "action": "save_dataset", "name": "typed", "cases": cases }));
+    let kept = editor.call("eval_suite", named("get_dataset", "typed"));
+    assert_eq!([&kept["cases"][0]["vars"], &kept["cases"][0]["expected"]], [&cases[0]["vars"], &cases[0]["expected"]]);
+
+    let case = json!({ "description": "plain", "expected": "", "vars": [{ "name": "note", "value": "top" }] });
+    let mut generate = desk.command(&format!("datasets generate written --model {MODEL} --variables note"));
+    Output::of(Process::start(generate.arg(format!("SAY {}", json!({ "cases": [case] }))))).exits(0);
+    let listed = editor.call("eval_suite", json!({ "action": "list_datasets" }));
+    assert_eq!(each(&listed["datasets"], "name"), json!(["typed", "written"]));
+
+    editor.call("eval_suite", json!({ "action": "save_prompt", "name": "typed", "content": "{{note}}" }));
+    for (delete, get) in [("delete_dataset", "get_dataset"), ("delete_prompt", "get_prompt")] {
+        editor.call("eval_suite", named(get, "typed"));
+        editor.call("eval_suite", named(delete, "typed"));
+        editor.refused("eval_suite", named(get, "typed"), "typed");
+    }
 }
