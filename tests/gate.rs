@@ -177,3 +177,23 @@ fn a_folder_shares_one_budget_for_false_alarms() {
     desk.run(&format!("run -c evals/one.yaml {faulty}")).exits(1);
     desk.run(&format!("run -c evals {faulty}")).exits(0).says("may be noise");
 }
+
+#[test]
+fn a_run_records_its_commit_and_a_git_branch_names_its_baseline() {
+    let desk = Desk::local();
+    let git = |arguments: &str| {
+        let mut git = desk.program("git");
+        git.args(["-c", "user.name=test", "-c", "user.email=test@example.test"]).args(arguments.split(' '));
+        Output::of(Process::start(&mut git)).exits(0).stdout
+    };
+    write_members(&desk, 2, 7);
+    git("init --initial-branch trunk");
+    git("commit --allow-empty --message first");
+    let first = desk.run("run -c eval.yaml --format json").exits(0).json();
+    assert_eq!([&first["git_branch"], &first["git_commit"]], ["trunk", git("rev-parse HEAD").trim()]);
+
+    git("checkout -b change");
+    desk.run("run -c eval.yaml").exits(0);
+    let library = faulty_library();
+    desk.run(&against(&library, "--baseline trunk")).exits(1).says("against run 1: regression");
+}
