@@ -184,7 +184,7 @@ fn finished_jobs_wait_while_the_object_store_is_down() {
 
 #[test]
 fn a_job_that_kills_its_workers_ends_as_errored_and_its_neighbours_pass() {
-    let mut farm = Farm::with(Setup { lease: "2s", ..Setup::default() });
+    let mut farm = Farm::start();
     // The server's parent is the worker that this test started.
     let kill_parent = json!(["sh", "-c", "kill -9 $PPID"]);
     farm.desk.write("trust.yaml", json!({ "commands": [{ "run": kill_parent }] }));
