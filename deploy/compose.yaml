@@ -1,4 +1,4 @@
-# A whole farm on one machine. docs/deploying.md has the three commands that start it.
+# A whole farm on one machine. docs/deploying.md has the commands that start it.
 name: evalfarm
 
 x-evalfarm: &evalfarm

@@ -43,7 +43,7 @@ pub fn folder_of(config: &Path) -> PathBuf {
 
 pub fn demand_prices(spec: &Spec) -> Result<()> {
     match spec.agents.iter().chain(&spec.judge).find(|agent| agent.price.is_none()) {
-        Some(agent) => Err(Error::Unpriced(format!("{}:{}", agent.provider.name(), agent.model))),
+        Some(agent) => Err(Error::Unpriced(agent.provider.qualify(&agent.model))),
         None => Ok(()),
     }
 }

@@ -20,7 +20,7 @@ fn list() -> impl Iterator<Item = (String, Price)> {
 impl Price {
     /// The vendor's list price. A dated snapshot costs what its model does, and no other likeness of name counts.
     pub fn listed(provider: Provider, model: &str) -> Option<Self> {
-        let name = format!("{}:{model}", provider.name());
+        let name = provider.qualify(model);
         let is_date = |rest: &str| {
             rest.starts_with("-20")
                 && [9, 11].contains(&rest.len())

@@ -61,7 +61,7 @@ impl Settings {
 
     /// The agent's own price, else the one set here, else the vendor's.
     pub fn price_of(&self, agent: &Agent) -> Option<Price> {
-        let name = format!("{}:{}", agent.provider.name(), agent.model);
+        let name = agent.provider.qualify(&agent.model);
         let set = || self.prices.iter().find(|(pattern, _)| pattern.matches(&name)).map(|&(_, price)| price);
         agent.price.or_else(set).or_else(|| Price::listed(agent.provider, &agent.model))
     }

@@ -50,6 +50,11 @@ impl Provider {
             Self::Local => "local",
         }
     }
+
+    /// `provider:model`, as eval files, settings and the price list name a model.
+    pub fn qualify(self, model: &str) -> String {
+        format!("{}:{model}", self.name())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -77,7 +82,7 @@ impl Agent {
     /// What `provider:model` means in an eval file.
     pub fn new(provider: Provider, model: &str) -> Self {
         Self {
-            id: format!("{}:{model}", provider.name()),
+            id: provider.qualify(model),
             provider,
             model: model.to_owned(),
             system: None,

@@ -50,7 +50,7 @@ fn result(result: &JobResult) -> String {
 pub fn event(event: &Event) -> String {
     match event {
         Event::Start(start) => {
-            let (run, job, model) = (start.run, start.job, format!("{}:{}", start.provider.name(), start.model));
+            let (run, job, model) = (start.run, start.job, start.provider.qualify(&start.model));
             let line =
                 format!("Run {run}, job {job}: {}, by {} ({model}), repeat {}", start.case, start.agent, start.repeat);
             excerpt(&line, 1000) + "\n"

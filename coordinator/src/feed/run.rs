@@ -100,7 +100,7 @@ impl RunFeed {
             for ticket in walk.open_jobs(0..fed, usize::MAX).await?.0 {
                 outstanding.inherit(ticket, coordinator.roster.beats());
             }
-            let model = digest(&format!("{}:{}", settings.provider.name(), settings.model));
+            let model = digest(&settings.provider.qualify(&settings.model));
             let lane = Lane { class: Class::Normal, priority, run: of.run, agent, model, pool: pool.into() };
             let (parked, ready, is_blocked, finishes) = Default::default();
             agents.push(AgentFeed { lane, fed, outstanding, parked, ready, is_blocked, finishes });
