@@ -132,11 +132,12 @@ pub enum Command {
     },
     /// Show workers, backlog, and what each run is waiting for
     Status,
-    /// Be a farm's coordinator
+    /// Serve the dashboard and the APIs, on the local history or as a farm's coordinator
+    #[command(visible_alias = "app")]
     Serve(Box<serve::Args>),
     /// Be one of a farm's workers
     Worker(Box<worker::Args>),
-    /// Manage a farm's API tokens
+    /// Manage the tokens for the dashboard and the APIs
     Token(token::Args),
     /// Serve the demo's scripted model and MCP server
     Sim(demo::SimArgs),

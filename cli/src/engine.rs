@@ -8,6 +8,7 @@ use evalfarm_worker::{Settings, Trust, Worker};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Result;
 use crate::farm::{Farm, Local};
@@ -79,5 +80,26 @@ impl Engine {
         }
         self.shutdown.cancel();
         self.coordinating.await.ok();
+    }
+}
+
+/// An engine that outlives its runs, for a process that serves others.
+pub struct Resident {
+    engine: Engine,
+    releasing: AbortOnDropHandle<()>,
+}
+
+impl Resident {
+    pub async fn start(local: &Local) -> Result<Self> {
+        let engine = Engine::start(local, None).await?;
+        Ok(Self { engine, releasing: AbortOnDropHandle::new(tokio::spawn(local.coordinator.clone().keep_releasing())) })
+    }
+
+    /// Runs that have not ended are left to be resumed.
+    pub async fn stop(self) -> Result<()> {
+        drop(self.releasing);
+        let coordinator = self.engine.coordinator.clone();
+        self.engine.stop().await;
+        Ok(coordinator.release_ended().await?)
     }
 }

@@ -27,6 +27,8 @@ pub enum Error {
     #[error(transparent)]
     Mcp(#[from] evalfarm_mcp::Error),
     #[error(transparent)]
+    Workspace(#[from] evalfarm_workspace::Error),
+    #[error(transparent)]
     Queue(#[from] evalfarm_queue::Error),
     #[error(transparent)]
     Storage(#[from] evalfarm_traces::Error),
@@ -84,7 +86,7 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         let of_code = |code| if is_passing(code) || code == Code::DataLoss { INCOMPLETE } else { BAD_USAGE };
         match self {
-            Self::Usage(_) | Self::EvalFile(_) | Self::Option(_) => BAD_USAGE,
+            Self::Usage(_) | Self::EvalFile(_) | Self::Option(_) | Self::Workspace(_) => BAD_USAGE,
             Self::Service(status) => of_code(status.code()),
             Self::Coordinator(error) => of_code(error.code()),
             _ if self.is_broken_pipe() => BROKEN_PIPE,

@@ -9,8 +9,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use evalfarm_core::trace::Event;
-use evalfarm_dashboard::ResultsJson;
-use evalfarm_dashboard::report_html;
+use evalfarm_dashboard::{Report, ResultsJson};
 pub use evalfarm_proto::client::each_line;
 use evalfarm_proto::{JobResult, ListResultsRequest, Run, RunRequest};
 use futures::{Stream, TryStreamExt};
@@ -90,13 +89,7 @@ async fn write_folder(farm: &Farm, run: &Run, folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).map_err(Error::at(folder))?;
     let write = |name, text: String| std::fs::write(folder.join(name), text).map_err(Error::at(folder));
     write("summary.md", markdown(std::slice::from_ref(run)))?;
-    let mut not_passed = Vec::new();
-    for outcome in ["failed", "errored"] {
-        let request =
-            ListResultsRequest { run_id: run.id, outcome: outcome.to_owned(), limit: 200, ..Default::default() };
-        not_passed.extend(farm.client().list_results(request).await?.into_inner().results);
-    }
-    write("report.html", report_html(run, &not_passed))?;
+    write("report.html", Report::of_run(farm.client(), run.id).await?.html())?;
 
     let (mut traces, mut events) = (create(&folder.join("trace.jsonl"))?, Vec::new());
     let mut results = ResultsJson::new(create(&folder.join("results.json"))?).map_err(Error::at(folder))?;

@@ -54,7 +54,7 @@ pub fn home() -> Result<PathBuf> {
 }
 
 /// CI systems set a variable that has no value to nothing.
-fn given(setting: &Option<String>) -> Option<&str> {
+pub fn given(setting: &Option<String>) -> Option<&str> {
     setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
@@ -111,7 +111,7 @@ impl Farm {
 }
 
 impl Local {
-    async fn open(global: &Global) -> Result<Self> {
+    pub async fn open(global: &Global) -> Result<Self> {
         let home = home()?;
         let (storage, queue) = (Storage::in_folder(&home.join("traces"))?, Arc::new(InProcess::default()));
         let contexts = LocalContexts::default();

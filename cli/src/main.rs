@@ -7,7 +7,6 @@ mod error;
 mod export;
 mod farm;
 mod follow;
-mod git;
 mod show;
 mod signals;
 mod upload;

@@ -2,62 +2,45 @@
 
 use evalfarm_core::text::printable;
 use evalfarm_core::trust::is_loopback;
-use evalfarm_proto::Token;
-use serde::{Deserialize, Serialize};
+use evalfarm_proto::{Caller, Role, Token};
 use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::store::TokenRow;
 use crate::{Error, Result, Store, now_ms, timestamp};
 
-/// Each role may do all that the ones before it may.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    Read,
-    Submit,
-    Admin,
+fn service_and_call(path: &str) -> (&str, &str) {
+    path.trim_start_matches('/').split_once('/').unwrap_or((path, ""))
 }
 
-impl Role {
-    const ALL: [Self; 3] = [Self::Read, Self::Submit, Self::Admin];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Read => "read",
-            Self::Submit => "submit",
-            Self::Admin => "admin",
-        }
-    }
-
-    /// The role that a request's path needs. Whatever is not named here needs the highest.
-    pub fn needed_for(path: &str) -> Option<Self> {
-        match path.trim_start_matches('/').split_once('/').unwrap_or((path, "")) {
-            ("/healthz" | "/readyz" | "grpc.health.v1.Health", _) => None,
-            ("/metrics" | "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _)
-            | (
-                "evalfarm.v1.Farm" | "api",
-                "GetRun" | "WatchRun" | "WaitRun" | "ListRuns" | "ListResults" | "GetTrace" | "ExportTraces"
-                | "GetStatus" | "GetRunSummary" | "CompareRuns" | "ListBaselines" | "GetTrends" | "SearchResults"
-                | "GetContext" | "CheckText" | "GetPrompt" | "ListPrompts" | "GetDataset" | "ListDatasets"
-                | "SuggestChecks" | "SearchToolReviews",
-            ) => Some(Self::Read),
-            (
-                "evalfarm.v1.Farm" | "api",
-                "AcceptBaseline" | "ClearBaseline" | "IndexResults" | "SubmitRun" | "UploadRun" | "CancelRun"
-                | "ResumeRun" | "SavePrompt" | "SaveDataset" | "GenerateDataset" | "JudgeText" | "DraftTestCases"
-                | "Ask" | "ReviewTools" | "ListTools",
-            ) => Some(Self::Submit),
-            // Each call that a tool makes is then held to its own role.
-            ("/mcp", _) => Some(Self::Read),
-            _ => Some(Self::Admin),
-        }
+/// The role that a request's path needs. Whatever is not named here needs the highest.
+pub fn role_for(path: &str) -> Option<Role> {
+    match service_and_call(path) {
+        ("/healthz" | "/readyz" | "grpc.health.v1.Health", _) => None,
+        ("/metrics" | "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _)
+        | (
+            "evalfarm.v1.Farm" | "api",
+            "GetRun" | "WatchRun" | "WaitRun" | "ListRuns" | "ListLabels" | "ListResults" | "ListCases" | "GetRunTools"
+            | "GetTrace" | "ExportTraces" | "GetStatus" | "GetRunSummary" | "CompareRuns" | "ListBaselines"
+            | "GetTrends" | "SearchResults" | "GetContext" | "CheckText" | "GetPrompt" | "ListPrompts" | "GetDataset"
+            | "ListDatasets" | "SuggestChecks" | "SearchToolReviews",
+        ) => Some(Role::Read),
+        (
+            "evalfarm.v1.Farm" | "api",
+            "AcceptBaseline" | "ClearBaseline" | "IndexResults" | "SubmitRun" | "UploadRun" | "CancelRun" | "ResumeRun"
+            | "SavePrompt" | "SaveDataset" | "GenerateDataset" | "JudgeText" | "DraftTestCases" | "Ask" | "ReviewTools"
+            | "ListTools",
+        ) => Some(Role::Submit),
+        // Each call that a tool makes is then held to its own role.
+        ("/mcp", _) => Some(Role::Read),
+        _ => Some(Role::Admin),
     }
 }
 
-/// The name and role of the token that a request came with.
-#[derive(Clone)]
-pub struct Caller(pub String, pub Role);
+/// Whether the call carries an eval file that no front has checked.
+pub fn brings_own_files(path: &str) -> bool {
+    matches!(service_and_call(path).1, "SubmitRun" | "UploadRun" | "ListTools")
+}
 
 /// A page on another site may send requests here, but its browser then names it in `Origin`.
 pub fn is_same_origin(origin: &str, host: &str) -> bool {
@@ -128,7 +111,7 @@ impl Tokens<'_> {
         if token.role < needed {
             return Err(Error::Forbidden { needed: needed.name(), held: token.role.name() });
         }
-        Ok(Caller(token.name, token.role))
+        Ok(Caller { name: token.name, role: token.role })
     }
 }
 
@@ -138,11 +121,11 @@ mod tests {
 
     #[test]
     fn unknown_paths_need_an_admin() {
-        assert_eq!(Role::needed_for("/healthz"), None);
-        assert_eq!(Role::needed_for("/metrics"), Some(Role::Read));
-        assert_eq!(Role::needed_for("/evalfarm.v1.Farm/SubmitRun"), Some(Role::Submit));
+        assert_eq!(role_for("/healthz"), None);
+        assert_eq!(role_for("/metrics"), Some(Role::Read));
+        assert_eq!(role_for("/evalfarm.v1.Farm/SubmitRun"), Some(Role::Submit));
         for path in ["/", "/healthz/../metrics", "/evalfarm.v1.Farm/DeleteRun", "/evalfarm.v1.Farm/GetRun/x"] {
-            assert_eq!(Role::needed_for(path), Some(Role::Admin), "{path}");
+            assert_eq!(role_for(path), Some(Role::Admin), "{path}");
         }
     }
 

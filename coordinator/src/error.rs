@@ -65,16 +65,21 @@ pub enum Error {
     Forbidden { needed: &'static str, held: &'static str },
     #[error("requests from web pages, or under another host name, are refused")]
     Foreign,
+    #[error(
+        "on a local history an eval file runs as its owner, so sending one needs an admin token. \
+         Create one with `evalfarm token create NAME --role admin`, or use `evalfarm run` without EVALFARM_URL"
+    )]
+    RunsAsOwner,
     #[error("a token named `{0}` is in use. Revoke it, or choose another name")]
     TokenExists(String),
     #[error("no token named `{0}` is in use. `evalfarm token list` shows them")]
     NoToken(String),
     #[error(
         "{0} is not a loopback address, and no token is in use. \
-         Create one first: evalfarm token create NAME --role admin --database-url URL"
+         Create one first: evalfarm token create NAME --role admin"
     )]
     NeedsTokens(SocketAddr),
-    #[error("cannot listen on {0}: {1}")]
+    #[error("cannot listen on {0}: {1}. Choose another address with --listen or --port")]
     Listen(SocketAddr, std::io::Error),
     #[error("cannot use the TLS certificate and key: {0}. Both must be PEM files")]
     Tls(std::io::Error),
@@ -131,7 +136,7 @@ impl Error {
             Self::PromptChanged { .. } => Code::Aborted,
             Self::Model(_) => Code::Unavailable,
             Self::Unauthenticated => Code::Unauthenticated,
-            Self::Forbidden { .. } | Self::Foreign => Code::PermissionDenied,
+            Self::Forbidden { .. } | Self::Foreign | Self::RunsAsOwner => Code::PermissionDenied,
             Self::Storage(error) if error.is_final() => Code::DataLoss,
             Self::Database(_) | Self::Connect(_) | Self::Storage(_) | Self::Queue(_) => Code::Unavailable,
             Self::History(..) | Self::Migration(_) | Self::Row(_) | Self::File(..) | Self::Panic(_) => Code::Internal,

@@ -4,31 +4,46 @@ use axum::extract::{Request, State};
 use axum::http;
 use axum::middleware::Next;
 use axum::response::Response;
-use evalfarm_proto::client;
+use evalfarm_proto::client::{self, Client, Door};
+use evalfarm_proto::{Caller, Role};
 use tonic::Status;
 use tonic::body::Body;
 use tower::ServiceExt;
 
-use crate::access::{Caller, Role};
+use crate::access::role_for;
+use crate::guard::Guard;
 use crate::{Coordinator, Error};
 
-/// Runs behind the guard, so a request without a caller came to a farm that has no tokens.
+impl Coordinator {
+    /// Without a caller, the request came to a port that has no tokens.
+    fn client_for(self, caller: Option<Caller>) -> Client {
+        client::over(tower::service_fn(move |mut call: http::Request<Body>| {
+            let (service, caller) = (self.service(), caller.clone());
+            async move {
+                if let (Some(caller), Some(needed)) = (caller, role_for(call.uri().path())) {
+                    if caller.role < needed {
+                        let refusal = Error::Forbidden { needed: needed.name(), held: caller.role.name() };
+                        return Ok(Status::from(refusal).into_http());
+                    }
+                    call.extensions_mut().insert(caller);
+                }
+                service.oneshot(call).await
+            }
+        }))
+    }
+}
+
+/// Runs behind the guard.
 pub async fn lend_client(State(coordinator): State<Coordinator>, mut request: Request, next: Next) -> Response {
     let caller = request.extensions().get::<Caller>().cloned();
-    let service = tower::service_fn(move |mut call: http::Request<Body>| {
-        let (service, caller) = (coordinator.service(), caller.clone());
-        async move {
-            if let (Some(caller), Some(needed)) = (caller, Role::needed_for(call.uri().path())) {
-                if caller.1 < needed {
-                    return Ok(
-                        Status::from(Error::Forbidden { needed: needed.name(), held: caller.1.name() }).into_http()
-                    );
-                }
-                call.extensions_mut().insert(caller);
-            }
-            service.oneshot(call).await
-        }
-    });
-    request.extensions_mut().insert(client::over(service));
+    request.extensions_mut().insert(coordinator.client_for(caller));
     next.run(request).await
+}
+
+#[tonic::async_trait]
+impl Door for Guard {
+    async fn admit(&self, secret: Option<&str>) -> Result<(Client, Option<Caller>), Status> {
+        let caller = self.identify(secret, Role::Read).await.map_err(crate::guard::to_stranger)?;
+        Ok((self.coordinator.clone().client_for(caller.clone()), caller))
+    }
 }

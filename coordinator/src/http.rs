@@ -1,26 +1,27 @@
-//! The coordinator's one port: gRPC, JSON, health and metrics, behind one guard.
+//! The coordinator's one port: gRPC, JSON, MCP, the dashboard, health and metrics.
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{HeaderName, StatusCode, header};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{StatusCode, header};
+use axum::middleware;
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use evalfarm_proto::client::Door;
 use evalfarm_proto::farm_server::FarmServer;
 use evalfarm_proto::{DESCRIPTORS, MOST_MESSAGE_BYTES};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tonic::{Code, Status};
 use tonic_health::ServingStatus;
 
-use crate::access::{Caller, Role, is_same_origin, names_loopback};
-use crate::{Coordinator, Error, Result, Tokens, json_api};
+use crate::guard::{self, Guard};
+use crate::{Coordinator, Error, Result, json_api};
 
 /// Watchers never finish by themselves, and they reconnect.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -38,15 +39,14 @@ pub struct Listener {
 }
 
 impl Listener {
+    /// One that works from this machine.
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+        let address = match self.address.ip().is_unspecified() {
+            true => format!("localhost:{}", self.address.port()),
+            false => self.address.to_string(),
+        };
+        format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" })
     }
-}
-
-#[derive(Clone)]
-struct Guard {
-    coordinator: Coordinator,
-    on_loopback: bool,
 }
 
 impl Coordinator {
@@ -72,8 +72,14 @@ impl Coordinator {
         bind().map_err(|error| Error::Listen(address, error))
     }
 
-    /// Each request to `fronts` finds a client of the service among its extensions.
-    pub async fn serve(&self, listener: Listener, fronts: Router, shutdown: CancellationToken) -> Result<()> {
+    /// Each request to `fronts` finds a client of the service among its extensions. `pages` get all other paths.
+    pub async fn serve(
+        &self,
+        listener: Listener,
+        fronts: Router,
+        pages: impl FnOnce(Arc<dyn Door>) -> Router,
+        shutdown: CancellationToken,
+    ) -> Result<()> {
         let Listener { socket, address, tls } = listener;
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
@@ -94,11 +100,10 @@ impl Coordinator {
             .with_state(self.clone())
             .merge(fronts.route_layer(middleware::from_fn_with_state(self.clone(), crate::fronts::lend_client)))
             .merge(grpc.into_axum_router())
-            .fallback((
-                StatusCode::NOT_FOUND,
-                "This is an evalfarm coordinator. Point EVALFARM_URL or grpcurl at it.\n",
-            ))
-            .layer(middleware::from_fn_with_state(guard, guarded))
+            .layer(middleware::from_fn_with_state(guard.clone(), guard::for_calls))
+            .fallback_service(
+                pages(Arc::new(guard.clone())).layer(middleware::from_fn_with_state(guard, guard::for_pages)),
+            )
             .into_make_service();
 
         let handle = axum_server::Handle::new();
@@ -147,52 +152,4 @@ async fn ready(State(coordinator): State<Coordinator>) -> (StatusCode, &'static 
 async fn metrics(State(coordinator): State<Coordinator>) -> impl IntoResponse {
     let text = coordinator.metrics.render(coordinator.status().await.ok());
     ([(header::CONTENT_TYPE, crate::METRICS_TYPE)], text)
-}
-
-fn header_text(request: &axum::http::request::Parts, name: HeaderName) -> Option<&str> {
-    request.headers.get(name).map(|value| value.to_str().unwrap_or_default())
-}
-
-impl Guard {
-    async fn admit(&self, request: &axum::http::request::Parts) -> Result<Option<Caller>> {
-        let authority = request.uri.authority().map(|authority| authority.as_str());
-        let host = authority.or(header_text(request, header::HOST)).unwrap_or_default();
-        if header_text(request, header::ORIGIN).is_some_and(|origin| !is_same_origin(origin, host)) {
-            return Err(Error::Foreign);
-        }
-        let Some(needed) = Role::needed_for(request.uri.path()) else { return Ok(None) };
-        let store = &self.coordinator.store;
-        if self.on_loopback && !store.has_tokens().await? {
-            return if names_loopback(host) { Ok(None) } else { Err(Error::Foreign) };
-        }
-        let credentials = header_text(request, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let secret =
-            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
-        Tokens(store).authorize(secret, needed).await.map(Some)
-    }
-}
-
-async fn guarded(State(guard): State<Guard>, request: Request, next: Next) -> Response {
-    let (mut head, body) = request.into_parts();
-    let error = match guard.admit(&head).await {
-        Ok(caller) => {
-            caller.map(|caller| head.extensions.insert(caller));
-            return next.run(Request::from_parts(head, body)).await;
-        }
-        Err(error) => error,
-    };
-    let (status, message) = match error.code() {
-        Code::Unauthenticated => (StatusCode::UNAUTHORIZED, error.to_string()),
-        Code::PermissionDenied => (StatusCode::FORBIDDEN, error.to_string()),
-        // The caller is not known yet, so it learns nothing about the database.
-        _ => (StatusCode::SERVICE_UNAVAILABLE, "the coordinator cannot reach its database".to_owned()),
-    };
-    if header_text(&head, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/grpc")) {
-        return Status::new(error.code(), message).into_http();
-    }
-    if head.uri.path().starts_with("/api/") {
-        return ([(header::WWW_AUTHENTICATE, "Bearer")], json_api::refusal(&Status::new(error.code(), message)))
-            .into_response();
-    }
-    (status, [(header::WWW_AUTHENTICATE, "Bearer")], message + "\n").into_response()
 }

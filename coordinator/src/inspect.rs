@@ -7,6 +7,7 @@ use evalfarm_core::catalogue::{Catalogue, ToolInfo};
 use evalfarm_core::errand::{Inspect, Inspection};
 use evalfarm_core::load::{Options, load_server};
 use evalfarm_core::preflight::Findings;
+use evalfarm_core::rollup::key;
 use evalfarm_core::spec::Spec;
 use evalfarm_core::text::excerpt;
 use evalfarm_core::trust::LocalContext;
@@ -24,6 +25,12 @@ const PATIENCE_ON_REQUEST: Duration = Duration::from_secs(60);
 const PATIENCE_OF_RUN: Duration = Duration::from_secs(20);
 const MOST_SERVERS_SHOWN: usize = 100;
 
+/// Servers may list their tools in any order.
+fn tools_hash(catalogue: &Catalogue) -> String {
+    let of_tool = |tool: &ToolInfo| key(&[&tool.name, &tool.description, &tool.input_schema.to_string()]);
+    format!("{:016x}", catalogue.tools.iter().map(of_tool).fold(0, u64::wrapping_add))
+}
+
 fn overview(catalogue: &Catalogue) -> ServerTools {
     ServerTools {
         server: catalogue.server.clone(),
@@ -33,6 +40,7 @@ fn overview(catalogue: &Catalogue) -> ServerTools {
         tool_count: catalogue.tools.len() as u64,
         tokens: catalogue.tools.iter().map(ToolInfo::tokens).sum(),
         tools: Vec::new(),
+        tools_hash: tools_hash(catalogue),
     }
 }
 
@@ -64,6 +72,11 @@ impl Coordinator {
         let mut inspection = self.errand(&errand, &used.pool, LocalContext { literals: used.literals, folder }).await?;
         let catalogue = inspection.catalogues.pop().transpose().map_err(|error| Error::Server(error.message))?;
         Ok(spawn_blocking(|| in_full(catalogue.unwrap_or_default())).await?)
+    }
+
+    pub(crate) async fn tools_of_run(&self, run: u64) -> Result<Vec<ServerTools>> {
+        let catalogues = self.storage.catalogues(&self.store.run_row(run).await?.folder).await?;
+        Ok(spawn_blocking(|| catalogues.into_iter().map(in_full).collect()).await?)
     }
 
     /// For an eval file that is not run.

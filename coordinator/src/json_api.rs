@@ -5,17 +5,16 @@ use std::sync::LazyLock;
 use axum::Extension;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use evalfarm_proto::{DESCRIPTORS, MOST_MESSAGE_BYTES};
+use evalfarm_proto::{Caller, DESCRIPTORS, MOST_MESSAGE_BYTES, http_status};
 use futures::StreamExt;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, SerializeOptions, ServiceDescriptor};
 use serde_json::json;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use crate::Coordinator;
-use crate::access::Caller;
 
 static SERVICE: LazyLock<ServiceDescriptor> = LazyLock::new(|| {
     let pool = DescriptorPool::decode(DESCRIPTORS).expect("the descriptors are valid");
@@ -77,16 +76,7 @@ fn error_line(status: &Status) -> Vec<u8> {
 }
 
 pub fn refusal(status: &Status) -> Response {
-    let code = match status.code() {
-        Code::InvalidArgument | Code::OutOfRange => StatusCode::BAD_REQUEST,
-        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::PermissionDenied => StatusCode::FORBIDDEN,
-        Code::NotFound => StatusCode::NOT_FOUND,
-        Code::AlreadyExists | Code::FailedPrecondition => StatusCode::CONFLICT,
-        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::INTERNAL_SERVER_ERROR,
-    };
-    (code, [(header::CONTENT_TYPE, "application/json")], error_line(status)).into_response()
+    (http_status(status), [(header::CONTENT_TYPE, "application/json")], error_line(status)).into_response()
 }
 
 pub async fn call(

@@ -10,6 +10,8 @@ mod estimate;
 mod feed;
 mod fronts;
 mod gate;
+mod grid;
+mod guard;
 mod http;
 mod inspect;
 mod json_api;
@@ -26,6 +28,7 @@ mod saved;
 mod search;
 mod service;
 mod sharing;
+mod status;
 mod store;
 mod submit;
 mod summary;
@@ -167,11 +170,15 @@ impl Coordinator {
         troubles.recording.clone().or_else(|| troubles.feeding.clone()).or_else(|| troubles.gating.clone())
     }
 
+    fn tokens(&self) -> Tokens<'_> {
+        Tokens(&self.store)
+    }
+
     pub async fn close(&self) {
         self.store.close().await;
     }
 
-    fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         matches!(self.size, Size::Local { .. })
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evalfarm_queue::{Control, Presence, Signal};
+use evalfarm_queue::{Control, Demand, Presence, Signal};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
@@ -29,6 +29,8 @@ pub struct Roster {
 struct State {
     beats: u64,
     workers: BTreeMap<String, Heard>,
+    /// Each worker's last.
+    demands: BTreeMap<String, (Arc<Demand>, Instant)>,
     /// The last few that said goodbye.
     left: VecDeque<String>,
 }
@@ -85,6 +87,19 @@ impl Roster {
         self.workers().iter().all(|heard| heard.at > time)
     }
 
+    pub fn recent_demands(&self) -> Vec<Arc<Demand>> {
+        let mut state = self.state.lock();
+        state.demands.retain(|_, (_, at)| at.elapsed() < ROLL_CALL);
+        state.demands.values().map(|(demand, _)| demand.clone()).collect()
+    }
+
+    fn hear_demand(&self, demand: Arc<Demand>) {
+        let mut state = self.state.lock();
+        if state.demands.insert(demand.worker.clone(), (demand, Instant::now())).is_none() {
+            state.demands.retain(|_, (_, at)| at.elapsed() < ROLL_CALL);
+        }
+    }
+
     pub fn has_left(&self, worker: &str) -> bool {
         self.state.lock().left.iter().any(|left| left == worker)
     }
@@ -114,7 +129,11 @@ impl Coordinator {
                 // Heartbeats first, so that a backlog of them is not mistaken for silence.
                 biased;
                 Some(signal) = signals.next() => match signal {
-                    Signal::Demand(demand) => drop(self.demands.send(demand.into())),
+                    Signal::Demand(demand) => {
+                        let demand = Arc::new(demand);
+                        self.roster.hear_demand(demand.clone());
+                        self.demands.send(demand).ok();
+                    }
                     Signal::Token(request) => self.hand_out_token(request),
                     Signal::Answer { id, answer } => self.errands.hear(id, answer),
                     Signal::Presence(presence) => if self.roster.hear(presence) {

@@ -10,9 +10,8 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::access::Caller;
 use crate::upload::Upload;
-use crate::{Coordinator, Error, Tokens};
+use crate::{Coordinator, Error};
 
 const UPLOAD_SILENCE: Duration = Duration::from_secs(60);
 
@@ -28,7 +27,7 @@ fn replies<T>(stream: impl Stream<Item = crate::Result<T>> + Send + 'static) -> 
 }
 
 fn caller<T>(request: &Request<T>) -> String {
-    request.extensions().get::<Caller>().map(|caller| caller.0.clone()).unwrap_or_default()
+    request.extensions().get::<Caller>().map(|caller| caller.name.clone()).unwrap_or_default()
 }
 
 impl Coordinator {
@@ -83,6 +82,10 @@ impl Farm for Coordinator {
         reply(self.runs(request.into_inner()).await.map(|runs| ListRunsResponse { runs }))
     }
 
+    async fn list_labels(&self, _: Request<ListLabelsRequest>) -> Reply<Labels> {
+        reply(self.store.labels().await)
+    }
+
     async fn cancel_run(&self, request: Request<RunRequest>) -> Reply<Run> {
         self.cancel(request.get_ref().run_id).await?;
         self.get_run(request).await
@@ -104,6 +107,14 @@ impl Farm for Coordinator {
 
     async fn list_results(&self, request: Request<ListResultsRequest>) -> Reply<ListResultsResponse> {
         reply(self.results(request.into_inner()).await)
+    }
+
+    async fn list_cases(&self, request: Request<ListCasesRequest>) -> Reply<CaseGrid> {
+        reply(self.grid(request.into_inner()).await)
+    }
+
+    async fn get_run_tools(&self, request: Request<RunRequest>) -> Reply<RunTools> {
+        reply(self.tools_of_run(request.get_ref().run_id).await.map(|servers| RunTools { servers }))
     }
 
     async fn get_trace(&self, request: Request<GetTraceRequest>) -> Reply<Replies<TraceText>> {
@@ -239,14 +250,14 @@ impl Farm for Coordinator {
     }
 
     async fn create_token(&self, request: Request<CreateTokenRequest>) -> Reply<Token> {
-        reply(Tokens(&self.store).create(&request.get_ref().name, &request.get_ref().role).await)
+        reply(self.tokens().create(&request.get_ref().name, &request.get_ref().role).await)
     }
 
     async fn list_tokens(&self, _: Request<ListTokensRequest>) -> Reply<ListTokensResponse> {
-        reply(Tokens(&self.store).list().await.map(|tokens| ListTokensResponse { tokens }))
+        reply(self.tokens().list().await.map(|tokens| ListTokensResponse { tokens }))
     }
 
     async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Reply<Token> {
-        reply(Tokens(&self.store).revoke(&request.get_ref().name).await)
+        reply(self.tokens().revoke(&request.get_ref().name).await)
     }
 }

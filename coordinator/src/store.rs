@@ -3,6 +3,7 @@
 mod cases;
 mod gates;
 mod lease;
+mod listing;
 mod logins;
 mod record;
 mod results;
@@ -23,7 +24,7 @@ use url::Url;
 
 pub use self::gates::BaselineRow;
 pub use self::results::ResultFilter;
-pub use self::runs::{AgentRow, RunFilter, RunKind, RunRow, RunState, StoredRun};
+pub use self::runs::{AgentRow, RunKind, RunRow, RunState, StoredRun};
 pub use self::saved::SavedRow;
 pub use self::tokens::TokenRow;
 pub use self::trends::{Dated, MOST_TREND_ROWS};

@@ -69,6 +69,9 @@ impl Coordinator {
         for (agent, sequences) in store.distinct_sequences(id).await? {
             agents[agent as usize].distinct_sequences = sequences as u64;
         }
+        for (agent, source, jobs) in store.error_counts(id).await? {
+            agents[agent as usize].errors.insert(source, jobs as u64);
+        }
         for count in store.commonest(id, Kind::Sequence, SEQUENCES).await? {
             agents[count.agent_index].sequences.push(ToolSequence {
                 scenario: count.scenario,

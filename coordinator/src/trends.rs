@@ -6,7 +6,7 @@ use evalfarm_core::rollup::{CaseRow, CountRow};
 use evalfarm_core::stats::{Trials, wilson};
 use evalfarm_core::tally::Tally;
 use evalfarm_core::text::printable;
-use evalfarm_proto::{Series, TrendPoint, Trends, TrendsRequest};
+use evalfarm_proto::{Preflight, Series, TrendPoint, Trends, TrendsRequest};
 
 use crate::store::{AgentRow, Dated, MOST_TREND_ROWS};
 use crate::summary::tool_usage;
@@ -18,6 +18,25 @@ const GROUPINGS: [&str; 6] = ["suite", "config", "agent", "case", "tool", "tag"]
 
 fn config<T>(dated: &Dated<T>) -> String {
     if dated.suite.is_empty() { dated.name.clone() } else { format!("{}/{}", dated.suite, dated.name) }
+}
+
+/// For each run, whether its config and its tools differ from those of its eval's run before it on that branch.
+fn changes<T>(newest_first: &[Dated<T>]) -> HashMap<u64, [bool; 2]> {
+    let (mut changes, mut configs, mut tools) = (HashMap::new(), HashMap::new(), HashMap::new());
+    for dated in newest_first.iter().rev() {
+        changes.entry(dated.id).or_insert_with(|| {
+            let eval = (&dated.suite, &dated.name, &dated.git_branch);
+            let servers = serde_json::from_str::<Preflight>(&dated.preflight).unwrap_or_default().servers;
+            let has_new_tools = servers.into_iter().filter(|server| !server.tools_hash.is_empty()).map(|server| {
+                tools
+                    .insert((eval, server.server), server.tools_hash.clone())
+                    .is_some_and(|old| old != server.tools_hash)
+            });
+            let tools_changed = has_new_tools.filter(|&is_new| is_new).count() > 0;
+            [configs.insert(eval, &dated.config_hash).is_some_and(|old| *old != dated.config_hash), tools_changed]
+        });
+    }
+    changes
 }
 
 /// `rows` come newest first. `figures` makes one point of those that share a series and a run or day.
@@ -32,6 +51,7 @@ fn gather<T>(
     // The oldest point may have lost some of its rows.
     let partial = rows.last().filter(|_| is_cut).map(period);
     rows.retain(|dated| Some(period(dated)) != partial);
+    let changes = changes(&rows);
     let mut series: BTreeMap<String, BTreeMap<i64, Vec<Dated<T>>>> = BTreeMap::new();
     for dated in rows {
         series.entry(series_of(&dated)).or_default().entry(period(&dated)).or_default().push(dated);
@@ -44,6 +64,9 @@ fn gather<T>(
             run_id: newest.id,
             config_hash: newest.config_hash.clone(),
             git_commit: newest.git_commit.clone(),
+            git_branch: newest.git_branch.clone(),
+            config_changed: rows.iter().any(|dated| changes[&dated.id][0]),
+            tools_changed: rows.iter().any(|dated| changes[&dated.id][1]),
             runs: rows.iter().map(|dated| dated.id).collect::<BTreeSet<_>>().len() as u64,
             ..figures(&rows)
         }

@@ -1,6 +1,5 @@
-//! Runs, results, traces and the farm's state, as the service shows them.
+//! Runs, results and traces, as the service shows them.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_stream::try_stream;
@@ -10,14 +9,13 @@ use evalfarm_core::stats::CaseCounts;
 use evalfarm_core::tally::Verdict;
 use evalfarm_core::text::printable;
 use evalfarm_proto::{
-    AgentSummary, Counts, FarmStatus, ListResultsRequest, ListResultsResponse, ListRunsRequest, Pool, Run, TraceText,
-    Worker, state,
+    AgentSummary, Counts, ListResultsRequest, ListResultsResponse, ListRunsRequest, Run, TraceText, state,
 };
 use futures::Stream;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
-use crate::store::{ResultFilter, RunFilter, RunRow, RunState, StoredRun};
+use crate::store::{ResultFilter, RunRow, RunState, StoredRun};
 use crate::{Coordinator, Error, Result, timestamp};
 
 /// Other processes' changes are found by looking.
@@ -103,7 +101,7 @@ impl Coordinator {
         Ok(Run { waiting_for, ..summary(run, state) })
     }
 
-    async fn summaries(&self, runs: Vec<StoredRun>) -> Result<Vec<Run>> {
+    pub(crate) async fn summaries(&self, runs: Vec<StoredRun>) -> Result<Vec<Run>> {
         let mut summaries = Vec::new();
         for run in runs {
             summaries.push(self.summary(run).await?);
@@ -186,10 +184,24 @@ impl Coordinator {
         }
     }
 
-    pub(crate) async fn runs(&self, request: ListRunsRequest) -> Result<Vec<Run>> {
-        let (suite, tag) = (printable(request.suite.trim_matches('/')), printable(&request.tag));
-        let (before_id, limit) = (request.before_id.unwrap_or(u64::MAX), page_size(request.limit, 20, 1000));
-        self.summaries(self.store.list_runs(RunFilter { before_id, suite: &suite, tag: &tag, limit }).await?).await
+    pub(crate) async fn runs(&self, mut request: ListRunsRequest) -> Result<Vec<Run>> {
+        let statuses = || state::OF_STORED_RUNS.into_iter().chain(Verdict::ALL.map(Verdict::name));
+        if !request.status.is_empty() && !statuses().any(|status| status == request.status) {
+            return Err(Error::not_one_of("a status", &request.status, statuses()));
+        }
+        request.limit = page_size(request.limit, 20, 1000);
+        let (limit, mut found) = (request.limit as usize, Vec::new());
+        while found.len() < limit {
+            let page = self.summaries(self.store.list_runs(&request).await?).await?;
+            let is_last = page.len() < limit;
+            request.before_id = page.last().map(|run| run.id);
+            found.extend(page.into_iter().filter(|run| ["", &run.state, &run.verdict].contains(&&*request.status)));
+            if is_last {
+                break;
+            }
+        }
+        found.truncate(limit);
+        Ok(found)
     }
 
     pub(crate) async fn results(&self, request: ListResultsRequest) -> Result<ListResultsResponse> {
@@ -265,31 +277,5 @@ impl Coordinator {
                 }
             }
         }
-    }
-
-    pub(crate) async fn status(&self) -> Result<FarmStatus> {
-        let runs = self.summaries(self.store.completed(self.store.running_runs().await?).await?).await?;
-        let workers: Vec<_> = self.roster.workers().into_iter().map(|heard| heard.presence).collect();
-        let mut backlogs: BTreeMap<&str, u64> =
-            workers.iter().flat_map(|worker| &worker.pools).map(|pool| (&**pool, 0)).collect();
-        for run in runs.iter().filter(|run| run.is_running()) {
-            *backlogs.entry(&run.pool).or_default() += run.counts().open;
-        }
-        let pools = backlogs.into_iter().map(|(name, backlog)| {
-            let slots: Vec<_> = self.roster.serving(name).map(|worker| worker.slots as u64).collect();
-            Pool { name: name.to_owned(), workers: slots.len() as u64, slots: slots.iter().sum(), backlog }
-        });
-        let pools = pools.collect();
-        let workers = workers.iter().map(|worker| Worker {
-            name: worker.worker.clone(),
-            version: worker.version.clone(),
-            pools: worker.pools.clone(),
-            slots: worker.slots as u64,
-            running: worker.running as u64,
-            draining: worker.draining,
-            trouble: worker.trouble.clone().unwrap_or_default(),
-        });
-        let leader = if self.is_local() { None } else { self.store.leader().await? };
-        Ok(FarmStatus { workers: workers.collect(), pools, runs, leader: leader.unwrap_or_default() })
     }
 }

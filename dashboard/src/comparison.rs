@@ -10,11 +10,11 @@ use crate::{Page, summary};
 const CASES_SHOWN: usize = 10;
 const CHANGES_SHOWN: usize = 20;
 
-fn points(share: f64) -> String {
+pub(crate) fn points(share: f64) -> String {
     format!("{:+.1}", share * 100.0)
 }
 
-fn names(agent: &AgentComparison) -> String {
+pub(crate) fn names(agent: &AgentComparison) -> String {
     if agent.agent == agent.baseline_agent {
         agent.agent.clone()
     } else {
@@ -22,7 +22,7 @@ fn names(agent: &AgentComparison) -> String {
     }
 }
 
-fn shift<T>(before: Option<T>, after: Option<T>, shown: fn(T) -> String) -> String {
+pub(crate) fn shift<T>(before: Option<T>, after: Option<T>, shown: fn(T) -> String) -> String {
     if before.is_none() && after.is_none() {
         String::new()
     } else {
@@ -31,7 +31,7 @@ fn shift<T>(before: Option<T>, after: Option<T>, shown: fn(T) -> String) -> Stri
 }
 
 /// The first few, and how many more there are.
-fn some_of(names: &[String], total: u64) -> String {
+pub(crate) fn some_of(names: &[String], total: u64) -> String {
     let shown = &names[..names.len().min(5)];
     match total - shown.len() as u64 {
         0 => shown.join(", "),
@@ -39,28 +39,47 @@ fn some_of(names: &[String], total: u64) -> String {
     }
 }
 
+/// Such as `-5.0 (-7.1 to -2.9)`.
+pub(crate) fn change_in_points(agent: &AgentComparison) -> String {
+    known(
+        agent
+            .difference
+            .map(|change| format!("{} ({} to {})", points(change.value), points(change.low), points(change.high))),
+    )
+}
+
+pub(crate) fn p_value(agent: &AgentComparison) -> String {
+    if agent.p_value < 0.001 { "<0.001".to_owned() } else { format!("{:.3}", agent.p_value) }
+}
+
+pub(crate) fn smallest_visible_drop(agent: &AgentComparison) -> String {
+    agent
+        .smallest_detectable_drop
+        .map_or("none: too few cases".to_owned(), |drop| format!("{:.1} points", drop * 100.0))
+}
+
 fn rates(agent: &AgentComparison) -> [String; 7] {
     [
         names(agent),
         in_words(&agent.verdict),
         shift(agent.rate_before, agent.rate_after, |rate| percent(rate.value)),
-        known(
-            agent
-                .difference
-                .map(|change| format!("{} ({} to {})", points(change.value), points(change.low), points(change.high))),
-        ),
-        if agent.p_value < 0.001 { "<0.001".to_owned() } else { format!("{:.3}", agent.p_value) },
+        change_in_points(agent),
+        p_value(agent),
         count(agent.paired_cases),
-        agent
-            .smallest_detectable_drop
-            .map_or("none: too few cases".to_owned(), |drop| format!("{:.1} points", drop * 100.0)),
+        smallest_visible_drop(agent),
     ]
 }
 
-fn moved_cases(direction: &str, agents: &[AgentComparison], side: fn(&AgentComparison) -> &Option<MovedCases>) -> Page {
-    let all = || agents.iter().filter_map(|agent| Some((agent, side(agent).as_ref()?)));
+pub(crate) type Side = fn(&AgentComparison) -> &Option<MovedCases>;
+
+pub(crate) fn moved_heading(direction: &str, agents: &[AgentComparison], side: Side) -> String {
     let (total, beyond_noise) =
-        all().fold((0, 0), |sums, (_, moved)| (sums.0 + moved.count, sums.1 + moved.beyond_noise));
+        agents.iter().flat_map(side).fold((0, 0), |sums, moved| (sums.0 + moved.count, sums.1 + moved.beyond_noise));
+    format!("{} did {direction}, {} beyond noise when taken alone", counted(total, "case"), count(beyond_noise))
+}
+
+fn moved_cases(direction: &str, agents: &[AgentComparison], side: Side) -> Page {
+    let all = || agents.iter().filter_map(|agent| Some((agent, side(agent).as_ref()?)));
     let rows = all().flat_map(|(agent, moved)| {
         moved.cases.iter().take(CASES_SHOWN).map(|case| {
             let passed = format!("{} → {}", trials(case.before), trials(case.after));
@@ -74,8 +93,7 @@ fn moved_cases(direction: &str, agents: &[AgentComparison], side: fn(&AgentCompa
             ]
         })
     });
-    let heading =
-        format!("{} did {direction}, {} beyond noise when taken alone", counted(total, "case"), count(beyond_noise));
+    let heading = moved_heading(direction, agents, side);
     let mut page = Page::default();
     page.table(&heading, ["agent", "case", "passed", "fresh trials", "evidence", "first job"], rows);
     page
@@ -88,16 +106,15 @@ fn confirmation(gate: &GateReport) -> Option<String> {
         .then(|| format!("Suspect cases were run again as {runs}: {jobs}, with a cap of {cap}."))
 }
 
-pub fn findings(comparison: &Comparison) -> Page {
-    let Comparison { agents, baseline_run, run_id, .. } = comparison;
-    let mut page = Page::default();
-    let heading = if baseline_run == run_id {
-        format!("Within run {run_id}")
-    } else {
-        format!("Run {run_id} against run {baseline_run}")
-    };
-    let columns = ["agent", "verdict", "pass rate", "change in points (95%)", "p", "cases", "smallest visible drop"];
-    page.table(&format!("{heading}: {}", in_words(&comparison.verdict)), columns, agents.iter().map(rates));
+pub(crate) fn heading(Comparison { baseline_run, run_id, .. }: &Comparison) -> String {
+    match baseline_run {
+        0 => format!("Run {run_id} has no baseline"),
+        _ if baseline_run == run_id => format!("Within run {run_id}"),
+        _ => format!("Run {run_id} against run {baseline_run}"),
+    }
+}
+
+pub(crate) fn remarks(comparison: &Comparison) -> impl Iterator<Item = String> {
     let gate = comparison.gate.as_ref();
     let remarks = [
         Some(comparison.reason.clone()).filter(|reason| !reason.is_empty()),
@@ -109,7 +126,15 @@ pub fn findings(comparison: &Comparison) -> Page {
         (!comparison.unpaired_agents.is_empty())
             .then(|| format!("In only one of the runs: {}.", comparison.unpaired_agents.join(", "))),
     ];
-    remarks.into_iter().flatten().for_each(|remark| page.text(remark));
+    remarks.into_iter().flatten()
+}
+
+pub fn findings(comparison: &Comparison) -> Page {
+    let (agents, mut page) = (&comparison.agents, Page::default());
+    let columns = ["agent", "verdict", "pass rate", "change in points (95%)", "p", "cases", "smallest visible drop"];
+    let title = format!("{}: {}", heading(comparison), in_words(&comparison.verdict));
+    page.table(&title, columns, agents.iter().map(rates));
+    remarks(comparison).for_each(|remark| page.text(remark));
 
     let changes = comparison.changes.iter().take(CHANGES_SHOWN).cloned().map(
         |Change { kind, subject, field, before, after, worse_cases }| {
@@ -120,9 +145,14 @@ pub fn findings(comparison: &Comparison) -> Page {
     if let more @ 1.. = comparison.change_count.saturating_sub(CHANGES_SHOWN as u64) {
         page.text(format!("And {}.", counted(more, "more change")));
     }
-    page = page
-        .and(moved_cases("worse", agents, |agent| &agent.worse))
-        .and(moved_cases("better", agents, |agent| &agent.better));
+    page.and(moved_cases("worse", agents, |agent| &agent.worse))
+        .and(moved_cases("better", agents, |agent| &agent.better))
+        .and(side_notes(agents))
+}
+
+/// The cases that took no part, and what the others cost.
+pub(crate) fn side_notes(agents: &[AgentComparison]) -> Page {
+    let mut page = Page::default();
     let apart = agents.iter().flat_map(|agent| {
         let kinds = [
             ("added", &agent.added),
@@ -148,11 +178,15 @@ pub fn findings(comparison: &Comparison) -> Page {
     page
 }
 
+pub(crate) fn rank(entry: &Standing, standings: &[Standing]) -> String {
+    let is_tied = standings.iter().filter(|other| other.rank == entry.rank).count() > 1;
+    format!("{}{}", entry.rank, if is_tied { " (tie)" } else { "" })
+}
+
 fn leaderboard(standings: &[Standing]) -> Page {
     let rows = standings.iter().map(|entry| {
-        let is_tied = standings.iter().filter(|other| other.rank == entry.rank).count() > 1;
         [
-            format!("{}{}", entry.rank, if is_tied { " (tie)" } else { "" }),
+            rank(entry, standings),
             entry.agent.clone(),
             entry.run_id.to_string(),
             known(entry.pass_rate.map(|rate| percent(rate.value))),

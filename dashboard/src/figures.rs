@@ -1,5 +1,6 @@
 //! A run's figures as text.
 
+use evalfarm_core::trace::{ModelCall, Session};
 use evalfarm_proto::{AgentSummary, Counts, Interval, Run, Spend, Trials, state};
 use num_format::ToFormattedString;
 
@@ -100,6 +101,19 @@ pub fn agent_cells(agent: &AgentSummary) -> [String; 11] {
         tokens(spend.output_tokens),
         cost(agent.spend),
     ]
+}
+
+/// Such as `1.2 s, 840 tokens in, 20 out, end_turn`.
+pub fn model_call(call: &ModelCall) -> String {
+    let tokens = call.usage.map_or("tokens unknown".to_owned(), |usage| {
+        format!("{} tokens in, {} out", count(usage.input), count(usage.output))
+    });
+    format!("{}, {tokens}, {}", duration(call.duration_ms as u64), call.finish_reason)
+}
+
+pub fn session(session: &Session) -> String {
+    let tools = counted(session.tools.len() as u64, "tool");
+    format!("{} {}, MCP {}, {tools}", session.server_name, session.server_version, session.protocol)
 }
 
 /// Such as `38 passed, 2 failed`.

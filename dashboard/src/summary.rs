@@ -52,7 +52,16 @@ fn each<'a, T: 'a>(
 
 pub fn details(RunSummary { run: whole, agents }: &RunSummary) -> Page {
     let Some(whole) = whole else { return Page::default() };
+    let flaky = each(agents, |agent| &agent.flaky)
+        .map(|(agent, case)| [agent, case.case_id.clone(), trials(case.trials), case.job.to_string()]);
     let mut page = run(whole);
+    page.table("Flaky cases", ["agent", "case", "passed", "first job"], flaky);
+    page.and(behaviour(whole, agents))
+}
+
+/// How the agents went about their cases.
+pub fn behaviour(whole: &Run, agents: &[AgentDetail]) -> Page {
+    let mut page = Page::default();
     let figures = whole.agents.iter().zip(agents).map(|(agent, detail)| {
         [
             agent.agent.clone(),
@@ -73,9 +82,6 @@ pub fn details(RunSummary { run: whole, agents }: &RunSummary) -> Page {
     let tries =
         tries.map(|(agent, tries)| [agent, tries.k.to_string(), percent(tries.any_passes), percent(tries.all_pass)]);
     page.table("With k tries", ["agent", "k", "any passes (pass@k)", "all pass (pass^k)"], tries);
-    let flaky = each(agents, |agent| &agent.flaky)
-        .map(|(agent, case)| [agent, case.case_id.clone(), trials(case.trials), case.job.to_string()]);
-    page.table("Flaky cases", ["agent", "case", "passed", "first job"], flaky);
     let tools = each(agents, |agent| &agent.tools).map(|(agent, tool)| {
         let passed = format!("{}/{}", count(tool.passed_jobs), count(tool.jobs));
         [agent, tool.tool.clone(), count(tool.calls), count(tool.errors), duration(tool.mean_ms.round() as u64), passed]

@@ -6,12 +6,13 @@ use std::time::Duration;
 use evalfarm_dashboard::figures::outcomes;
 use evalfarm_proto::client::Client;
 use evalfarm_proto::{ListRunsRequest, Run, RunRequest};
+use evalfarm_workspace::Workspace;
 use rmcp::model::{ProgressNotificationParam, ProgressToken};
 use rmcp::{Peer, RoleServer};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Result, Workspace};
+use crate::Result;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 const RUNS_A_READ: u32 = 200;

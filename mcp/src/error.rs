@@ -1,8 +1,5 @@
-use std::io;
-use std::path::{Path, PathBuf};
-
-use evalfarm_core::load::Problems;
 use evalfarm_proto::client::describe;
+use evalfarm_workspace::Error as OfFiles;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
@@ -10,26 +7,14 @@ use tonic::{Code, Status};
 pub enum Error {
     #[error("{0}")]
     Input(String),
-    #[error("this needs `{0}`")]
-    Missing(&'static str),
+    #[error(transparent)]
+    Workspace(#[from] OfFiles),
     #[error("{}", describe(.0))]
     Service(#[from] Status),
-    #[error("{0}")]
-    EvalFile(#[from] Problems),
     #[error("nothing was written, because `confirm` is not true")]
     Unconfirmed { preview: Value },
     #[error("the run is paused: {reason}")]
     Paused { reason: String, run_id: u64, so_far: Value },
-    #[error("{place} {risk}. Only the user's own files may do that")]
-    Untrusted { place: String, risk: &'static str },
-    #[error("{0} is outside the workspace, or hidden")]
-    Outside(PathBuf),
-    #[error("this server has no workspace, so it has no files")]
-    NoWorkspace,
-    #[error("the edit of `{0}` cannot be made without changing something else in the file")]
-    Uneditable(String),
-    #[error("cannot use {0}: {1}")]
-    File(PathBuf, io::Error),
     #[error("the call was cancelled")]
     Cancelled,
     #[error("the MCP session failed: {0}")]
@@ -41,10 +26,6 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
-        |error| Self::File(path.to_owned(), error)
-    }
-
     pub(crate) fn data(&self) -> Value {
         match self {
             Self::Unconfirmed { preview } => json!({ "error": self.to_string(), "preview": preview }),
@@ -60,16 +41,22 @@ impl Error {
                     "When that is mended, run again, or have the user go on with: evalfarm resume {run_id}"
                 );
             }
-            Self::Missing(field) => return format!("Call again with `{field}`."),
+            Self::Workspace(OfFiles::Missing(field)) => return format!("Call again with `{field}`."),
             Self::Unconfirmed { .. } => "Show the user the preview. If they agree, call again with confirm: true.",
-            Self::Untrusted { .. } => {
+            Self::Workspace(OfFiles::Untrusted { .. }) => {
                 "Refer to a server or agent of the library as {ref: ID}; eval_library `list` shows them. \
                  For a new one, ask the user to add it to servers.yaml or agents.yaml."
             }
-            Self::Outside(_) => "Give a path from the workspace's root. eval_library `list` shows the files.",
-            Self::NoWorkspace => "Pass the eval as `config`, or have the user start `evalfarm mcp --workspace DIR`.",
-            Self::Uneditable(_) => "The file may use anchors there. Set the key above it, or have the user edit it.",
-            Self::EvalFile(_) => "Mend each problem as its help says, and call again.",
+            Self::Workspace(OfFiles::Outside(_)) => {
+                "Give a path from the workspace's root. eval_library `list` shows the files."
+            }
+            Self::Workspace(OfFiles::NoWorkspace) => {
+                "Pass the eval as `config`, or have the user start `evalfarm mcp --workspace DIR`."
+            }
+            Self::Workspace(OfFiles::Uneditable(_)) => {
+                "The file may use anchors there. Set the key above it, or have the user edit it."
+            }
+            Self::Workspace(OfFiles::EvalFile(_)) => "Mend each problem as its help says, and call again.",
             Self::Service(status) if status.code() == Code::PermissionDenied => {
                 "Ask the user for a token with that role."
             }
@@ -79,20 +66,27 @@ impl Error {
             Self::Service(status) if status.code() == Code::Aborted => {
                 "Read the prompt with eval_suite `get_prompt`, apply your change to that text, and save with its checksum."
             }
-            Self::Input(_) | Self::Service(_) => "Do as the error says, and call again.",
-            Self::File(..) | Self::Cancelled | Self::Session(_) | Self::Panic(_) => "Tell the user what happened.",
+            Self::Input(_) | Self::Workspace(OfFiles::Input(_)) | Self::Service(_) => {
+                "Do as the error says, and call again."
+            }
+            Self::Workspace(OfFiles::File(..)) | Self::Cancelled | Self::Session(_) | Self::Panic(_) => {
+                "Tell the user what happened."
+            }
         };
         step.to_owned()
     }
 }
 
+impl From<evalfarm_core::load::Problems> for Error {
+    fn from(problems: evalfarm_core::load::Problems) -> Self {
+        Self::Workspace(problems.into())
+    }
+}
+
 pub(crate) fn needed<T>(value: Option<T>, field: &'static str) -> Result<T> {
-    value.ok_or(Error::Missing(field))
+    Ok(evalfarm_workspace::needed(value, field)?)
 }
 
 pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    let (name, known) = (evalfarm_core::text::excerpt(name, 200), known.into_iter().take(50).collect::<Vec<_>>());
-    let choices =
-        if known.is_empty() { "There are none".to_owned() } else { format!("Choose from: {}", known.join(", ")) };
-    Error::Input(format!("there is no {what} `{name}`. {choices}"))
+    evalfarm_workspace::unknown(what, name, known).into()
 }

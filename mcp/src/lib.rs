@@ -7,11 +7,9 @@ mod resources;
 mod server;
 mod templates;
 mod tools;
-mod workspace;
 
 pub use crate::error::{Error, Result};
 pub use crate::server::{Connect, over_http, over_stdio};
-pub use crate::workspace::Workspace;
 
 /// Teaches a coding agent to work with these tools.
 pub const SKILL: &str = include_str!("../../skills/evalfarm/SKILL.md");

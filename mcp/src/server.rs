@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::http::request::Parts;
 use evalfarm_proto::client::Client;
+use evalfarm_workspace::{Error as OfFiles, Workspace};
 use rmcp::model::*;
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -13,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
 use crate::call::Call;
-use crate::{Error, Result, Workspace, reply, resources, templates, tools};
+use crate::{Error, Result, reply, resources, templates, tools};
 
 const INSTRUCTIONS: &str = "Evaluates prompts, and agents that use MCP servers. For a prompt: eval_suite, eval_run, \
 eval_analyze. For eval files and test cases: eval_library, eval_launch, eval_results. Every reply is {status, data, \
@@ -40,7 +41,7 @@ pub async fn over_stdio(connect: Connect, workspace: Workspace) -> Result<()> {
 
 /// `/mcp`, for a router whose guard has checked each request's token, `Host` and `Origin`.
 pub fn over_http() -> axum::Router {
-    let server = Server { connect: None, workspace: Workspace::none().into() };
+    let server = Server { connect: None, workspace: Arc::default() };
     // Without sessions, any coordinator can answer any request.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
@@ -60,7 +61,9 @@ impl From<Error> for ErrorData {
             Error::Service(status) if status.code() == tonic::Code::NotFound => {
                 Self::resource_not_found(error.to_string(), None)
             }
-            Error::Input(_) | Error::Missing(_) => Self::invalid_params(error.to_string(), None),
+            Error::Input(_) | Error::Workspace(OfFiles::Input(_) | OfFiles::Missing(_)) => {
+                Self::invalid_params(error.to_string(), None)
+            }
             _ => Self::internal_error(error.to_string(), None),
         }
     }

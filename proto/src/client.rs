@@ -15,10 +15,17 @@ use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceExt};
 
 use crate::farm_client::FarmClient;
-use crate::{GetTraceRequest, MOST_MESSAGE_BYTES, SavedRequest, TraceText};
+use crate::{Caller, GetTraceRequest, MOST_MESSAGE_BYTES, SavedRequest, TraceText};
 
 /// With a boxed error here, the compiler could not prove that a call may move between threads.
 pub type Client = FarmClient<BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>>;
+
+/// Lets in the holder of a token, for a front that asks for it in its own way.
+#[tonic::async_trait]
+pub trait Door: Send + Sync {
+    /// Gives a client that is held to the token's role. There is no caller while the service has no tokens.
+    async fn admit(&self, secret: Option<&str>) -> Result<(Client, Option<Caller>), Status>;
+}
 
 pub fn over<S>(transport: S) -> Client
 where

@@ -3,6 +3,8 @@ use evalfarm_core::quota::Priority;
 use evalfarm_core::row::{self, ResultRow};
 use evalfarm_core::stats;
 use evalfarm_core::tally::{Tally, Verdict};
+use tonic::Code;
+use tonic::codegen::http::StatusCode;
 
 use crate::{AgentSummary, Counts, GateOptions, Interval, JobResult, Run, RunOptions, Spend, Trials, state};
 
@@ -138,6 +140,18 @@ impl From<stats::Estimate> for Interval {
 impl From<stats::Trials> for Trials {
     fn from(stats::Trials { passed, scored }: stats::Trials) -> Self {
         Self { passed, scored }
+    }
+}
+
+pub fn http_status(status: &tonic::Status) -> StatusCode {
+    match status.code() {
+        Code::InvalidArgument | Code::OutOfRange => StatusCode::BAD_REQUEST,
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::AlreadyExists | Code::FailedPrecondition => StatusCode::CONFLICT,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
 

@@ -3,10 +3,12 @@
 mod brief;
 pub mod client;
 mod convert;
+mod role;
 mod saved;
 
 pub use crate::brief::{rounded, without_blanks};
-pub use crate::convert::BadOption;
+pub use crate::convert::{BadOption, http_status};
+pub use crate::role::{Caller, Role};
 
 include!(concat!(env!("OUT_DIR"), "/evalfarm.v1.rs"));
 
@@ -30,6 +32,8 @@ pub mod state {
     pub const CANCELLED: &str = "cancelled";
     pub const INTERRUPTED: &str = "interrupted";
     pub const DRY_RUN: &str = "dry_run";
+
+    pub const OF_STORED_RUNS: [&str; 5] = [RUNNING, COMPLETED, PAUSED, CANCELLED, INTERRUPTED];
 }
 
 /// The verdict of a comparison, outside a gate, whose pass rate rose by more than noise explains.

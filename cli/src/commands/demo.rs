@@ -112,7 +112,9 @@ pub async fn demo(format: Format) -> Result<u8> {
          evalfarm init                 writes eval.yaml; put your server's address in it\n  \
          export ANTHROPIC_API_KEY=…    or OPENAI_API_KEY, with an agent such as openai:gpt-5-mini\n  \
          evalfarm run -c eval.yaml\n\n\
-         Not installed yet? `cargo install --locked --path cli`, or write `cargo run --release --` for `evalfarm`.",
+         Not installed yet? `cargo install --locked --path cli`, or write `cargo run --release --` for `evalfarm`.\n\n\
+         To see these two runs in the dashboard, down to the faulty tool call:\n  \
+         evalfarm serve --open",
         folder.join("eval.yaml").display()
     ));
     Ok(0)

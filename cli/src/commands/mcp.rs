@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use evalfarm_mcp::{Connect, SKILL, Workspace};
+use evalfarm_mcp::{Connect, SKILL};
+use evalfarm_workspace::Workspace;
+use futures::future::OptionFuture;
 use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use crate::args::Global;
-use crate::engine::Engine;
+use crate::engine::Resident;
 use crate::farm::Farm;
 use crate::{Result, show, signals};
 
@@ -25,26 +26,18 @@ pub struct Args {
 /// The way to the service and, locally, the engine behind it.
 struct Opened {
     farm: Farm,
-    engine: Option<(Engine, AbortOnDropHandle<()>)>,
+    engine: Option<Resident>,
 }
 
 impl Opened {
     async fn open(global: &Global) -> Result<Self> {
-        let (farm, mut engine) = (Farm::connect(global).await?, None);
-        if let Some(local) = &farm.local {
-            let started = Engine::start(local, None).await?;
-            engine = Some((started, AbortOnDropHandle::new(tokio::spawn(local.coordinator.clone().keep_releasing()))));
-        }
+        let farm = Farm::connect(global).await?;
+        let engine = OptionFuture::from(farm.local.as_ref().map(Resident::start)).await.transpose()?;
         Ok(Self { farm, engine })
     }
 
-    /// Local runs that have not ended are left to be resumed.
     async fn close(self) -> Result<()> {
-        if let Some(((engine, releasing), local)) = self.engine.zip(self.farm.local.as_ref()) {
-            drop(releasing);
-            engine.stop().await;
-            local.coordinator.release_ended().await?;
-        }
+        OptionFuture::from(self.engine.map(Resident::stop)).await.transpose()?;
         self.farm.close().await;
         Ok(())
     }

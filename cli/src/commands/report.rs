@@ -3,8 +3,6 @@
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use evalfarm_dashboard::report_html;
-
 use super::results::or_newest;
 use crate::args::Exports;
 use crate::export::{self, junit, rows, saved};
@@ -69,7 +67,7 @@ pub async fn report(args: Report, farm: &Farm) -> Result<()> {
         return exports.write(farm, &[run]).await;
     };
     let ((run, not_passed), page) = (saved::read(&folder.join("results.json"))?, folder.join("report.html"));
-    std::fs::write(&page, report_html(&run, &not_passed)).map_err(Error::at(&page))?;
+    std::fs::write(&page, evalfarm_dashboard::Report::of_results(run, not_passed).html()).map_err(Error::at(&page))?;
     remark(format!("Wrote {}", page.display()));
     Ok(())
 }

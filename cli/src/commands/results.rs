@@ -20,6 +20,13 @@ pub enum Command {
         suite: Option<String>,
         #[arg(long)]
         tag: Option<String>,
+        #[arg(long)]
+        agent: Option<String>,
+        #[arg(long)]
+        branch: Option<String>,
+        /// A state or a verdict, such as paused or regression
+        #[arg(long)]
+        status: Option<String>,
         #[arg(long, value_name = "N", default_value_t = 20)]
         limit: usize,
     },
@@ -83,10 +90,13 @@ pub async fn results(command: Command, farm: &Farm, format: Format) -> Result<()
     match command {
         Command::Show(args) => show(args, farm, format).await,
         Command::Search(command) => search::search(command, farm, format).await,
-        Command::List { suite, tag, limit } => {
+        Command::List { suite, tag, agent, branch, status, limit } => {
             let request = ListRunsRequest {
                 suite: suite.unwrap_or_default(),
                 tag: tag.unwrap_or_default(),
+                agent: agent.unwrap_or_default(),
+                branch: branch.unwrap_or_default(),
+                status: status.unwrap_or_default(),
                 ..Default::default()
             };
             format.page(&list(farm, request, limit).await?.runs, |runs| match runs.as_slice() {

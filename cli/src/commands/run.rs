@@ -16,7 +16,7 @@ use super::validate::{Checked, Config, absolute, check};
 use crate::args::{self, Exports, Format};
 use crate::farm::Farm;
 use crate::show::{self, remark};
-use crate::{Error, Result, git, upload};
+use crate::{Error, Result, upload};
 
 #[derive(clap::Args, Default)]
 pub struct Args {
@@ -153,8 +153,8 @@ impl Args {
         Options { agents: self.agents.clone(), agents_all: self.agents_all, ..Options::default() }
     }
 
-    async fn options(&self, configs: &[PathBuf]) -> Result<RunOptions> {
-        let (git_commit, git_branch) = git::commit_and_branch(&configs[0]).await;
+    fn options(&self, configs: &[PathBuf]) -> Result<RunOptions> {
+        let (git_commit, git_branch) = evalfarm_workspace::git::commit_and_branch(&configs[0]);
         let trimmed = |names: &[String]| {
             names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
         };
@@ -202,8 +202,8 @@ pub struct Eval {
     pub idempotency_key: Option<String>,
 }
 
-async fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) -> Result<Vec<Eval>> {
-    let (options, key) = (args.options(&configs).await?, &args.idempotency_key);
+fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) -> Result<Vec<Eval>> {
+    let (options, key) = (args.options(&configs)?, &args.idempotency_key);
     // One local file is checked as it is submitted. A batch must not spend anything before its last file is known good.
     if !is_batch && farm.local.is_some() {
         return Ok(vec![Eval { config: configs.remove(0), files: Vec::new(), options, idempotency_key: key.clone() }]);
@@ -277,7 +277,7 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     if is_batch && args.regrade_run.is_some() {
         return Err(Error::Usage("a regrade takes one eval file, and not a folder".to_owned()));
     }
-    let mut evals = prepare(&args, configs, is_batch, farm).await?.into_iter();
+    let mut evals = prepare(&args, configs, is_batch, farm)?.into_iter();
 
     let Attending { concurrency, detach: detaches, exports, .. } = &args.attending;
     if args.dry_run || *detaches {

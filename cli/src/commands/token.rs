@@ -3,11 +3,11 @@
 use evalfarm_coordinator::{Store, Tokens};
 use evalfarm_proto::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest, Token};
 
+use crate::Result;
 use crate::args::Global;
-use crate::farm::Farm;
+use crate::farm::{Farm, given};
 use crate::show::run::local_time;
 use crate::show::{remark, table};
-use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Make a token and print it, this once. From the first token on, the farm demands one
+    /// Make a token and print it, this once. From the first token on, `serve` demands one
     Create {
         name: String,
         #[arg(long, value_parser = ["read", "submit", "admin"])]
@@ -54,16 +54,20 @@ async fn through_api(command: &Command, farm: Farm) -> Result<Vec<Token>> {
 }
 
 pub async fn token(Args { command, database_url }: Args, global: &Global) -> Result<()> {
-    let tokens = match (database_url.filter(|url| !url.is_empty()), global.farm_url()) {
-        (Some(url), _) => in_database(&command, Tokens(&Store::postgres(&url).await?)).await?,
-        (None, Some(_)) => through_api(&command, Farm::connect(global).await?).await?,
-        (None, None) => {
-            return Err(Error::Usage("tokens belong to a farm. Set EVALFARM_URL or EVALFARM_DATABASE_URL".to_owned()));
-        }
+    let tokens = match given(&database_url) {
+        Some(url) => in_database(&command, Tokens(&Store::postgres(url).await?)).await?,
+        None => through_api(&command, Farm::connect(global).await?).await?,
     };
+    let is_local = given(&database_url).or(global.farm_url()).is_none();
     match command {
         Command::Create { .. } => {
-            remark("Give this token to clients as EVALFARM_TOKEN. It is not shown again.");
+            remark(match is_local {
+                true => {
+                    "This token is for `evalfarm serve` on the local history. For a farm, set EVALFARM_DATABASE_URL."
+                }
+                false => "Sign in to the dashboard with this token, or give it to clients as EVALFARM_TOKEN.",
+            });
+            remark("It is not shown again.");
             global.format.print(&tokens[0], |token| format!("{}\n", token.secret))
         }
         Command::Revoke { .. } => global.format.print(&tokens[0], |token| format!("Revoked {}\n", token.name)),

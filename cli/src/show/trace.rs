@@ -3,20 +3,13 @@
 use console::style;
 use evalfarm_core::result::JobResult;
 use evalfarm_core::text::{excerpt, printable};
-use evalfarm_core::trace::{Event, ModelCall, ToolCall};
-use evalfarm_dashboard::figures::{count, counted, duration};
+use evalfarm_core::trace::{Event, ToolCall};
+use evalfarm_dashboard::figures::{self, duration, model_call};
 
 /// Text from outside is indented, so that it cannot pass for one of our headings.
 fn block(heading: &str, detail: &str, text: &str) -> String {
     let body: String = printable(text).lines().map(|line| format!("    {line}\n")).collect();
     format!("\n{} {}\n{body}", style(excerpt(heading, 300)).bold(), style(excerpt(detail, 1000)).dim())
-}
-
-fn call_detail(call: &ModelCall) -> String {
-    let tokens = call.usage.map_or("tokens unknown".to_owned(), |usage| {
-        format!("{} tokens in, {} out", count(usage.input), count(usage.output))
-    });
-    format!("{}, {tokens}, {}", duration(call.duration_ms as u64), call.finish_reason)
 }
 
 fn tool_call(kind: &str, call: &ToolCall) -> String {
@@ -55,25 +48,20 @@ pub fn event(event: &Event) -> String {
                 format!("Run {run}, job {job}: {}, by {} ({model}), repeat {}", start.case, start.agent, start.repeat);
             excerpt(&line, 1000) + "\n"
         }
-        Event::Session(session) => {
-            let tools = counted(session.tools.len() as u64, "tool");
-            let detail =
-                format!("{} {}, MCP {}, {tools}", session.server_name, session.server_version, session.protocol);
-            block(&format!("Server {}", session.server), &detail, "")
-        }
+        Event::Session(session) => block(&format!("Server {}", session.server), &figures::session(session), ""),
         Event::Prompt(prompt) => {
             let attached: Vec<_> =
                 prompt.attachments.iter().map(|attachment| format!("+ {}", attachment.name)).collect();
             let system = prompt.system.as_deref().map(|system| block("System", "", system));
             system.unwrap_or_default() + &block("User", &attached.join(" "), &prompt.text)
         }
-        Event::ModelCall(call) => block("Model", &call_detail(call), &call.text),
+        Event::ModelCall(call) => block("Model", &model_call(call), &call.text),
         Event::Retry(retry) => block("Retry", &format!("after {}", duration(retry.delay_ms as u64)), &retry.reason),
         Event::ToolCall(call) => tool_call("Tool", call),
         Event::Step(step) => tool_call(&format!("Scenario's {}:", step.phase.name()), &step.call),
         Event::End(_) => String::new(),
         Event::JudgeCall(judged) => {
-            block(&format!("Judge {}", judged.judge), &call_detail(&judged.call), &judged.call.text)
+            block(&format!("Judge {}", judged.judge), &model_call(&judged.call), &judged.call.text)
         }
         Event::Restart(restart) => block("Attempt given up", "the job starts again", &restart.error.message),
         Event::Result(ended) => result(ended),

@@ -6,8 +6,9 @@ use evalfarm_core::result::Outcome;
 use evalfarm_core::row::ResultRow;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
+use serde::Deserialize;
 
-use super::table::{Table, rows};
+use super::table::{Statement, Table, numbers, rows, statement};
 use super::{Store, number_list};
 use crate::Result;
 
@@ -30,23 +31,54 @@ pub struct ResultFilter<'a> {
     pub limit: u32,
 }
 
-impl Store {
-    pub(crate) async fn results(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Vec<ResultRow>> {
+impl ResultFilter<'_> {
+    /// Stands for every outcome but `passed`.
+    pub const NOT_PASSED: &'static str = "not passed";
+
+    fn applied(&self, run: u64, select: impl FnOnce(&str) -> Statement) -> Statement {
         // Spelt out, so that the index of rows that did not pass is used.
-        let not_passed = if matches!(filter.outcome, "" | "passed") { "" } else { "AND outcome <> 'passed'" };
+        let not_passed = if matches!(self.outcome, "" | "passed") { "" } else { "AND outcome <> 'passed'" };
         let rest = format!(
             "WHERE run_id = $1 AND job >= $2 {not_passed} AND ($3 = '' OR outcome = $3) AND ($4 = '' OR agent = $4) \
              AND ($5 = '' OR substr(case_id || '/', 1, length($5) + 1) = $5 || '/') ORDER BY job LIMIT $6"
         );
-        let select = self
-            .select::<ResultRow>(&rest)
+        select(&rest)
             .bind(run as i64)
-            .bind(i64::try_from(filter.from_job).unwrap_or(i64::MAX))
-            .bind(filter.outcome.to_owned())
-            .bind(filter.agent.to_owned())
-            .bind(filter.case_id.to_owned())
-            .bind(i64::from(filter.limit));
-        rows(select, &self.pool).await
+            .bind(i64::try_from(self.from_job).unwrap_or(i64::MAX))
+            .bind(if self.outcome == Self::NOT_PASSED { String::new() } else { self.outcome.to_owned() })
+            .bind(self.agent.to_owned())
+            .bind(self.case_id.to_owned())
+            .bind(i64::from(self.limit))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct JobOutcome {
+    pub job: u64,
+    pub case_id: String,
+    pub outcome: Outcome,
+}
+
+impl Store {
+    pub(crate) async fn results(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Vec<ResultRow>> {
+        rows(filter.applied(run, |rest| self.select::<ResultRow>(rest)), &self.pool).await
+    }
+
+    pub(crate) async fn job_numbers(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Vec<u64>> {
+        numbers(filter.applied(run, |rest| statement(format!("SELECT job FROM results {rest}"))), &self.pool).await
+    }
+
+    /// Of those that have ended, in the order of their numbers.
+    pub(crate) async fn outcomes_among(
+        &self,
+        run: u64,
+        jobs: impl IntoIterator<Item = u64>,
+    ) -> Result<Vec<JobOutcome>> {
+        let source = format!(
+            "results WHERE run_id = $1 AND job IN ({}) AND outcome <> 'cancelled' ORDER BY job",
+            number_list(jobs)
+        );
+        rows(self.select_from("job case_id outcome", &source).persistent(false).bind(run as i64), &self.pool).await
     }
 
     pub(crate) async fn result(&self, run: u64, job: u64) -> Result<Option<ResultRow>> {
@@ -71,8 +103,7 @@ impl Store {
         run: u64,
         jobs: impl IntoIterator<Item = u64>,
     ) -> Result<Vec<(u64, Outcome)>> {
-        let rows = self.results_among(run, &Vec::from_iter(jobs)).await?;
-        Ok(rows.into_iter().filter(ResultRow::is_finished).map(|row| (row.job, row.outcome)).collect())
+        Ok(self.outcomes_among(run, jobs).await?.into_iter().map(|row| (row.job, row.outcome)).collect())
     }
 
     pub(crate) async fn recorded_packs(&self, run: u64) -> Result<HashSet<String>> {

@@ -86,6 +86,13 @@ impl Store {
         Ok(sqlx::query_as(sql).bind(run as i64).fetch_all(&self.pool).await?)
     }
 
+    /// Each with its agent and source.
+    pub(crate) async fn error_counts(&self, run: u64) -> Result<Vec<(i64, String, i64)>> {
+        let sql = "SELECT agent_index, label, CAST(sum(jobs) AS BIGINT) FROM run_counts \
+                   WHERE run_id = $1 AND kind = 'error' AND jobs > 0 GROUP BY 1, 2";
+        Ok(sqlx::query_as(sql).bind(run as i64).fetch_all(&self.pool).await?)
+    }
+
     pub(crate) async fn flaky_cases(&self, run: u64, agent: usize, most: u32) -> Result<Vec<CaseRow>> {
         let rest = "WHERE run_id = $1 AND agent_index = $2 AND passed > 0 AND failed > 0 \
                     ORDER BY abs(passed - failed), first_job LIMIT $3";

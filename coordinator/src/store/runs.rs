@@ -167,13 +167,6 @@ impl StoredRun {
     }
 }
 
-pub struct RunFilter<'a> {
-    pub before_id: u64,
-    pub suite: &'a str,
-    pub tag: &'a str,
-    pub limit: u32,
-}
-
 impl Store {
     /// Gives the new run's id, or `None` when its idempotency key is taken.
     pub(crate) async fn insert_run(&self, run: &StoredRun) -> Result<Option<u64>> {
@@ -209,20 +202,6 @@ impl Store {
     pub(crate) async fn ended_run_in(&self, folder: &str) -> Result<Option<u64>> {
         let select = sqlx::query("SELECT id FROM runs WHERE folder = $1 AND state <> 'running'");
         Ok(numbers(select.bind(folder.to_owned()), &self.pool).await?.pop())
-    }
-
-    pub(crate) async fn list_runs(&self, filter: RunFilter<'_>) -> Result<Vec<StoredRun>> {
-        let rest = "WHERE id < $1 AND state <> 'deleting' AND kind <> 'confirmation' \
-                    AND ($2 = '' OR substr(suite || '/', 1, length($2) + 1) = $2 || '/') \
-                    AND ($3 = '' OR EXISTS (SELECT 1 FROM run_tags WHERE run_id = id AND tag = $3)) \
-                    ORDER BY id DESC LIMIT $4";
-        let select = self
-            .select_with::<RunRow>("id", rest)
-            .bind(i64::try_from(filter.before_id).unwrap_or(i64::MAX))
-            .bind(filter.suite.to_owned())
-            .bind(filter.tag.to_owned())
-            .bind(i64::from(filter.limit));
-        self.completed(rows(select, &self.pool).await?).await
     }
 
     /// Adds each run's agents and tags.

@@ -1,10 +1,10 @@
 //! API tokens, known only by their hashes.
 
+use evalfarm_proto::Role;
 use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::table::{Table, rows};
-use crate::access::Role;
 use crate::{Result, now_ms};
 
 #[derive(Serialize, Deserialize)]

@@ -19,6 +19,9 @@ pub struct Dated<T> {
     pub name: String,
     pub config_hash: String,
     pub git_commit: String,
+    pub git_branch: String,
+    /// As JSON. It is read once for each run, and not for each row.
+    pub preflight: String,
     pub created_at_ms: i64,
     pub agent_name: String,
     /// Only by tag.
@@ -56,8 +59,8 @@ impl Store {
             _ => ("''", ""),
         };
         let chosen = format!(
-            "SELECT id, suite, name, config_hash, git_commit, created_at_ms, agent_index AS place, agent AS agent_name, \
-             {tag} AS tag FROM runs JOIN run_agents ON run_agents.run_id = id {tags} \
+            "SELECT id, suite, name, config_hash, git_commit, git_branch, preflight, created_at_ms, \
+             agent_index AS place, agent AS agent_name, {tag} AS tag FROM runs JOIN run_agents ON run_agents.run_id = id {tags} \
              WHERE state = 'completed' AND {of_runs} AND created_at_ms >= $1 \
              AND ($2 = '' OR substr(suite || '/', 1, length($2) + 1) = $2 || '/') AND ($3 = '' OR name = $3) \
              AND ($4 = '' OR agent = $4) AND ($6 = '' OR git_branch = $6) \
@@ -70,7 +73,10 @@ impl Store {
              ORDER BY id DESC LIMIT {MOST_TREND_ROWS}",
             T::NAME
         );
-        let columns = format!("id suite name config_hash git_commit created_at_ms agent_name tag {}", T::COLUMNS);
+        let columns = format!(
+            "id suite name config_hash git_commit git_branch preflight created_at_ms agent_name tag {}",
+            T::COLUMNS
+        );
         let filters = [&request.suite, &request.config, &request.agent, &request.tag, &request.branch];
         let select = self.select_from(&columns, &source).bind(since_ms);
         rows(filters.into_iter().fold(select, |select, filter| select.bind(filter.clone())), &self.pool).await

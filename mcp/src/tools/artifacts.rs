@@ -3,14 +3,13 @@
 use std::io::{self, Write};
 
 use evalfarm_core::trace::Event;
-use evalfarm_dashboard::{ResultsJson, report_html, summary};
+use evalfarm_dashboard::{Report, ResultsJson, summary};
 use evalfarm_proto::client::{each_line, event};
 use evalfarm_proto::{Run, RunRequest};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::analyze::not_passed;
 use crate::call::Call;
 use crate::reply::Reply;
 use crate::{Error, Result};
@@ -86,13 +85,11 @@ impl Window {
 }
 
 async fn write(call: &Call, run: &Run, artifact: Artifact, out: &mut Window) -> Result<()> {
-    let full = Error::at("the artifact".as_ref());
+    let full = |error| Error::from(evalfarm_workspace::Error::File("the artifact".into(), error));
     let traces = async || Ok::<_, Error>(call.farm().export_traces(RunRequest { run_id: run.id }).await?.into_inner());
     match artifact {
         Artifact::Summary => out.write_all(summary::run(run).markdown().as_bytes()).map_err(full),
-        Artifact::Report => {
-            out.write_all(report_html(run, &not_passed(call, run.id, "", 200).await?).as_bytes()).map_err(full)
-        }
+        Artifact::Report => out.write_all(Report::of_run(call.farm(), run.id).await?.html().as_bytes()).map_err(full),
         Artifact::Trace => each_line(traces().await?, |line| writeln!(out, "{line}").map_err(&full)).await,
         Artifact::Results => {
             let (mut results, mut events) = (ResultsJson::new(out).map_err(&full)?, Vec::new());

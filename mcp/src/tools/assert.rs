@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Input, as_text};
+use crate::Result;
 use crate::call::Call;
 use crate::error::needed;
 use crate::reply::Reply;
-use crate::{Error, Result};
 
 /// Check one text against assertions, with nothing saved or run. Only model-graded assertions need a model.
 #[derive(Deserialize, JsonSchema)]
@@ -102,7 +102,7 @@ impl Input for Arguments {
     async fn answer(self, call: &Call) -> Result<Reply> {
         let Self { output: text, assertions, expected, input, grader_provider } = self;
         if input.is_none() && assertions.iter().any(|assertion| assertion.r#type == Kind::Relevance) {
-            return Err(Error::Missing("input"));
+            return Err(evalfarm_workspace::Error::Missing("input").into());
         }
         let checks = assertions.iter().map(|assertion| assertion.check(expected.as_deref(), input.as_deref()));
         let checks_yaml = json!({ "response_assertions": checks.collect::<Result<Value>>()? }).to_string();

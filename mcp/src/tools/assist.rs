@@ -60,7 +60,7 @@ enum Action {
 impl Arguments {
     async fn tools(&self, call: &Call) -> Result<ServerTools> {
         let (server, path) = (needed(self.server.clone(), "server")?, self.path.clone());
-        let request = call.with_files(move |workspace, _| workspace.server(server, path.as_deref())).await?;
+        let request = call.with_files(move |workspace, _| Ok(workspace.server(server, path.as_deref())?)).await?;
         Ok(call.farm().list_tools(request).await?.into_inner())
     }
 

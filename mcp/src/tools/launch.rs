@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use evalfarm_proto::{GateOptions, Run, RunOptions, RunRequest, state, without_blanks};
+use evalfarm_workspace::Source;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,7 +12,6 @@ use super::{Input, figures};
 use crate::call::Call;
 use crate::error::needed;
 use crate::reply::{Reply, SUMMARY_BYTES, clipped};
-use crate::workspace::Source;
 use crate::{Error, Result};
 
 /// Someone is waiting, so an outage pauses the run after a minute and not after thirty.
@@ -124,7 +124,9 @@ impl Arguments {
     async fn submit(self, call: &Call) -> Result<Run> {
         let source = match (self.path, self.test_case, self.config) {
             (Some(path), None, None) => Source::File(path),
-            (None, Some(_), None) if self.agents.is_empty() => return Err(Error::Missing("agents")),
+            (None, Some(_), None) if self.agents.is_empty() => {
+                return Err(evalfarm_workspace::Error::Missing("agents").into());
+            }
             (None, Some(id), None) => Source::TestCase { id, judge: self.judge },
             (None, None, Some(text)) => Source::Text(text),
             _ => return Err(Error::Input("give exactly one of `path`, `test_case` and `config`".to_owned())),
@@ -143,7 +145,7 @@ impl Arguments {
             patience_seconds: PATIENCE.filter(|_| self.action == Action::Run),
             ..RunOptions::default()
         };
-        let request = call.with_files(|workspace, client| workspace.submission(source, options, client)).await?;
+        let request = call.with_files(|workspace, client| Ok(workspace.submission(source, options, client)?)).await?;
         Ok(call.farm().submit_run(request).await?.into_inner())
     }
 }

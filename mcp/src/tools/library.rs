@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use evalfarm_proto::without_blanks;
+use evalfarm_workspace::{Change, Edit};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -11,7 +13,6 @@ use super::artifacts::Window;
 use crate::call::Call;
 use crate::error::needed;
 use crate::reply::{Paging, Reply};
-use crate::workspace::{Change, Edit};
 use crate::{Error, Result};
 
 /// Read and change the workspace's test cases, eval files and Markdown reports.
@@ -61,6 +62,10 @@ enum Action {
     SearchReports,
 }
 
+fn as_json(items: Vec<impl serde::Serialize>) -> Vec<serde_json::Value> {
+    items.iter().map(|item| without_blanks(json!(item))).collect()
+}
+
 impl Input for Arguments {
     const TOOL: &str = "eval_library";
 
@@ -68,8 +73,8 @@ impl Input for Arguments {
         call.with_files(move |workspace, client| {
             let paging = Paging::new(self.limit, self.offset);
             let file = || match (&self.test_case, &self.path) {
-                (Some(id), None) => workspace.test_case(id),
-                (None, Some(path)) => workspace.file(path),
+                (Some(id), None) => Ok(workspace.test_case(id)?),
+                (None, Some(path)) => Ok(workspace.file(path)?),
                 _ => Err(Error::Input("give exactly one of `test_case` and `path`".to_owned())),
             };
             let write = |change: Change, next: &str| {
@@ -82,14 +87,16 @@ impl Input for Arguments {
             let written = "If the user wants it run, call eval_launch.";
             match self.action {
                 Action::List => Ok(Reply::new(json!({}), "Open one with action read.")
-                    .paged("entries", paging.of_all(workspace.entries(&self.query)?))),
+                    .paged("entries", paging.of_all(as_json(workspace.entries(&self.query)?)))),
                 Action::Read => match (file()?, Window::new(self.line_start.unwrap_or(1), self.line_end)?) {
                     (file, mut window) if workspace.is_report(&file) => {
                         // It fails only where the window ends.
                         window.write_all(workspace.text(&file)?.as_bytes()).ok();
                         Ok(window.reply())
                     }
-                    (file, _) => Ok(Reply::new(workspace.show(&file)?, "Change it with action update and `edits`.")),
+                    (file, _) => {
+                        Ok(Reply::new(json!(workspace.show(&file)?), "Change it with action update and `edits`."))
+                    }
                 },
                 Action::Draft => {
                     let change = workspace.creation(content?, self.name.as_deref(), client)?;
@@ -105,7 +112,7 @@ impl Input for Arguments {
                     write(change, "search_reports will find it.")
                 }
                 Action::SearchReports => Ok(Reply::new(json!({}), "Open one with action read and its path.")
-                    .paged("reports", paging.of_all(workspace.reports(&self.query)?))),
+                    .paged("reports", paging.of_all(as_json(workspace.reports(&self.query)?)))),
             }
         })
         .await

@@ -1,4 +1,4 @@
-//! Turning what a tool was given into a request that carries the workspace's files.
+//! Turning a choice of eval into a request that carries the workspace's files.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use evalfarm_proto::client::{Client, with_saved};
 use evalfarm_proto::{ListToolsRequest, RunOptions, SubmitRunRequest};
 use serde_json::{Value, json};
 
-use super::{Snapshot, Workspace, guard};
+use super::{Snapshot, Workspace, git, guard};
 use crate::{Error, Result};
 
 pub enum Source {
@@ -27,7 +27,7 @@ impl Snapshot {
     }
 
     /// Gives the library that it used.
-    pub(super) fn load(
+    pub(crate) fn load(
         self: &Arc<Self>,
         config: &Path,
         options: &Options,
@@ -57,14 +57,14 @@ pub fn around(id: &str, judge: Option<&str>) -> String {
 
 impl Workspace {
     /// Where an eval that is no file seems to lie, so that it finds the library.
-    pub(super) fn inline_path(self: &Arc<Self>) -> PathBuf {
+    pub(crate) fn inline_path(self: &Arc<Self>) -> PathBuf {
         self.library().unwrap_or_else(|_| "/".into()).join("inline")
     }
 
-    pub(crate) fn submission(
+    pub fn submission(
         self: Arc<Self>,
         source: Source,
-        options: RunOptions,
+        mut options: RunOptions,
         client: Client,
     ) -> Result<SubmitRunRequest> {
         let (files, inline) = (Snapshot::of(&self), self.inline_path());
@@ -76,7 +76,9 @@ impl Workspace {
                 (files.with(&inline, &text), inline)
             }
         };
-        let (files, loading) = (Arc::new(files), options.for_loading().map_err(|bad| Error::Input(bad.to_string()))?);
+        (options.git_commit, options.git_branch) = git::commit_and_branch(&config);
+        options.libraries_dir = self.library.iter().map(|folder| folder.to_string_lossy()).collect();
+        let (files, loading) = (Arc::new(files), options.for_loading()?);
         let library = files.load(&config, &loading, client)?.unwrap_or_default();
         Ok(files.request(&config, RunOptions { libraries_dir: library.to_string_lossy().into_owned(), ..options }))
     }
@@ -90,7 +92,7 @@ impl Workspace {
         Err(Error::Input(format!("`{path}` is not an eval file, whose name ends in .yaml, .yml or .json")))
     }
 
-    pub(crate) fn server(self: Arc<Self>, server: String, path: Option<&str>) -> Result<ListToolsRequest> {
+    pub fn server(self: Arc<Self>, server: String, path: Option<&str>) -> Result<ListToolsRequest> {
         if server.contains("://") && !guard::is_plain_url(&server) {
             return Err(Error::Untrusted {
                 place: "`server`".to_owned(),
@@ -99,7 +101,9 @@ impl Workspace {
         }
         let config = path.map_or_else(|| Ok(self.inline_path()), |path| self.eval_file(path))?;
         let files = Snapshot::of(&self);
-        load_server(&files, &config, &server, &Options::default()).map_err(|problems| files.relative(problems))?;
-        Ok(ListToolsRequest { server, eval: Some(files.request(&config, RunOptions::default())) })
+        let libraries_dir = self.library.iter().map(|folder| folder.to_string_lossy()).collect();
+        let options = RunOptions { libraries_dir, ..RunOptions::default() };
+        load_server(&files, &config, &server, &options.for_loading()?).map_err(|problems| files.relative(problems))?;
+        Ok(ListToolsRequest { server, eval: Some(files.request(&config, options)) })
     }
 }

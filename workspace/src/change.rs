@@ -15,7 +15,7 @@ use super::{Edit, Snapshot, Workspace, guard};
 use crate::error::needed;
 use crate::{Error, Result};
 
-const MARK: &str = "Model-written, through evalfarm's MCP server.";
+const MARK: &str = "Model-written, through evalfarm.";
 /// Stands for whichever agent and judge will run a test case.
 const ANY_MODEL: &str = "local:any";
 
@@ -28,6 +28,10 @@ pub struct Change {
 }
 
 impl Change {
+    pub fn path(&self) -> &str {
+        self.preview["path"].as_str().unwrap_or_default()
+    }
+
     pub fn preview(&self) -> Value {
         self.preview.clone()
     }
@@ -81,7 +85,7 @@ impl Workspace {
         if !problems.is_empty() {
             return Err(Problems(problems).into());
         }
-        Ok(Change { preview: self.safe_to_show(&path, &after)?, path, before, after })
+        Ok(Change { preview: json!(self.safe_to_show(&path, &after)?), path, before, after })
     }
 
     fn new_file(&self, path: &Path) -> Result<PathBuf> {
@@ -95,7 +99,7 @@ impl Workspace {
         Ok(file)
     }
 
-    pub(crate) fn creation(self: &Arc<Self>, content: &str, name: Option<&str>, client: Client) -> Result<Change> {
+    pub fn creation(self: &Arc<Self>, content: &str, name: Option<&str>, client: Client) -> Result<Change> {
         let (file, library) = (yaml_as_json("content".as_ref(), content)?, self.library()?);
         let path = if file.get("scenarios").is_some() {
             library
@@ -112,13 +116,7 @@ impl Workspace {
         self.checked(self.new_file(&path)?, None, format!("# {MARK}\n{yaml}{end}"), &client)
     }
 
-    pub(crate) fn update(
-        self: &Arc<Self>,
-        path: &Path,
-        edits: &[Edit],
-        seen: Option<&str>,
-        client: Client,
-    ) -> Result<Change> {
+    pub fn update(self: &Arc<Self>, path: &Path, edits: &[Edit], seen: Option<&str>, client: Client) -> Result<Change> {
         let (before, file) = self.parsed(path)?;
         if seen.is_some_and(|seen| seen != checksum(&before)) {
             return Err(changed_meanwhile());
@@ -134,14 +132,14 @@ impl Workspace {
         self.checked(path.to_owned(), Some(before), after, &client)
     }
 
-    pub(crate) fn report(self: &Arc<Self>, name: &str, markdown: &str) -> Result<Change> {
+    pub fn report(self: &Arc<Self>, name: &str, markdown: &str) -> Result<Change> {
         let name = verify_name(name.strip_suffix(".md").unwrap_or(name))?;
         let path = self.new_file(&self.library()?.join(REPORTS).join(format!("{name}.md")))?;
         let after = format!("{}\n\n*{MARK}*\n", markdown.trim_end());
         Ok(Change { preview: json!({ "path": self.shown(&path), "bytes": after.len() }), path, before: None, after })
     }
 
-    pub(crate) fn write(&self, Change { path, before, after, mut preview }: Change) -> Result<Value> {
+    pub fn write(&self, Change { path, before, after, mut preview }: Change) -> Result<Value> {
         let _alone = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
         if before.is_some() && before != Some(self.text(&path)?) {
             return Err(changed_meanwhile());

@@ -1,8 +1,10 @@
-//! The user's folder. Tools read and write nothing outside it, and nothing hidden in it.
+//! The user's folders. The MCP server and the dashboard read and write nothing outside them, and nothing hidden in them.
 
 mod browse;
 mod change;
 mod edit;
+mod error;
+pub mod git;
 mod guard;
 mod submit;
 
@@ -14,17 +16,22 @@ use std::sync::{Arc, Mutex, PoisonError};
 use evalfarm_core::files::{Disk, Files, normalize, read_at_most};
 use evalfarm_core::load::{LIBRARY_SETTINGS, library_root};
 
-pub(crate) use self::change::Change;
-pub(crate) use self::edit::Edit;
-pub(crate) use self::submit::Source;
-use crate::{Error, Result};
+pub use crate::browse::{Entry, Kind, Mention, Shown};
+pub use crate::change::Change;
+pub use crate::edit::Edit;
+pub use crate::error::{Error, Result, needed, unknown};
+pub use crate::submit::Source;
 
 /// For all files of one eval, which travel in one message.
 const MOST_MEBIBYTES: u64 = 48;
 
+#[derive(Default)]
 pub struct Workspace {
-    /// Without symbolic links.
+    /// Paths are given and shown from here. Like the others, it has no symbolic links.
     root: Option<PathBuf>,
+    /// The folders that may be entered. None lies in another.
+    open: Vec<PathBuf>,
+    library: Option<PathBuf>,
     /// Makes comparing a file and replacing it one step.
     writing: Mutex<()>,
 }
@@ -32,12 +39,25 @@ pub struct Workspace {
 impl Workspace {
     /// Some hosts start their servers in `/`, which nobody means as a workspace.
     pub fn at(folder: &Path) -> Result<Self> {
-        let root = folder.canonicalize().map_err(Error::at(folder))?;
-        Ok(Self { root: root.parent().is_some().then_some(root), writing: Mutex::default() })
+        let root = Some(folder.canonicalize().map_err(Error::at(folder))?).filter(|root| root.parent().is_some());
+        Ok(Self { open: root.iter().cloned().collect(), root, ..Self::default() })
     }
 
-    pub(crate) fn none() -> Self {
-        Self { root: None, writing: Mutex::default() }
+    /// The library is the one that is named, or else the one that the eval files would find.
+    pub fn of_folders(evals: Option<&Path>, library: Option<&Path>) -> Result<Self> {
+        let real = |folder: &Path| folder.read_dir().and_then(|_| folder.canonicalize()).map_err(Error::at(folder));
+        let (evals, library) = (evals.map(real).transpose()?, library.map(real).transpose()?);
+        let found = || library_root(&Disk, &evals.as_ref()?.join("eval.yaml"));
+        let mut open: Vec<_> = library.clone().or_else(found).into_iter().chain(evals.clone()).collect();
+        open.sort();
+        open.dedup_by(|inner, outer| inner.starts_with(outer));
+        let holds_all = |above: &&Path| open.iter().all(|folder| folder.starts_with(above));
+        let root = open.first().and_then(|first| first.ancestors().find(holds_all)).map(Path::to_owned);
+        Ok(Self { root, open, library, writing: Mutex::default() })
+    }
+
+    pub fn has_folders(&self) -> bool {
+        self.root.is_some()
     }
 
     fn root(&self) -> Result<&Path> {
@@ -48,7 +68,7 @@ impl Workspace {
         self.root.as_ref().and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path)
     }
 
-    /// Where a path really leads, if tools may go there. It need not exist yet.
+    /// Where a path really leads, if it may be entered. It need not exist yet.
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let root = self.root()?;
         let given = normalize(&root.join(path));
@@ -57,11 +77,12 @@ impl Workspace {
         let mut real = existing.canonicalize().map_err(|_| outside())?;
         real.extend(given.strip_prefix(existing).map_err(|_| outside())?);
         let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".") && name != LIBRARY_SETTINGS;
-        let is_open = real.strip_prefix(root).is_ok_and(|inside| !inside.iter().any(is_hidden));
+        let is_open =
+            self.open.iter().flat_map(|open| real.strip_prefix(open)).any(|inside| !inside.iter().any(is_hidden));
         if is_open { Ok(real) } else { Err(outside()) }
     }
 
-    pub(crate) fn file(&self, path: &str) -> Result<PathBuf> {
+    pub fn file(&self, path: &str) -> Result<PathBuf> {
         let file = self.resolve(path.as_ref())?;
         if file.is_file() { Ok(file) } else { Err(Error::Input(format!("there is no file `{path}` in the workspace"))) }
     }
@@ -74,7 +95,7 @@ impl Workspace {
         read_at_most(std::fs::File::open(file)?, MOST_MEBIBYTES)
     }
 
-    pub(crate) fn text(&self, path: &Path) -> Result<String> {
+    pub fn text(&self, path: &Path) -> Result<String> {
         let bytes = self.bytes(path).and_then(|bytes| String::from_utf8(bytes).map_err(io::Error::other));
         bytes.map_err(Error::at(self.shown(path)))
     }
@@ -82,7 +103,8 @@ impl Workspace {
     /// The folder of agents.yaml, servers.yaml, test-cases/, evals/ and reports/. MCPLab keeps them in mcplab/.
     fn library(self: &Arc<Self>) -> Result<PathBuf> {
         let root = self.root()?;
-        Ok(library_root(&Snapshot::of(self), &root.join("mcplab/eval.yaml")).unwrap_or_else(|| root.to_owned()))
+        let found = || library_root(&Snapshot::of(self), &root.join("mcplab/eval.yaml"));
+        Ok(self.library.clone().or_else(found).unwrap_or_else(|| root.to_owned()))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use evalfarm_core::load::{TEST_CASE_FOLDERS, is_library_file, is_yaml, yaml_as_json};
 use evalfarm_core::text::excerpt;
-use evalfarm_proto::without_blanks;
+use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
@@ -19,16 +19,19 @@ const NOT_SEARCHED: [&str; 3] = ["node_modules", "target", "venv"];
 const MOST_DEPTH: usize = 8;
 const MOST_VISITED: usize = 100_000;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
+    #[serde(rename = "agent")]
     Agents,
+    #[serde(rename = "server")]
     Servers,
     TestCase,
     EvalFile,
 }
 
 impl Kind {
-    pub fn of(path: &Path, file: &Value) -> Option<Self> {
+    pub(crate) fn of(path: &Path, file: &Value) -> Option<Self> {
         let in_shelf = path.parent().is_some_and(|folder| TEST_CASE_FOLDERS.iter().any(|name| folder.ends_with(name)));
         match is_yaml(path) {
             false => None,
@@ -37,6 +40,62 @@ impl Kind {
             }
             _ if file.get("scenarios").is_some() => Some(Self::EvalFile),
             _ => in_shelf.then_some(Self::TestCase),
+        }
+    }
+}
+
+/// An agent, a server, a test case or an eval file. Texts that it does not have are empty.
+#[derive(Serialize)]
+pub struct Entry {
+    pub kind: Kind,
+    pub id: String,
+    pub name: String,
+    pub provider: String,
+    pub model: String,
+    pub prompt: String,
+    pub scenarios: Option<usize>,
+    pub path: String,
+}
+
+/// A file's text without the settings that could hold a secret.
+#[derive(Serialize)]
+pub struct Shown {
+    pub path: String,
+    pub yaml: String,
+    pub is_verbatim: bool,
+    /// Of the file as it is stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
+}
+
+/// The line of a report that has the first word looked for.
+#[derive(Serialize)]
+pub struct Mention {
+    pub path: String,
+    pub line: usize,
+    pub text: String,
+}
+
+fn text_of(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        _ => String::new(),
+    }
+}
+
+impl Entry {
+    fn new(kind: Kind, path: &str, keys: &Value) -> Self {
+        let of = |wanted: Kind, key: &str| if kind == wanted { text_of(&keys[key]) } else { String::new() };
+        Self {
+            kind,
+            id: of(Kind::TestCase, "id"),
+            name: of(Kind::EvalFile, "name"),
+            provider: of(Kind::Agents, "provider"),
+            model: of(Kind::Agents, "model"),
+            prompt: excerpt(&of(Kind::TestCase, "prompt"), 100),
+            scenarios: keys["scenarios"].as_array().map(Vec::len),
+            path: path.to_owned(),
         }
     }
 }
@@ -60,42 +119,37 @@ fn files_below(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 impl Workspace {
-    pub(super) fn parsed(&self, path: &Path) -> Result<(String, Value)> {
+    pub(crate) fn parsed(&self, path: &Path) -> Result<(String, Value)> {
         let text = self.text(path)?;
         let file = yaml_as_json(self.shown(path), &text)?;
         Ok((text, file))
     }
 
-    pub(crate) fn entries(&self, query: &str) -> Result<Vec<Value>> {
-        let mut entries = Vec::new();
-        for path in files_below(self.root()?).filter(|path| is_yaml(path)) {
-            let (file, shown) = (self.parsed(&path).map_or(Value::Null, |(_, file)| file), self.shown(&path));
-            let members = || guard::children("", &file).into_iter().filter(|(key, _)| !key.starts_with("/x-"));
-            let id = |key: &str, entry: &Value| match file.is_object() {
-                true => json!(key[1..]),
-                false => entry.get("id").unwrap_or(&entry["name"]).clone(),
-            };
-            match Kind::of(&path, &file) {
-                Some(Kind::Agents) => entries.extend(members().map(|(key, agent)| {
-                    json!({ "kind": "agent", "id": id(&key, agent), "provider": agent["provider"], "model": agent["model"], "path": shown })
-                })),
-                Some(Kind::Servers) => entries
-                    .extend(members().map(|(key, server)| json!({ "kind": "server", "id": id(&key, server), "path": shown }))),
-                Some(Kind::TestCase) => {
-                    let prompt = file["prompt"].as_str().map(|prompt| excerpt(prompt, 100));
-                    entries.push(json!({ "kind": "test_case", "id": file["id"], "prompt": prompt, "path": shown }));
-                }
-                Some(Kind::EvalFile) => {
-                    let scenarios = file["scenarios"].as_array().map(Vec::len);
-                    entries.push(json!({ "kind": "eval_file", "name": file["name"], "scenarios": scenarios, "path": shown }));
-                }
-                None => {}
-            }
-        }
-        Ok(entries.into_iter().map(without_blanks).filter(|entry| holds_all(&entry.to_string(), query)).collect())
+    fn name_of(&self, path: &Path) -> String {
+        self.shown(path).to_string_lossy().into_owned()
     }
 
-    pub(crate) fn test_case(self: &Arc<Self>, id: &str) -> Result<PathBuf> {
+    pub fn entries(&self, query: &str) -> Result<Vec<Entry>> {
+        self.root()?;
+        let mut entries = Vec::new();
+        for path in self.open.iter().flat_map(|folder| files_below(folder)).filter(|path| is_yaml(path)) {
+            let (file, name) = (self.parsed(&path).map_or(Value::Null, |(_, file)| file), self.name_of(&path));
+            let Some(kind) = Kind::of(&path, &file) else { continue };
+            if matches!(kind, Kind::TestCase | Kind::EvalFile) {
+                entries.push(Entry::new(kind, &name, &file));
+                continue;
+            }
+            let listed = file.as_array().into_iter().flatten();
+            let listed = listed.map(|member| (text_of(member.get("id").unwrap_or(&member["name"])), member));
+            let keyed = file.as_object().into_iter().flatten().filter(|(key, _)| !key.starts_with("x-"));
+            let members = listed.chain(keyed.map(|(key, member)| (key.clone(), member)));
+            entries.extend(members.map(|(id, member)| Entry { id, ..Entry::new(kind, &name, member) }));
+        }
+        entries.retain(|entry| holds_all(&evalfarm_proto::without_blanks(json!(entry)).to_string(), query));
+        Ok(entries)
+    }
+
+    pub fn test_case(self: &Arc<Self>, id: &str) -> Result<PathBuf> {
         let (library, mut ids) = (self.library()?, Vec::new());
         for path in
             TEST_CASE_FOLDERS.iter().flat_map(|name| files_below(&library.join(name))).filter(|path| is_yaml(path))
@@ -109,7 +163,7 @@ impl Workspace {
     }
 
     /// As it is written, unless it has settings that could hold a secret.
-    pub(super) fn safe_to_show(&self, path: &Path, text: &str) -> Result<Value> {
+    pub(crate) fn safe_to_show(&self, path: &Path, text: &str) -> Result<Shown> {
         let file = yaml_as_json(self.shown(path), text)?;
         let masked = match Kind::of(path, &file) {
             Some(Kind::Servers) => {
@@ -122,29 +176,30 @@ impl Workspace {
             None => return Err(Error::Input("that is no test case, eval file, library file or report".to_owned())),
         };
         let yaml = masked.as_ref().map_or(Ok(text.to_owned()), yaml_serde::to_string).unwrap_or_default();
-        Ok(json!({ "path": self.shown(path), "yaml": yaml, "is_verbatim": masked.is_none() }))
+        Ok(Shown { path: self.name_of(path), yaml, is_verbatim: masked.is_none(), checksum: None })
     }
 
-    pub(crate) fn show(&self, path: &Path) -> Result<Value> {
+    pub fn show(&self, path: &Path) -> Result<Shown> {
         let text = if is_yaml(path) { self.text(path)? } else { String::new() };
-        let mut shown = self.safe_to_show(path, &text)?;
-        shown["checksum"] = checksum(&text).into();
-        Ok(shown)
+        Ok(Shown { checksum: Some(checksum(&text)), ..self.safe_to_show(path, &text)? })
     }
 
-    pub(crate) fn is_report(self: &Arc<Self>, path: &Path) -> bool {
+    pub fn is_report(self: &Arc<Self>, path: &Path) -> bool {
         path.extension().is_some_and(|extension| extension == "md")
             && self.library().is_ok_and(|library| path.starts_with(library.join(REPORTS)))
     }
 
-    pub(crate) fn reports(self: &Arc<Self>, query: &str) -> Result<Vec<Value>> {
+    pub fn reports(self: &Arc<Self>, query: &str) -> Result<Vec<Mention>> {
         let first_word = query.split_whitespace().next().unwrap_or_default();
         let hit = |path: PathBuf| {
-            let (text, shown) = (self.text(&path).ok()?, self.shown(&path));
+            let (text, shown) = (self.text(&path).ok()?, self.name_of(&path));
             let (place, line) =
                 text.lines().enumerate().find(|(_, line)| holds_all(line, first_word)).unwrap_or_default();
-            holds_all(&format!("{} {text}", shown.display()), query)
-                .then(|| json!({ "path": shown, "line": place + 1, "text": excerpt(line, 200) }))
+            holds_all(&format!("{shown} {text}"), query).then(|| Mention {
+                path: shown,
+                line: place + 1,
+                text: excerpt(line, 200),
+            })
         };
         Ok(files_below(&self.library()?.join(REPORTS)).filter(|path| self.is_report(path)).filter_map(hit).collect())
     }

@@ -1,0 +1,81 @@
+//! Two traces side by side.
+
+use axum::extract::Path;
+use axum::response::Redirect;
+use evalfarm_core::result::JobResult;
+use evalfarm_core::text::excerpt;
+use evalfarm_proto::client;
+use maud::{Markup, html};
+
+use super::layout::{Section, View, heading};
+use super::trace::{crumbs, result_of, tries};
+use super::{Result, Visit};
+use crate::address;
+use crate::figures::duration;
+use crate::html::parts::{badge, name, notice};
+use crate::html::run::expected_and_actual;
+use crate::html::side_by_side::side_by_side;
+use crate::steps::{first_difference, steps};
+
+/// A run and a job, and then those to hold them against.
+type Jobs = Path<(u64, u64, u64, u64)>;
+
+fn side(result: &JobResult) -> Markup {
+    html! {
+        .turn {
+            header {
+                h2 { a href=(address::job(result.run, result.job)) { "Run " (result.run) ", job " (result.job) } " " (badge(result.outcome.name())) }
+                span { (name(&result.agent)) ", " (duration(result.latency_ms)) }
+            }
+            @if let Some(check) = result.grade.checks.iter().find(|check| !check.passed) {
+                div { (excerpt(&check.label, 200)) (expected_and_actual(&check.expected, &check.actual, 300)) }
+            }
+            @if let Some(error) = &result.error { p { (excerpt(&error.message, 300)) } }
+        }
+    }
+}
+
+pub async fn page(visit: Visit, Path((run_id, job, other_run, other_job)): Jobs) -> Result {
+    let (own, other) = futures::try_join!(
+        client::trace(visit.farm(), run_id, job),
+        client::trace(visit.farm(), other_run, other_job)
+    )?;
+    let (run, results) = (visit.brief_run(run_id).await?, [result_of(&other)?, result_of(&own)?]);
+    let (before, after) = (steps(&other), steps(&own));
+    let (difference, case) = (first_difference(&before, &after), name(&results[1].case));
+    let history = html! { a.button href=(address::trend_of(&run, &results[1].case)) { "Case history" } };
+    let body = html! {
+        (heading(&crumbs(&run), html! { (case) span.quiet { ", side by side" } }, "", history))
+        .pair { @for result in results { (side(result)) } }
+        @match difference {
+            Some((place, how)) => (notice("warn", html! { strong { "They part at step " (place + 1) ": " } (how) "." })),
+            None => (notice("plain", "The prompt, the tool calls, their results and the answer are the same. If the outcomes differ, look at the checks.")),
+        }
+        (side_by_side([&before, &after], difference.map(|(place, _)| place)))
+    };
+    Ok(View::new(Section::Runs, format!("{case}, side by side"), body).shown_to(&visit))
+}
+
+/// A comparison names only each side's first try. This finds two that ended differently, if there are such.
+pub async fn telling_pair(visit: Visit, Path((run_id, job, other_run, other_job)): Jobs) -> Result<Redirect> {
+    let of_agent = async |run_id, first: u64| {
+        let run = visit.brief_run(run_id).await?;
+        let mut tries = tries(&visit, &run, first).await?;
+        tries.retain(|result| (first..first.saturating_add(run.repeats.into())).contains(&result.job));
+        let passed = tries.iter().filter(|result| result.outcome == "passed").count();
+        Result::Ok((passed as f64 / tries.len().max(1) as f64, tries))
+    };
+    let ((rate, own), (other_rate, others)) =
+        futures::try_join!(of_agent(run_id, job), of_agent(other_run, other_job))?;
+    let first_that = |tries: &[evalfarm_proto::JobResult], passed: bool| {
+        tries
+            .iter()
+            .min_by_key(|result| ((result.outcome == "passed") != passed, result.outcome == "errored"))
+            .map(|result| result.job)
+    };
+    let (job, other_job) = (
+        first_that(&own, rate > other_rate).unwrap_or(job),
+        first_that(&others, rate <= other_rate).unwrap_or(other_job),
+    );
+    Ok(Redirect::to(&address::side_by_side((run_id, job), (other_run, other_job))))
+}
