@@ -2,8 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
+mod history;
 mod quota;
+mod recording;
 mod scale;
+mod stored;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -14,10 +17,13 @@ use serde_json::Value;
 
 use crate::support::Desk;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("start", scale::start),
     ("overhead", scale::overhead),
     ("million", scale::million),
+    ("recording", recording::recording),
+    ("history", history::year),
+    ("pages", history::pages),
     ("quota", quota::filling),
     ("priority", quota::priority),
     ("faults", quota::faults),

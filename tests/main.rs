@@ -27,6 +27,7 @@ mod budgets;
 mod chaos;
 mod comparing;
 mod conformance;
+mod dashboard;
 mod editor;
 mod exports;
 mod faults;

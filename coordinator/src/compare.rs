@@ -34,6 +34,31 @@ impl<'a> Match<'a> {
     }
 }
 
+/// The overview asks for the same few at every refresh.
+pub type Comparisons = moka::future::Cache<String, CompareResponse>;
+
+pub fn recent_comparisons() -> Comparisons {
+    let weight = |key: &String, found: &CompareResponse| (key.len() + prost::Message::encoded_len(found)) as u32;
+    Comparisons::builder().weigher(weight).max_capacity(4 << 20).build()
+}
+
+/// It changes with anything that a comparison of these runs reads.
+fn state_of(runs: &[StoredRun]) -> String {
+    let of_agent = |AgentRow { agent_index, tally, .. }: &AgentRow| {
+        format!("{agent_index} {} {} {} {};", tally.passed, tally.failed, tally.errored, tally.spend.tokens())
+    };
+    let of_run = |StoredRun { row, agents, .. }: &StoredRun| {
+        format!(
+            "{} {} {}:{}",
+            row.id,
+            row.round,
+            row.preflight.is_some(),
+            String::from_iter(agents.iter().map(of_agent))
+        )
+    };
+    runs.iter().map(of_run).collect()
+}
+
 /// Only the agents named, in that order.
 fn choose_agents(runs: &mut [StoredRun], names: &[String]) -> Result<()> {
     let known: std::collections::BTreeSet<_> =
@@ -66,13 +91,24 @@ impl Coordinator {
         if request.run_ids.len() > MOST_RUNS {
             return Err(Error::TooLarge { what: "the number of runs", limit: MOST_RUNS.to_string() });
         }
-        let (mut runs, mut response) = (Vec::new(), CompareResponse::default());
+        let (mut runs, mut views) = (Vec::new(), Vec::new());
         for &id in &request.run_ids {
             runs.push(self.store.run(id).await?);
-            response.runs.push(self.view(id).await?);
+            views.push(self.view(id).await?);
         }
         choose_agents(&mut runs, &request.agents)?;
-        let matches: Vec<_> = match runs.as_slice() {
+        let key = state_of(&runs);
+        let found = match self.comparisons.get(&key).await {
+            Some(found) => found,
+            None => self.compare_stored(&runs).await?,
+        };
+        self.comparisons.insert(key, found.clone()).await;
+        Ok(CompareResponse { runs: views, ..found })
+    }
+
+    async fn compare_stored(&self, runs: &[StoredRun]) -> Result<CompareResponse> {
+        let mut response = CompareResponse::default();
+        let matches: Vec<_> = match runs {
             [run] if run.agents.len() > 1 => vec![Match::within(run)],
             [baseline, others @ ..] => others.iter().map(|run| Match::of_runs(baseline, run)).collect(),
             [] => Vec::new(),
@@ -90,7 +126,7 @@ impl Coordinator {
             let entries = pair.agents.iter().map(|agents| agents.map(leaderboard::entry));
             known.extend(entries.zip(gate.agents.into_iter().map(|agent| agent.pairing.pairs)));
         }
-        response.leaderboard = self.leaderboard(&runs, known).await?;
+        response.leaderboard = self.leaderboard(runs, known).await?;
         Ok(response)
     }
 }

@@ -1,5 +1,6 @@
 //! Feeding and recording: always in a local process, and on a farm for as long as this coordinator holds the lease.
 
+use futures::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -82,14 +83,15 @@ impl Coordinator {
         let sharing = AbortOnDropHandle::new(tokio::spawn(Sharing::new(self.clone()).run(self.demands.subscribe())));
         let announcing = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_announcing()));
         let gating = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_gates()));
-        let indexing = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_index()));
+        let index = (!self.is_local()).then(|| self.clone().keep_index());
+        let indexing = OptionFuture::from(index.map(|index| AbortOnDropHandle::new(tokio::spawn(index))));
         let recording = AbortOnDropHandle::new(tokio::spawn(self.clone().record_reports(finished)));
         let feeding = AbortOnDropHandle::new(tokio::spawn(Feeder::new(self.clone(), term, lanes).run(finishes)));
         let ended = tokio::select! {
             ended = recording => ended,
             ended = feeding => ended,
             ended = gating => ended,
-            ended = indexing => ended,
+            Some(ended) = indexing => ended,
             ended = sharing => ended,
             ended = announcing => ended,
             never = beating => never,

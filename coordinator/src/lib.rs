@@ -96,8 +96,11 @@ pub struct Shared {
     demands: broadcast::Sender<Arc<Demand>>,
     /// For each run, the limits that its calls are waiting for.
     quota_waits: Mutex<HashMap<u64, BTreeSet<String>>>,
+    comparisons: compare::Comparisons,
     metrics: Metrics,
     loads: Semaphore,
+    /// A local run that is being resumed has its lock while it still counts as ended, and must not be let go.
+    resuming: tokio::sync::RwLock<()>,
     /// Tells the feeder that runs or workers have changed. Other processes' changes it finds by polling.
     wake_feeder: Notify,
     /// Tells watchers that results were recorded.
@@ -156,8 +159,10 @@ impl Coordinator {
             roster: Roster::new(lease),
             logins: logins::Logins::new(login_key, key_file),
             errands: Default::default(),
+            comparisons: compare::recent_comparisons(),
             metrics: Metrics::default(),
             loads: Semaphore::new(LOADS_AT_ONCE),
+            resuming: Default::default(),
             wake_feeder: Notify::new(),
             progress: watch::Sender::new(()),
             troubles: Mutex::default(),

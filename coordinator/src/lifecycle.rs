@@ -85,6 +85,7 @@ impl Coordinator {
             return Err(Error::StillRunning(row.id));
         }
         let context = if self.is_local() { Some(self.context_again(&row).await?) } else { None };
+        let _resuming = self.resuming.read().await;
         // An interrupted run must not be fed in its old round, between taking its lock and beginning the next.
         self.cancel_round(&row, "").await?;
         if let (Size::Local { locks, contexts }, Some(context)) = (&self.size, context) {

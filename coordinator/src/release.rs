@@ -20,6 +20,7 @@ impl Coordinator {
     pub async fn release_ended(&self) -> Result<()> {
         let Size::Local { locks, contexts } = &self.size else { return Ok(()) };
         for folder in locks.mine() {
+            let _none_resuming = self.resuming.write().await;
             let ended = self.store.ended_run_in(&folder).await?;
             let Some(run) = ended.filter(|&run| !self.roster.holds_before(run, u32::MAX)) else { continue };
             self.settle(run).await?;

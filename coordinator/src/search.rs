@@ -141,9 +141,9 @@ impl Coordinator {
         Ok(IndexResponse { unindexed_runs: self.catch_up(PAGES_OF_A_CALL).await? })
     }
 
-    /// On a farm. A local history is indexed when it is searched, so that runs do not pay for it.
-    pub(crate) async fn keep_index(self) {
-        while !self.is_local() {
+    /// For a process that serves. Other local ones index when they search, so that runs do not pay for it.
+    pub async fn keep_index(self) {
+        loop {
             match self.catch_up(1).await {
                 Ok(1..) => {}
                 Ok(0) => tokio::time::sleep(INDEX_EVERY).await,
@@ -153,7 +153,6 @@ impl Coordinator {
                 }
             }
         }
-        std::future::pending().await
     }
 
     /// Gives the number of runs that are left.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use evalfarm_core::quota::{Claim, UNITS};
+use evalfarm_core::quota::{Claim, Resource, UNITS};
 use evalfarm_proto::{FarmStatus, Pool, QuotaUse, UnitUse, Worker};
 
 use crate::{Coordinator, Result};
@@ -35,7 +35,12 @@ impl Coordinator {
         for (resource, claim, _) in demands.iter().flat_map(|demand| &demand.claims) {
             let (key, set) = self.settings.limits_for(resource);
             let (names, _, claims) = limits.entry(key).or_insert((Vec::new(), set.concurrency, Vec::new()));
-            names.extend(Some(resource.to_string()).filter(|name| !names.contains(name)));
+            let part = match resource {
+                Resource::Model { .. } => "",
+                Resource::Server { .. } => ", tool calls",
+                Resource::Sessions { .. } => ", sessions",
+            };
+            names.extend(Some(format!("{resource}{part}")).filter(|name| !names.contains(name)));
             claims.push(claim);
         }
         limits.into_values().map(|(names, most, claims)| quota_use(names, most, &claims)).collect()

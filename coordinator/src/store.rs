@@ -71,7 +71,7 @@ impl Store {
         sqlx::any::install_default_drivers();
         let (settings, migrations, connections, patience) = match dialect {
             Dialect::Postgres => (POSTGRES_SETTINGS, sqlx::migrate!("../migrations/postgres"), 16, 3),
-            Dialect::Sqlite => (SQLITE_SETTINGS, sqlx::migrate!("../migrations/sqlite"), 3, 90),
+            Dialect::Sqlite => (SQLITE_SETTINGS, sqlx::migrate!("../migrations/sqlite"), 6, 90),
         };
         // Not from the pool, which would keep trying and then report only that it timed out.
         let mut first = sqlx::AnyConnection::connect(url).await.map_err(&unreachable)?;

@@ -70,7 +70,6 @@ impl Site {
             .route("/leaderboard", get(compare::leaderboard))
             .route("/trends", get(trends::page))
             .route("/search", get(search::page))
-            .route("/search/index", post(search::index))
             .route("/ask", get(ask::form).post(ask::answer))
             .route("/reports", get(reports::list).post(reports::save))
             .route("/reports/view", get(reports::one))

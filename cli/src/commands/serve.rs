@@ -8,6 +8,7 @@ use evalfarm_coordinator::{Coordinator, DEFAULT_LEASE, Listener, Store, Tls};
 use evalfarm_dashboard::Site;
 use evalfarm_workspace::Workspace;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::operate::{Backends, process_name};
 use crate::args::Global;
@@ -110,7 +111,9 @@ impl Args {
             "The dashboard is at {}\nCtrl-C stops it. Runs that it started can then be resumed.",
             listener.url()
         ));
+        let indexing = AbortOnDropHandle::new(tokio::spawn(local.coordinator.clone().keep_index()));
         let served = self.serve(&local.coordinator, listener, workspace, shutdown).await;
+        drop(indexing);
         resident.stop().await?;
         local.coordinator.close().await;
         served

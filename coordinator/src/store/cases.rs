@@ -4,56 +4,72 @@ use std::collections::HashMap;
 
 use evalfarm_core::gate::{CaseResult, Pairing};
 use evalfarm_core::stats::Trials;
-use futures::TryStreamExt;
-use sqlx::Row;
-use sqlx::any::AnyRow;
+use futures::{StreamExt, TryStreamExt};
 
-use super::table::statement;
 use super::{AgentRow, Store, number_list};
 use crate::Result;
 
-/// Read as columns and not as JSON, since a comparison reads every case.
-const COLUMNS: &str = "case_key, case_id, first_job, checks_hash, passed, failed, errored, server_errors";
+/// Stored texts hold no control character but newline and tab.
+const BETWEEN_CASES: char = '\u{1e}';
+const BETWEEN_FIELDS: char = '\u{1f}';
+/// Keys are hashes, so a range of them holds its share of the cases.
+const CASES_A_RANGE: u64 = 5000;
+const RANGES_AT_ONCE: usize = 2;
 
-fn case(row: &AnyRow) -> Result<CaseResult> {
-    let number = |column| row.try_get::<i64, _>(column);
-    Ok(CaseResult {
-        key: number(0)? as u64,
-        id: row.try_get(1)?,
-        first_job: number(2)? as u64,
-        checks_hash: row.try_get(3)?,
-        trials: Trials::new(number(4)? as u32, (number(4)? + number(5)?) as u32),
-        errored: number(6)? as u32,
-        server_errors: number(7)? as u32,
-    })
-}
-
-fn cases_of(agent: &AgentRow) -> String {
-    format!("FROM run_cases WHERE run_id = {} AND agent_index = {}", agent.run_id, agent.agent_index)
+fn case(fields: &str) -> Option<CaseResult> {
+    let mut fields = fields.split(BETWEEN_FIELDS);
+    let mut number = || fields.next()?.parse::<u64>().ok();
+    let (key, first_job, passed, failed) = (number()?, number()?, number()? as u32, number()? as u32);
+    let (errored, server_errors, trials) = (number()? as u32, number()? as u32, Trials::new(passed, passed + failed));
+    let (checks_hash, id) =
+        (fields.next().unwrap_or_default().to_owned(), fields.next().unwrap_or_default().to_owned());
+    Some(CaseResult { key, id, first_job, checks_hash, trials, errored, server_errors })
 }
 
 impl Store {
+    /// In the order of their keys. They come as one text, since the drivers spend far more on a row than on its bytes.
+    async fn cases_where(&self, agent: &AgentRow, condition: &str) -> Result<Vec<CaseResult>> {
+        let sql = format!(
+            "SELECT string_agg(concat_ws('{BETWEEN_FIELDS}', case_key, first_job, passed, failed, errored, server_errors, \
+             checks_hash, case_id), '{BETWEEN_CASES}') FROM run_cases WHERE run_id = {} AND agent_index = {} AND {condition}",
+            agent.run_id, agent.agent_index
+        );
+        let select = sqlx::query_scalar::<_, Option<String>>(sqlx::AssertSqlSafe(sql)).persistent(false);
+        let text = select.fetch_one(&self.pool).await?.unwrap_or_default();
+        let unreadable = || sqlx::Error::Decode("a case's totals are not numbers".into());
+        let mut cases: Vec<_> =
+            text.split_terminator(BETWEEN_CASES).map(case).collect::<Option<_>>().ok_or_else(unreadable)?;
+        cases.sort_by_key(|case| case.key);
+        Ok(cases)
+    }
+
     /// Both sides come in the order of their keys, so each case meets its partner without a join.
     pub(crate) async fn pairing(&self, before: &AgentRow, after: &AgentRow) -> Result<Pairing> {
-        let (before, after) = (cases_of(before), cases_of(after));
-        let sql = format!("SELECT {COLUMNS}, 0 {before} UNION ALL SELECT {COLUMNS}, 1 {after} ORDER BY 1");
-        let (mut rows, mut pairing) = (statement(sql).fetch(&self.pool), Pairing::default());
-        let (mut sides, mut key) = ([None, None], None);
-        while let Some(row) = rows.try_next().await? {
-            let case = case(&row)?;
-            if key.replace(case.key) != Some(case.key) {
-                pairing.add(sides[0].take(), sides[1].take());
+        let cases = |agent: &AgentRow| agent.tally.case_counts.cases() + agent.tally.errored;
+        let ranges = cases(before).max(cases(after)) / CASES_A_RANGE + 1;
+        let width = (1 << 63) / ranges + 1;
+        let read = async |range: u64| {
+            let last = ((range + 1) * width - 1).min(i64::MAX as u64);
+            let within = format!("case_key BETWEEN {} AND {last}", range * width);
+            futures::try_join!(self.cases_where(before, &within), self.cases_where(after, &within))
+        };
+        let (mut ranges, mut pairing) =
+            (futures::stream::iter(0..ranges).map(read).buffered(RANGES_AT_ONCE), Pairing::default());
+        while let Some((before, after)) = ranges.try_next().await? {
+            let mut before = before.into_iter().peekable();
+            for case in after {
+                while let Some(removed) = before.next_if(|old| old.key < case.key) {
+                    pairing.add(Some(removed), None);
+                }
+                pairing.add(before.next_if(|old| old.key == case.key), Some(case));
             }
-            sides[row.try_get::<i32, _>(8)? as usize] = Some(case);
+            before.for_each(|removed| pairing.add(Some(removed), None));
         }
-        pairing.add(sides[0].take(), sides[1].take());
         Ok(pairing)
     }
 
     pub(crate) async fn cases(&self, agent: &AgentRow, keys: &[u64]) -> Result<HashMap<u64, CaseResult>> {
-        let sql =
-            format!("SELECT {COLUMNS} {} AND case_key IN ({})", cases_of(agent), number_list(keys.iter().copied()));
-        let rows = statement(sql).persistent(false).fetch_all(&self.pool).await?;
-        rows.iter().map(|row| case(row).map(|case| (case.key, case))).collect()
+        let cases = self.cases_where(agent, &format!("case_key IN ({})", number_list(keys.iter().copied()))).await?;
+        Ok(cases.into_iter().map(|case| (case.key, case)).collect())
     }
 }

@@ -173,7 +173,7 @@ fn check(check: &CheckResult) -> Markup {
             div {
                 strong { (excerpt(&check.label, 200)) }
                 @if check.score > 0.0 && check.score < 1.0 { span.quiet { " score " (format!("{:.2}", check.score)) } }
-                (expected_and_actual(&check.expected, &check.actual, if check.passed { 300 } else { 600 }))
+                (expected_and_actual(&check.label, &check.expected, &check.actual, if check.passed { 300 } else { 600 }))
             }
         }
     }

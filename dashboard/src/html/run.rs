@@ -106,10 +106,11 @@ pub fn agents(run: &Run, links: Links) -> Markup {
     card("Agents", ranking, table("Agents", &columns, rows))
 }
 
-pub fn expected_and_actual(expected: &str, actual: &str, most_chars: usize) -> Markup {
+/// What was expected is left out when the check's label has said it.
+pub fn expected_and_actual(label: &str, expected: &str, actual: &str, most_chars: usize) -> Markup {
     html! {
-        dl.versus { @for (label, text) in [("Expected", expected), ("Actual", actual)] {
-            @if !text.is_empty() { dt { (label) } dd { (excerpt(text, most_chars)) } }
+        dl.versus { @for (side, text) in [("Expected", expected), ("Actual", actual)] {
+            @if !text.is_empty() && text != label { dt { (side) } dd { (excerpt(text, most_chars)) } }
         } }
     }
 }
@@ -117,11 +118,11 @@ pub fn expected_and_actual(expected: &str, actual: &str, most_chars: usize) -> M
 fn cause(job: &JobResult) -> Markup {
     html! {
         @if job.outcome == "errored" {
-            (capitalised(&job.cause)) " error"
+            (capitalised(&job.cause))
             small { (excerpt(&job.actual, QUOTED_CHARS)) }
         } @else {
             (excerpt(&job.cause, QUOTED_CHARS))
-            (expected_and_actual(&job.expected, &job.actual, QUOTED_CHARS))
+            (expected_and_actual(&job.cause, &job.expected, &job.actual, QUOTED_CHARS))
         }
     }
 }

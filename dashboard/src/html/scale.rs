@@ -18,8 +18,9 @@ impl Scale {
 
     /// For pass rates, given the ends of their intervals.
     pub fn of_rates(rates: impl Iterator<Item = f64>) -> Self {
-        let (low, high) = rates.fold((1.0_f64, 0.1_f64), |(low, high), rate| (low.min(rate), high.max(rate)));
-        let scale = Self::around(low.min(high), high, 0.1);
+        let ends = rates.map(|rate| (rate, rate)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let (low, high) = ends.unwrap_or((0.0, 1.0));
+        let scale = Self::around(low, high.max(0.1), 0.1);
         Self { low: scale.low.max(0.0), high: scale.high.min(1.0), ..scale }
     }
 

@@ -41,7 +41,7 @@ fn span(event: &Event) -> Option<Span> {
 }
 
 fn time(ms: f64) -> String {
-    if ms < 10.0 { format!("{ms:.1} ms") } else { duration(ms.round() as u64) }
+    if ms < 10.0 { format!("{ms:.1} ms") } else { duration(ms as u64) }
 }
 
 /// Each event comes with its line.

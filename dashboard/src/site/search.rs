@@ -1,8 +1,7 @@
 //! Searching traces.
 
-use axum::response::Redirect;
 use evalfarm_core::result::Outcome;
-use evalfarm_proto::{IndexRequest, Role, SearchRequest, SearchResponse};
+use evalfarm_proto::{SearchRequest, SearchResponse};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -10,7 +9,6 @@ use super::actions::number;
 use super::layout::{Section, View, titled};
 use super::trace::line_address;
 use super::{Given, Result, Visit};
-use crate::address;
 use crate::figures::counted;
 use crate::html::forms::{field, filter, input};
 use crate::html::parts::{badge, empty, name, notice};
@@ -35,14 +33,10 @@ fn highlighted(text: &str, query: &str) -> Markup {
     } }
 }
 
-fn hits(visit: &Visit, query: &Query, found: &SearchResponse) -> Markup {
+fn hits(query: &Query, found: &SearchResponse) -> Markup {
     html! {
         @if found.unindexed_runs > 0 {
-            form.filters method="post" action="/search/index" {
-                (notice("warn", html! { "Not yet in the index, so not all searched: " (counted(found.unindexed_runs, "run")) "." }))
-                input type="hidden" name="q" value=(query.q);
-                @if visit.may(Role::Submit) { button data-busy="Indexing…" { "Index more now" } }
-            }
+            (notice("warn", html! { "Still being indexed, and so not all searched: " (counted(found.unindexed_runs, "run")) ". Search again in a moment." }))
         }
         @if found.is_partial_match { (notice("plain", "No job has all of the words. These have some.")) }
         .card {
@@ -73,7 +67,7 @@ pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {
         "" => {
             html! { .card { (empty("Search prompts, tool calls, results and answers", "Type a few words, such as a tool's name or part of an error.")) } }
         }
-        _ => searching.await.map_or_else(|failure| failure.notice(), |found| hits(&visit, &query, &found)),
+        _ => searching.await.map_or_else(|failure| failure.notice(), |found| hits(&query, &found)),
     };
     let body = html! {
         (titled("Search", "Jobs that have all of the words, newest first. Press / to come here from any page.", ""))
@@ -87,9 +81,4 @@ pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {
         (found)
     };
     Ok(View::new(Section::Search, "Search", body).shown_to(&visit))
-}
-
-pub async fn index(visit: Visit, Given(query): Given<Query>) -> Result<Redirect> {
-    visit.farm().index_results(IndexRequest::default()).await?;
-    Ok(Redirect::to(&address::with("/search", &[("q", &query.q)])))
 }

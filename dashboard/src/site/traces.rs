@@ -2,7 +2,7 @@
 
 use axum::extract::Path;
 use axum::response::Redirect;
-use evalfarm_core::result::JobResult;
+use evalfarm_core::result::{JobResult, Outcome};
 use evalfarm_core::text::excerpt;
 use evalfarm_proto::client;
 use maud::{Markup, html};
@@ -11,7 +11,7 @@ use super::layout::{Section, View, heading};
 use super::trace::{crumbs, result_of, tries};
 use super::{Result, Visit};
 use crate::address;
-use crate::figures::duration;
+use crate::figures::{counted, duration};
 use crate::html::parts::{badge, name, notice};
 use crate::html::run::expected_and_actual;
 use crate::html::side_by_side::side_by_side;
@@ -28,8 +28,9 @@ fn side(result: &JobResult) -> Markup {
                 span { (name(&result.agent)) ", " (duration(result.latency_ms)) }
             }
             @if let Some(check) = result.grade.checks.iter().find(|check| !check.passed) {
-                div { (excerpt(&check.label, 200)) (expected_and_actual(&check.expected, &check.actual, 300)) }
+                div { (excerpt(&check.label, 200)) (expected_and_actual(&check.label, &check.expected, &check.actual, 300)) }
             }
+            @if result.outcome == Outcome::Passed { p.quiet { "It passed " (counted(result.grade.checks.len() as u64, "check")) "." } }
             @if let Some(error) = &result.error { p { (excerpt(&error.message, 300)) } }
         }
     }
