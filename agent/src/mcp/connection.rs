@@ -1,26 +1,19 @@
-//! One transport to a server with rmcp's client on it. It closes itself in the background when dropped.
+//! The way to one server, by either transport. It closes itself in the background when dropped.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use evalfarm_core::result::JobError;
 use evalfarm_core::spec::{Server, Transport};
-use futures::FutureExt;
-use rmcp::RoleClient;
-use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
-use tokio::sync::Semaphore;
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use rmcp::model::ProtocolVersion;
+use serde_json::json;
 
-use super::Known;
 use super::fault::Fault;
 use super::http::{Endpoint, HttpLink};
-use super::stdio::{Process, Stderr};
+use super::rpc::Outgoing;
+use super::stdio::{Stderr, StdioLink};
 use crate::runtime::Shared;
 use crate::{Access, Launch};
-
-const CLOSING_PLACES_PER_PROCESS: u32 = 8;
-
-pub type Client = RunningService<RoleClient, ClientConfig>;
 
 /// A server with its settings completed.
 pub enum Target {
@@ -45,79 +38,40 @@ impl Target {
             Self::Stdio(launch) => format!("{:?}", (&launch.command, &launch.args, &launch.cwd)),
         }
     }
-}
 
-enum Link {
-    Http(HttpLink),
-    Stdio(Box<Process>),
-}
-
-pub struct Connection {
-    /// Taken on drop.
-    open: Option<(Link, TaskTrackerToken)>,
-    closing: Arc<Semaphore>,
-}
-
-impl Connection {
-    /// Starts the transport and greets the server. A stdio server's output goes to `stderr`, even if that fails.
-    pub async fn open(
-        shared: &Shared,
-        target: &Target,
-        known: &Arc<Known>,
-        lifecycle: ClientLifecycleMode,
-        stderr: &Stderr,
-    ) -> Result<(Client, Self), Fault> {
-        let guard =
-            |link| Self { open: Some((link, shared.sessions.open.token())), closing: shared.sessions.closing.clone() };
-        let identity = Implementation::new("evalfarm", env!("CARGO_PKG_VERSION"));
-        let config = ClientConfig::new(ClientCapabilities::default(), identity)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-        let (connection, greeting) = match target {
-            Target::Http(endpoint) => {
-                let link = HttpLink::new(endpoint.clone(), known.clone());
-                (guard(Link::Http(link.clone())), config.serve_with_lifecycle(link.transport(), lifecycle).boxed())
-            }
-            Target::Stdio(launch) => {
-                let (process, transport) = Process::start(launch, &shared.limits, stderr)?;
-                (guard(Link::Stdio(Box::new(process))), config.serve_with_lifecycle(transport, lifecycle).boxed())
-            }
-        };
-        match greeting.await {
-            Ok(client) => Ok((client, connection)),
-            Err(error) => Err(connection.diagnose(error.into())),
-        }
-    }
-
-    /// The HTTP transport's own account of a failure, which rmcp often flattens, or else `reported`.
-    pub fn diagnose(&self, reported: Fault) -> Fault {
-        match &self.open {
-            // The transport's failure may be another call's.
-            Some((Link::Http(link), _)) if matches!(reported, Fault::Rpc(_)) && link.is_shared() => reported,
-            Some((Link::Stdio(process), _)) => process.fault().unwrap_or(reported),
-            Some((Link::Http(link), _)) => link.fault().unwrap_or(reported),
-            _ => reported,
-        }
+    /// A stdio server's output goes to `stderr`, even if it fails at once.
+    pub fn link(&self, shared: &Shared, stderr: &Stderr) -> Result<Link, Fault> {
+        let closing = shared.sessions.closing();
+        Ok(match self {
+            Self::Http(endpoint) => Link::Http(HttpLink::new(endpoint.clone(), closing)),
+            Self::Stdio(launch) => Link::Stdio(Box::new(StdioLink::start(launch, &shared.limits, stderr, closing)?)),
+        })
     }
 }
 
-impl Drop for Connection {
-    fn drop(&mut self) {
-        let (Some((link, token)), Ok(runtime)) = (self.open.take(), tokio::runtime::Handle::try_current()) else {
-            return;
-        };
-        let closing = self.closing.clone();
-        runtime.spawn(async move {
-            match link {
-                Link::Http(link) => {
-                    let _place = closing.acquire().await;
-                    link.close().await;
-                }
-                Link::Stdio(process) => {
-                    let _places = closing.acquire_many(CLOSING_PLACES_PER_PROCESS).await;
-                    process.stop().await;
-                }
-            }
-            drop(token);
-        });
+pub enum Link {
+    Http(Arc<HttpLink>),
+    Stdio(Box<StdioLink>),
+}
+
+impl Link {
+    /// Gives a request's result as JSON, and nothing for a notification.
+    pub async fn send(&self, message: &Outgoing<'_>) -> Result<Bytes, Fault> {
+        match self {
+            // Boxed, so that a job has no room for it while it waits for its model.
+            Self::Http(link) => Box::pin(link.send(message)).await,
+            Self::Stdio(link) => link.lines.send(message).await,
+        }
+    }
+
+    /// Says, without waiting, that a request's answer is no longer wanted.
+    pub fn cancel(&self, id: u64, version: &ProtocolVersion) {
+        let notice = Outgoing::new(None, "notifications/cancelled", json!({"requestId": id}), None).body;
+        match self {
+            Self::Http(link) if version.has_initialize() => link.tell(notice),
+            // Hanging up has said it.
+            Self::Http(_) => {}
+            Self::Stdio(link) => link.lines.tell(notice),
+        }
     }
 }

@@ -5,9 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
 use reqwest::StatusCode;
-use rmcp::ServiceError;
 use rmcp::model::{ErrorCode, ErrorData};
-use rmcp::service::ClientInitializeError;
 
 use crate::limits::mebibytes;
 use crate::{Access, Observation, http, redact};
@@ -141,35 +139,6 @@ impl From<reqwest::Error> for Fault {
         match origin {
             Some(origin) => Self::Unreachable(format!("{origin} ({cause})")),
             None => Self::Broken(cause),
-        }
-    }
-}
-
-impl From<ServiceError> for Fault {
-    fn from(error: ServiceError) -> Self {
-        match error {
-            ServiceError::McpError(error) => Self::Rpc(error),
-            ServiceError::ResponseTooLarge { max_line_length } => Self::TooLarge { limit: max_line_length },
-            ServiceError::TransportSend(_) | ServiceError::TransportClosed | ServiceError::Cancelled { .. } => {
-                Self::Closed
-            }
-            other => Self::NotMcp(other.to_string()),
-        }
-    }
-}
-
-impl From<ClientInitializeError> for Fault {
-    fn from(error: ClientInitializeError) -> Self {
-        match error {
-            ClientInitializeError::JsonRpcError(error) => Self::Rpc(error),
-            ClientInitializeError::LegacyFallbackFailed { fallback, .. } => (*fallback).into(),
-            ClientInitializeError::ResponseTooLarge { max_line_length } => Self::TooLarge { limit: max_line_length },
-            ClientInitializeError::TransportError { .. } | ClientInitializeError::ConnectionClosed(_) => Self::Closed,
-            // These would print the server's message with escapes, which could hide a secret from redaction.
-            ClientInitializeError::ExpectedInitResponse(_) | ClientInitializeError::ExpectedInitResult(_) => {
-                Self::NotMcp("the handshake got some other reply".into())
-            }
-            other => Self::NotMcp(other.to_string()),
         }
     }
 }

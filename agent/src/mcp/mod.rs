@@ -1,9 +1,12 @@
 //! The MCP client: sessions over streamable HTTP or stdio.
 
 mod bearer;
+mod client;
 mod connection;
 mod fault;
 mod http;
+mod listing;
+mod rpc;
 mod session;
 mod sharing;
 mod stdio;
@@ -13,9 +16,11 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 pub use fault::{Fault, server_error};
-pub use session::{Listing, Session};
+pub use listing::Listing;
+pub use session::Session;
 
 use crate::lock;
 
@@ -37,10 +42,29 @@ pub struct Sessions {
 #[derive(Default)]
 struct Known {
     era: OnceCell<Era>,
-    last_page: http::PageCache,
+    listed: listing::LastListed,
 }
 
-#[derive(Clone, Copy)]
+/// Counts a connection as open, until what closes it has ended.
+#[derive(Clone)]
+struct Closing {
+    _open: TaskTrackerToken,
+    places: Arc<Semaphore>,
+}
+
+impl Closing {
+    fn spawn(&self, places: u32, closing: impl Future<Output = ()> + Send + 'static) {
+        let (Ok(runtime), this) = (tokio::runtime::Handle::try_current(), self.clone()) else { return };
+        runtime.spawn(async move {
+            // All of it moves here, the token too.
+            let this = this;
+            let _places = this.places.acquire_many(places).await;
+            closing.await;
+        });
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
 enum Era {
     /// Up to 2025-11-25, with `initialize`.
     Handshake,
@@ -72,6 +96,10 @@ impl Sessions {
     /// Waits behind every close that has no place yet, so that sessions never open faster than they close.
     async fn room(&self) {
         drop(self.closing.acquire().await);
+    }
+
+    fn closing(&self) -> Closing {
+        Closing { _open: self.open.token(), places: self.closing.clone() }
     }
 
     fn known(&self, address: &str) -> Arc<Known> {

@@ -9,7 +9,7 @@ use evalfarm_core::spec::{OAuth, Server, Setting};
 use evalfarm_oauth::Challenge;
 use futures::StreamExt;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Request, Response, StatusCode};
+use reqwest::{Method, Request, Response, StatusCode};
 use sse_stream::SseStream;
 use tokio::time::timeout;
 use url::Url;
@@ -24,11 +24,10 @@ const OLD_SSE_CHUNKS: usize = 16;
 
 pub struct Endpoint {
     pub url: Url,
-    pub headers: HeaderMap,
+    headers: HeaderMap,
     bearer: Option<Arc<Bearer>>,
     client: reqwest::Client,
     pub limits: Limits,
-    pub is_shared: bool,
 }
 
 impl Endpoint {
@@ -62,14 +61,19 @@ impl Endpoint {
         let bearer = oauth
             .map(|oauth| shared.sessions.tokens.bearer(&server.id, &url, oauth, access).map(Arc::new))
             .transpose()?;
-        Ok(Self {
-            bearer,
-            client: shared.clients.for_url(&url)?,
-            url,
-            headers,
-            limits: shared.limits,
-            is_shared: server.shared_session,
-        })
+        Ok(Self { bearer, client: shared.clients.for_url(&url)?, url, headers, limits: shared.limits })
+    }
+
+    pub fn request(&self, method: Method) -> Request {
+        let mut request = Request::new(method, self.url.clone());
+        *request.headers_mut() = self.headers.clone();
+        request
+    }
+
+    /// Reads the reply to its end, which gives the connection back to the pool.
+    pub async fn send_and_discard(&self, request: Request) -> Result<(), Fault> {
+        http::read_error_body(&mut self.send(request).await?).await;
+        Ok(())
     }
 
     pub async fn send(&self, request: Request) -> Result<Response, Fault> {
@@ -109,8 +113,7 @@ impl Endpoint {
     /// Whether a GET opens a stream that begins by naming where to POST.
     pub async fn speaks_old_sse(&self) -> bool {
         let first_event = async {
-            let request = self.client.get(self.url.clone()).headers(self.headers.clone()).build().ok()?;
-            let response = self.send(request).await.ok()?;
+            let response = self.send(self.request(Method::GET)).await.ok()?;
             let events = SseStream::from_bytes_stream(response.bytes_stream().take(OLD_SSE_CHUNKS));
             std::pin::pin!(events.filter_map(async |event| event.ok()?.event)).next().await
         };

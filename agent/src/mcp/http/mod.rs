@@ -1,236 +1,134 @@
-//! The HTTP side of rmcp's streamable transport.
-//!
-//! rmcp's own opens a standing GET stream, flattens statuses into text, and leaves a session open when its
-//! handshake is cancelled or fails.
+//! The streamable HTTP transport: one POST for each message. No stream is opened for what a server sends unasked.
 
 mod endpoint;
-mod reply;
+mod events;
+mod mirror;
+mod session;
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use futures::StreamExt;
-use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use bytes::Bytes;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Request, Response};
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, JsonRpcRequest};
-use rmcp::transport::common::client_side_sse::{BoxedSseResponse, ExponentialBackoff};
-use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpClientTransport, StreamableHttpClientTransportConfig, StreamableHttpError,
-    StreamableHttpPostResponse as Posted,
-};
-use sse_stream::SseStream;
-use tokio::sync::Mutex;
+use rmcp::model::{ErrorCode, ErrorData};
 use tokio::time::timeout;
 
 pub use endpoint::Endpoint;
-pub use reply::PageCache;
+pub use mirror::can_be_mirrored;
 
-use super::Known;
+use self::session::{CLOSE_TIMEOUT, OpenSession, VERSION};
+use super::Closing;
 use super::fault::Fault;
+use super::rpc::{INITIALIZE, Incoming, Outgoing};
 use crate::http::{self, BodyError};
 
-const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
-const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
-const LAST_EVENT: HeaderName = HeaderName::from_static("last-event-id");
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
-const CLOSE_TRIES: usize = 2;
-const RESUME_TRIES: usize = 3;
-const PARALLEL_CALLS: usize = 64;
-/// More than a worker has jobs, since a call that queued here would do so on its agent's clock.
-const PARALLEL_SHARED_CALLS: usize = 1 << 17;
-
-type Headers = HashMap<HeaderName, HeaderValue>;
-type Outcome<T> = Result<T, StreamableHttpError<Fault>>;
-
-#[derive(Clone)]
-pub struct HttpLink(Arc<State>);
-
-struct State {
+pub struct HttpLink {
     endpoint: Arc<Endpoint>,
-    known: Arc<Known>,
-    /// The sessions to delete, or `None` once closed. It is locked during any request that may open one.
-    sessions: Mutex<Option<Vec<HeaderValue>>>,
+    closing: Closing,
+    session: OnceLock<OpenSession>,
+    /// The revision that the handshake agreed on.
     version: OnceLock<HeaderValue>,
-    first_fault: OnceLock<Fault>,
 }
 
 impl HttpLink {
-    pub fn new(endpoint: Arc<Endpoint>, known: Arc<Known>) -> Self {
-        let sessions = Mutex::new(Some(Vec::new()));
-        Self(Arc::new(State { endpoint, known, sessions, version: OnceLock::new(), first_fault: OnceLock::new() }))
+    pub fn new(endpoint: Arc<Endpoint>, closing: Closing) -> Arc<Self> {
+        Arc::new(Self { endpoint, closing, session: OnceLock::new(), version: OnceLock::new() })
     }
 
-    pub fn transport(self) -> StreamableHttpClientTransport<Self> {
-        let mut resumption = ExponentialBackoff::default();
-        resumption.max_times = Some(RESUME_TRIES);
-        // The URL may hold a secret, and rmcp has no use for it.
-        let mut config = StreamableHttpClientTransportConfig::with_uri("")
-            .max_concurrent_requests(if self.is_shared() { PARALLEL_SHARED_CALLS } else { PARALLEL_CALLS });
-        config.retry_config = Arc::new(resumption);
-        // A new session would silently lose the state of the old one.
-        config.reinit_on_expired_session = false;
-        StreamableHttpClientTransport::with_client(self, config)
-    }
-
-    pub fn is_shared(&self) -> bool {
-        self.0.endpoint.is_shared
-    }
-
-    pub fn fault(&self) -> Option<Fault> {
-        self.0.first_fault.get().cloned()
-    }
-
-    pub async fn close(self) {
-        let Ok(sessions) = timeout(CLOSE_TIMEOUT, async { self.0.sessions.lock().await.take() }).await else { return };
-        for session in sessions.into_iter().flatten() {
-            for _ in 0..CLOSE_TRIES {
-                let version = self.0.version.get().map(|version| (VERSION, version.clone()));
-                let request =
-                    self.request(Method::DELETE, None, version.into_iter().chain([(SESSION, session.clone())]));
-                let delete = async {
-                    let mut response = self.0.endpoint.send(request).await?;
-                    // Reading to the end gives the connection back to the pool.
-                    Ok::<_, Fault>(http::read_error_body(&mut response).await)
-                };
-                // Only a broken connection is worth another try.
-                if !matches!(timeout(CLOSE_TIMEOUT, delete).await, Ok(Err(Fault::Broken(_) | Fault::Unreachable(_)))) {
-                    break;
-                }
-            }
-        }
-    }
-
-    fn request(
-        &self,
-        method: Method,
-        session: Option<&str>,
-        extra: impl IntoIterator<Item = (HeaderName, HeaderValue)>,
-    ) -> Request {
-        let mut request = Request::new(method, self.0.endpoint.url.clone());
-        let mut headers = self.0.endpoint.headers.clone();
-        headers.extend(extra);
-        headers.extend(session.and_then(http::secret_header).map(|session| (SESSION, session)));
-        *request.headers_mut() = headers;
+    fn request(&self, method: Method) -> Request {
+        let mut request = self.endpoint.request(method);
+        request.headers_mut().extend(self.version.get().map(|version| (VERSION, version.clone())));
+        request.headers_mut().extend(self.session.get().map(OpenSession::header));
         request
     }
 
-    fn failed(&self, fault: Fault) -> StreamableHttpError<Fault> {
-        StreamableHttpError::Client(self.0.first_fault.get_or_init(|| fault).clone())
+    fn post(&self, body: Bytes) -> Request {
+        let mut request = self.request(Method::POST);
+        request.headers_mut().insert(CONTENT_TYPE, http::JSON);
+        *request.body_mut() = Some(body.into());
+        request
     }
 
-    /// Some servers open a session even for a probe that they refuse, so every id that comes back is kept.
-    async fn send_greeting(&self, request: Request) -> Result<Response, Fault> {
-        let mut sessions = self.0.sessions.lock().await;
-        let sessions = sessions.as_mut().ok_or(Fault::Closed)?;
-        let response = self.0.endpoint.send(request).await?;
-        sessions.extend(response.headers().get(SESSION).cloned());
-        Ok(response)
+    fn request_for(&self, message: &Outgoing) -> Request {
+        if let Some(agreed) = message.version.filter(|version| version.has_initialize() && self.version.get().is_none())
+            && let Ok(agreed) = agreed.as_str().parse()
+        {
+            _ = self.version.set(agreed);
+        }
+        let mut request = self.post(message.body.clone());
+        if let Some(version) = message.version.filter(|version| !version.has_initialize()) {
+            request.headers_mut().extend(version.as_str().parse().ok().map(|version| (VERSION, version)));
+            mirror::add_headers(message, request.headers_mut());
+        }
+        request
     }
 
-    async fn post(
-        &self,
-        message: &ClientJsonRpcMessage,
-        session: Option<&str>,
-        headers: Headers,
-    ) -> Result<Posted, Fault> {
-        if let Some(version) = headers.get(&VERSION).filter(|_| session.is_some()) {
-            self.0.version.get_or_init(|| version.clone());
-        }
-        let mut request = self.request(Method::POST, session, headers.into_iter().chain([(CONTENT_TYPE, http::JSON)]));
-        *request.body_mut() =
-            Some(serde_json::to_vec(message).map_err(|error| Fault::NotMcp(error.to_string()))?.into());
-        let asked = match message {
-            ClientJsonRpcMessage::Request(asked) => Some(asked),
-            _ => None,
-        };
-        let mut response = match asked.is_some_and(is_greeting) {
-            true => self.send_greeting(request).await?,
-            false => self.0.endpoint.send(request).await?,
+    pub async fn send(&self, message: &Outgoing<'_>) -> Result<Bytes, Fault> {
+        let in_session = self.session.get().is_some();
+        let mut response = if message.is_greeting() {
+            let (response, opened) = session::greet(&self.endpoint, self.request_for(message), &self.closing).await?;
+            // Some servers open a session even for a probe that they refuse. Dropping it closes it.
+            if let Some(opened) = opened.filter(|_| message.method == INITIALIZE) {
+                _ = self.session.set(opened);
+            }
+            response
+        } else {
+            self.endpoint.send(self.request_for(message)).await?
         };
 
-        let status = response.status();
-        if !status.is_success() {
-            let retry_after = http::retry_after(response.headers(), jiff::Timestamp::now());
-            let body = http::read_error_body(&mut response).await;
-            let answer = reply::refusal(status, body, retry_after, asked.map(|asked| &asked.id), session.is_some())?;
-            return Ok(Posted::Json(answer, None));
+        if !response.status().is_success() {
+            return Err(refusal(&mut response, message.id.is_some(), in_session).await);
         }
-        let Some(asked) = asked else {
-            http::read_error_body(&mut response).await;
-            return Ok(Posted::Accepted);
-        };
-        let opened = response.headers().get(SESSION).and_then(|id| id.to_str().ok()).map(String::from);
+        let Some(id) = message.id else { return Ok(http::read_error_body(&mut response).await) };
         if http::header(response.headers(), "content-type").is_some_and(|kind| kind.starts_with("text/event-stream")) {
-            return Ok(Posted::Sse(self.events(response), opened));
+            return Box::pin(events::answer(self, id, response)).await;
         }
-        let limit = self.0.endpoint.limits.tool_result_bytes;
+        let limit = self.endpoint.limits.tool_result_bytes;
         let body = http::read_body(&mut response, limit).await.map_err(|error| match error {
             BodyError::TooLarge => Fault::TooLarge { limit },
             BodyError::Broken(error) => error.into(),
         })?;
-        Ok(Posted::Json(reply::answer(asked, &body, &self.0.known.last_page)?, opened))
-    }
-
-    /// The stream answers one request, so the size limit covers all of it.
-    fn events(&self, response: Response) -> BoxedSseResponse {
-        let (link, limit) = (self.clone(), self.0.endpoint.limits.tool_result_bytes);
-        let mut received = 0;
-        let bounded = response.bytes_stream().map(move |chunk| {
-            let chunk = chunk.map_err(|error| StreamableHttpError::Client(error.into()))?;
-            received += chunk.len();
-            if received > limit { Err(link.failed(Fault::TooLarge { limit })) } else { Ok(chunk) }
-        });
-        SseStream::from_bytes_stream(bounded).boxed()
-    }
-}
-
-fn is_greeting(asked: &JsonRpcRequest<ClientRequest>) -> bool {
-    matches!(asked.request, ClientRequest::InitializeRequest(_) | ClientRequest::DiscoverRequest(_))
-}
-
-impl StreamableHttpClient for HttpLink {
-    type Error = Fault;
-
-    async fn post_message(
-        &self,
-        _: Arc<str>,
-        message: ClientJsonRpcMessage,
-        session: Option<Arc<str>>,
-        _: Option<String>,
-        headers: Headers,
-    ) -> Outcome<Posted> {
-        // Boxed, as rmcp's worker would otherwise keep room for it during the whole session.
-        let posting = Box::pin(self.post(&message, session.as_deref(), headers));
-        let limit = self.0.endpoint.limits.session_setup;
-        let posted = match &message {
-            ClientJsonRpcMessage::Request(asked) if !is_greeting(asked) => posting.await,
-            // rmcp does not drop the handshake's requests with the session.
-            _ => timeout(limit, posting).await.unwrap_or(Err(Fault::TooSlow { limit })),
-        };
-        posted.map_err(|fault| self.failed(fault))
-    }
-
-    /// [`HttpLink::close`] does this, also when rmcp would not.
-    async fn delete_session(&self, _: Arc<str>, _: Arc<str>, _: Option<String>, _: Headers) -> Outcome<()> {
-        Ok(())
-    }
-
-    /// Only resumes an interrupted reply. A job has no use for what a server sends unasked.
-    async fn get_stream(
-        &self,
-        _: Arc<str>,
-        session: Option<Arc<str>>,
-        last_event: Option<String>,
-        _: Option<String>,
-        mut headers: Headers,
-    ) -> Outcome<BoxedSseResponse> {
-        let last_event = last_event.filter(|_| self.fault().is_none()).and_then(|id| id.parse().ok());
-        headers.insert(LAST_EVENT, last_event.ok_or(StreamableHttpError::ServerDoesNotSupportSse)?);
-        let sent = self.0.endpoint.send(self.request(Method::GET, session.as_deref(), headers)).await;
-        match sent.map_err(StreamableHttpError::Client)? {
-            response if response.status().is_success() => Ok(self.events(response)),
-            _ => Err(StreamableHttpError::ServerDoesNotSupportSse),
+        match Incoming::read(&body) {
+            Some(Incoming::Answer { outcome, .. }) => outcome.map_err(Fault::Rpc),
+            _ => Err(Fault::NotMcp("the reply is not JSON-RPC".into())),
         }
+    }
+
+    /// Sends a message in the background. The session is closed only after it.
+    pub fn tell(self: &Arc<Self>, message: Bytes) {
+        let link = self.clone();
+        self.closing.spawn(0, async move {
+            _ = timeout(CLOSE_TIMEOUT, link.endpoint.send_and_discard(link.post(message))).await;
+        });
+    }
+}
+
+impl Drop for HttpLink {
+    fn drop(&mut self) {
+        if let Some(session) = self.session.get_mut() {
+            session.version = self.version.take();
+        }
+    }
+}
+
+/// An error status is the server's answer to the request where it carries one.
+async fn refusal(response: &mut Response, was_asked: bool, in_session: bool) -> Fault {
+    let (status, retry_after) = (response.status(), http::retry_after(response.headers(), jiff::Timestamp::now()));
+    let body = http::read_error_body(response).await;
+    let is_answer = |error: &ErrorData| match error.code {
+        ErrorCode::INVALID_PARAMS | ErrorCode::INTERNAL_ERROR => true,
+        ErrorCode::METHOD_NOT_FOUND | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION => !in_session,
+        _ => false,
+    };
+    match (status.as_u16(), Incoming::read(&body)) {
+        (404, _) if in_session => Fault::Expired,
+        (400 | 404 | 422 | 500, Some(Incoming::Answer { outcome: Err(error), .. }))
+            if was_asked && is_answer(&error) =>
+        {
+            Fault::Rpc(error)
+        }
+        // Servers built on the official SDKs' examples say this of a session that they have lost.
+        (400, _) if in_session => Fault::Expired,
+        _ => Fault::Status { status, body, retry_after },
     }
 }

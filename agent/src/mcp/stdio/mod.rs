@@ -1,23 +1,22 @@
 //! A server as a child process.
 
+mod lines;
+
 use std::collections::VecDeque;
 use std::io;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use evalfarm_core::result::JobError;
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use rmcp::RoleClient;
-use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStderr, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use tokio_util::io::{ReaderStream, StreamReader};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::Fault;
+use self::lines::Lines;
+use super::{Closing, Fault};
 use crate::{Access, Launch, Limits, lock};
 
 /// Leads the server's process group. A line on its stdin sends the group SIGTERM, and the end of its stdin SIGKILL.
@@ -27,33 +26,24 @@ const WARDEN: &str = "trap '' TERM; read -r line && kill -s TERM 0 && read -r li
 const KEPT_BYTES: usize = 16 * 1024;
 const SHOWN_BYTES: usize = 1000;
 const LAST_WORDS_WAIT: Duration = Duration::from_millis(200);
+const CLOSING_PLACES: u32 = 8;
 
-type Pipes = AsyncRwTransport<RoleClient, Output, ChildStdin>;
-type Output = StreamReader<BoxStream<'static, io::Result<bytes::Bytes>>, bytes::Bytes>;
+pub struct StdioLink {
+    pub lines: Lines,
+    /// Taken on drop.
+    process: Option<Process>,
+    closing: Closing,
+}
 
-pub struct Process {
+struct Process {
     server: Child,
     warden: Child,
     grace: Duration,
-    fault: Arc<OnceLock<Fault>>,
+    _moving_lines: AbortOnDropHandle<()>,
 }
 
-/// Ends the output when a line passes the limit. rmcp would read on to the line's end, which may never come.
-fn with_short_lines(output: ChildStdout, limit: usize, fault: Arc<OnceLock<Fault>>) -> Output {
-    let mut length = 0;
-    let chunks = ReaderStream::with_capacity(output, KEPT_BYTES).take_while(move |chunk| {
-        let bytes = chunk.as_deref().unwrap_or_default();
-        length = bytes.iter().rev().position(|&byte| byte == b'\n').unwrap_or(length + bytes.len());
-        if length > limit {
-            fault.get_or_init(|| Fault::TooLarge { limit });
-        }
-        std::future::ready(length <= limit)
-    });
-    StreamReader::new(chunks.boxed())
-}
-
-impl Process {
-    pub fn start(launch: &Launch, limits: &Limits, stderr: &Stderr) -> Result<(Self, Pipes), Fault> {
+impl StdioLink {
+    pub fn start(launch: &Launch, limits: &Limits, stderr: &Stderr, closing: Closing) -> Result<Self, Fault> {
         let warden = Command::new("/bin/sh")
             .args(["-c", WARDEN])
             .env_clear()
@@ -79,18 +69,23 @@ impl Process {
             return Err(Fault::Closed);
         };
         stderr.drain(errors);
-        let fault = Arc::<OnceLock<Fault>>::default();
-        let output = with_short_lines(output, limits.tool_result_bytes, fault.clone());
-        let pipes = AsyncRwTransport::new(output, input).with_max_line_length(limits.tool_result_bytes);
-        Ok((Self { server, warden, grace: limits.exit_grace, fault }, pipes))
+        let (lines, moving) = Lines::new(input, output, limits.tool_result_bytes);
+        let _moving_lines = AbortOnDropHandle::new(tokio::spawn(moving));
+        Ok(Self { lines, process: Some(Process { server, warden, grace: limits.exit_grace, _moving_lines }), closing })
     }
+}
 
-    pub fn fault(&self) -> Option<Fault> {
-        self.fault.get().cloned()
+impl Drop for StdioLink {
+    fn drop(&mut self) {
+        if let Some(process) = self.process.take() {
+            self.closing.spawn(CLOSING_PLACES, process.stop());
+        }
     }
+}
 
-    /// Ends the whole group. rmcp closes the server's stdin meanwhile, which is enough for a tidy one.
-    pub async fn stop(mut self) {
+impl Process {
+    /// Ends the whole group. The server's stdin closes meanwhile, which is enough for a tidy one.
+    async fn stop(mut self) {
         if timeout(self.grace, self.server.wait()).await.is_err()
             && let Some(orders) = &mut self.warden.stdin
         {
