@@ -80,12 +80,13 @@ impl Coordinator {
             let batch: Vec<_> = cases.by_ref().take(at_once).collect::<io::Result<_>>().map_err(spool_failed)?;
             let batch =
                 batch.into_iter().filter_map(|case| Some(Case { scenario: places[case.scenario]?, ..case })).collect();
-            for case in self.with_traces(&source, batch).await? {
+            for (case, finished_at_ms) in self.with_traces(&source, batch).await? {
                 for (agent, jobs) in loaded.jobs_by_agent.iter_mut().enumerate() {
                     *jobs += if spec.runs_case(agent, &case) { u64::from(spec.repeats) } else { 0 };
                 }
                 loaded.cases += 1;
-                draft.case(case).map_err(spool_failed)?;
+                // In the order that the traces were stored, workers read each pack once.
+                draft.ranked_case(case, finished_at_ms).map_err(spool_failed)?;
             }
         }
         if loaded.cases == 0 {
@@ -97,8 +98,8 @@ impl Coordinator {
         Ok(draft)
     }
 
-    /// The cases that the run has, under its numbers, so that each job keeps its own.
-    async fn with_traces(&self, source: &StoredRun, cases: Vec<Case>) -> Result<Vec<Case>> {
+    /// The cases that the run has, under its numbers, so that each job keeps its own, and when each first had a result.
+    async fn with_traces(&self, source: &StoredRun, cases: Vec<Case>) -> Result<Vec<(Case, i64)>> {
         let (numbering, mut ordinals) = (source.numbering(), HashMap::new());
         let jobs_each = numbering.agents * numbering.repeats;
         let keys: Vec<_> = cases.iter().map(|case| key(&[&printable(&case.id)])).collect();
@@ -109,10 +110,14 @@ impl Coordinator {
         let jobs_of = |ordinal: u64| ordinal * jobs_each..(ordinal + 1) * jobs_each;
         let jobs: Vec<_> = ordinals.values().flat_map(|&ordinal| jobs_of(ordinal)).collect();
         let rows = self.store.results_among(source.row.id, &jobs).await?;
-        let mut traces: HashMap<_, _> = rows.into_iter().map(|row| (row.job, row.trace)).collect();
+        let mut traces: HashMap<_, _> =
+            rows.into_iter().map(|row| (row.job, (row.trace, row.finished_at_ms))).collect();
         let cases = cases.into_iter().zip(keys).filter_map(|(case, key)| {
             let ordinal = *ordinals.get(&key)?;
-            Some(Case { ordinal, stored_traces: jobs_of(ordinal).map(|job| traces.remove(&job)).collect(), ..case })
+            let found: Vec<_> = jobs_of(ordinal).map(|job| traces.remove(&job)).collect();
+            let first_at_ms = found.iter().flatten().map(|&(_, at_ms)| at_ms).min().unwrap_or(i64::MAX);
+            let stored_traces = found.into_iter().map(|found| Some(found?.0)).collect();
+            Some((Case { ordinal, stored_traces, ..case }, first_at_ms))
         });
         Ok(cases.collect())
     }

@@ -28,6 +28,8 @@ pub struct Draft {
     spool: BufWriter<SpooledTempFile>,
     spooled: u64,
     cases: Vec<Span>,
+    /// One for each case, where they are sorted and not shuffled.
+    ranks: Vec<i64>,
     attachments: Vec<(String, Span)>,
     failure: Option<io::Error>,
 }
@@ -35,7 +37,7 @@ pub struct Draft {
 impl Default for Draft {
     fn default() -> Self {
         let spool = BufWriter::with_capacity(64 << 10, SpooledTempFile::new(SPOOL_IN_MEMORY));
-        Self { spool, spooled: 0, cases: Vec::new(), attachments: Vec::new(), failure: None }
+        Self { spool, spooled: 0, cases: Vec::new(), ranks: Vec::new(), attachments: Vec::new(), failure: None }
     }
 }
 
@@ -59,6 +61,12 @@ impl Draft {
     /// The error that made this draft refuse a case or an attachment.
     pub fn take_failure(&mut self) -> Result<()> {
         self.failure.take().map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// For a plan whose cases all run in the order of their ranks.
+    pub fn ranked_case(&mut self, case: Case, rank: i64) -> io::Result<()> {
+        self.ranks.push(rank);
+        evalfarm_core::load::Sink::case(self, case)
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<Span> {
@@ -88,7 +96,13 @@ impl Draft {
             read(span, &mut bytes)?;
             store(key(folder, &format!("files/{sha256}")), bytes)?;
         }
-        fastrand::Rng::with_seed(seed).shuffle(&mut self.cases);
+        if self.ranks.is_empty() {
+            fastrand::Rng::with_seed(seed).shuffle(&mut self.cases);
+        } else {
+            let mut ranked: Vec<_> = self.ranks.into_iter().zip(self.cases).collect();
+            ranked.sort_by_key(|&(rank, _)| rank);
+            self.cases = ranked.into_iter().map(|(_, span)| span).collect();
+        }
         let (mut chunk_starts, mut lines) = (Vec::new(), Vec::new());
         for (position, &span) in self.cases.iter().enumerate() {
             if lines.is_empty() {

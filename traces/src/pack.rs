@@ -8,6 +8,7 @@ use evalfarm_core::result::JobResult;
 use evalfarm_core::row::{ResultRow, TraceLocation};
 use evalfarm_core::trace::Event;
 use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use zstd::bulk::Compressor;
 
@@ -19,6 +20,9 @@ const FULL_BYTES: usize = 8 << 20;
 /// A pack's rows travel as one message, and NATS takes 1 MiB.
 const FULL_ROW_BYTES: usize = 800 << 10;
 const READS_AT_ONCE: usize = 8;
+const STRETCH_BYTES: u64 = 256 << 10;
+/// A stretch reaches this far into the next, so that it holds the whole of each small trace that starts in it.
+const OVERLAP_BYTES: u64 = 32 << 10;
 
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new({
@@ -130,6 +134,25 @@ impl Storage {
         Ok(frames.into_iter().map(|(index, frame)| unzip(&wanted[index].pack, &frame)))
     }
 
+    /// For a reader that will soon want the traces beside this one, which are read with it and kept.
+    pub async fn trace_in_turn(&self, wanted: &TraceLocation) -> Result<String> {
+        let TraceLocation { pack, pack_offset, pack_length } = wanted;
+        let read = |start: u64, length: u64| {
+            Box::pin(async move { Ok(self.store.get_range(&Path::from(&**pack), start..start + length).await?) })
+        };
+        if *pack_length > OVERLAP_BYTES {
+            return unzip(pack, &read(*pack_offset, *pack_length).await?);
+        }
+        let (start, within) = (pack_offset - pack_offset % STRETCH_BYTES, (pack_offset % STRETCH_BYTES) as usize);
+        let place = (pack.clone(), start);
+        let stretch = match self.stretches.get(&place).await {
+            Some(stretch) => stretch,
+            None => Box::pin(self.stretches.try_get_with(place, read(start, STRETCH_BYTES + OVERLAP_BYTES))).await?,
+        };
+        let frame = stretch.get(within..within + *pack_length as usize);
+        unzip(pack, frame.ok_or_else(|| Error::damaged(pack, "it ends too soon"))?)
+    }
+
     async fn frames(&self, pack: &str, wanted: &[TraceLocation], indexes: Vec<usize>) -> Result<Vec<(usize, Vec<u8>)>> {
         let range = |&index: &usize| wanted[index].pack_offset..wanted[index].pack_offset + wanted[index].pack_length;
         let ranges: Vec<_> = indexes.iter().map(range).collect();
@@ -154,8 +177,28 @@ mod tests {
             "checks": [], "extracted": {}, "checks_hash": "", "latency_ms": 3, "tool_calls": 0, "usage": usage,
             "judge_usage": usage, "calls_without_usage": 0, "cost_usd": 0.5, "unpriced_calls": 0, "finished_at_ms": 4,
         });
-        let prompt = Prompt { system: None, text: format!("prompt\n\0 {job}"), attachments: Vec::new() };
+        let mut random = fastrand::Rng::with_seed(job);
+        let system = (job > 100).then(|| (0..job * job % 70_000).map(|_| random.alphanumeric()).collect());
+        let prompt = Prompt { system, text: format!("prompt\n\0 {job}"), attachments: Vec::new() };
         Frame::new(&[Event::Prompt(prompt)], serde_json::from_value(result).unwrap())
+    }
+
+    #[tokio::test]
+    async fn traces_read_in_turn_are_the_same_whatever_their_size_and_place() {
+        let storage = Storage::new(InMemory::new());
+        let mut pack = Pack::new("folder");
+        (0..260).for_each(|job| pack.add(frame(job)));
+        let bytes = pack.take_bytes();
+        storage.store_pack(&pack.key, bytes.clone()).await.unwrap();
+        let all: Vec<_> = pack.rows.iter().map(|row| row.trace.clone()).collect();
+        assert!(bytes.len() as u64 > 4 * STRETCH_BYTES && all.iter().any(|trace| trace.pack_length > OVERLAP_BYTES));
+        for (wanted, trace) in all.iter().zip(storage.traces(&all).await.unwrap()) {
+            assert_eq!(storage.trace_in_turn(wanted).await.unwrap(), trace.unwrap());
+        }
+
+        storage.store_pack("cut", bytes.slice(..10)).await.unwrap();
+        let cut = TraceLocation { pack: "cut".into(), ..all[0].clone() };
+        assert!(storage.trace_in_turn(&cut).await.unwrap_err().is_final());
     }
 
     #[tokio::test]

@@ -1,9 +1,11 @@
 //! Reading a run's spec and cases.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use evalfarm_core::spec::{Case, Spec};
 use serde::{Deserialize, Serialize};
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use crate::storage::key;
 use crate::{Error, Result, Storage};
@@ -55,7 +57,15 @@ pub(crate) fn chunk_key(folder: &str, index: usize) -> String {
 }
 
 pub(crate) fn unzip(key: &str, bytes: &[u8]) -> Result<String> {
-    zstd::Decoder::with_buffer(bytes).and_then(std::io::read_to_string).map_err(|error| Error::damaged(key, error))
+    thread_local! {
+        // Making one takes longer than unpacking a small trace.
+        static CONTEXT: RefCell<DCtx<'static>> = RefCell::default();
+    }
+    CONTEXT.with_borrow_mut(|context| {
+        // The last frame may have been damaged.
+        context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
+        std::io::read_to_string(zstd::Decoder::with_context(bytes, context)).map_err(|error| Error::damaged(key, error))
+    })
 }
 
 impl Storage {

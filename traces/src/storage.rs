@@ -17,6 +17,7 @@ use crate::{Chunk, Error, Plan, Result};
 
 const CACHED_PLANS: u64 = 256;
 const CACHED_CHUNK_BYTES: u64 = 32 << 20;
+const CACHED_STRETCH_BYTES: u64 = 16 << 20;
 const CACHED_FILE_BYTES: u64 = 128 << 20;
 const UNUSED_FOR: Duration = Duration::from_secs(300);
 
@@ -25,6 +26,8 @@ pub struct Storage {
     pub(crate) store: Arc<dyn ObjectStore>,
     pub(crate) plans: Cache<String, Arc<Plan>>,
     pub(crate) chunks: Cache<String, Arc<Chunk>>,
+    /// Parts of packs, by the pack and where they start.
+    pub(crate) stretches: Cache<(String, u64), Bytes>,
     files: Cache<String, Bytes>,
 }
 
@@ -34,6 +37,20 @@ pub(crate) fn key(folder: &str, name: &str) -> String {
 
 fn weight(bytes: usize) -> u32 {
     bytes.try_into().unwrap_or(u32::MAX)
+}
+
+/// For what a run reads from start to end.
+fn passing<K, V>(most_bytes: u64, bytes: fn(&V) -> usize) -> Cache<K, V>
+where
+    K: Eq + std::hash::Hash + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    Cache::builder()
+        .eviction_policy(moka::policy::EvictionPolicy::lru())
+        .max_capacity(most_bytes)
+        .weigher(move |_, value| weight(bytes(value)))
+        .time_to_idle(Duration::from_secs(30))
+        .build()
 }
 
 impl Storage {
@@ -65,12 +82,8 @@ impl Storage {
         Self {
             store: Arc::new(store),
             plans: Cache::builder().max_capacity(CACHED_PLANS).time_to_idle(UNUSED_FOR).build(),
-            chunks: Cache::builder()
-                .eviction_policy(moka::policy::EvictionPolicy::lru())
-                .max_capacity(CACHED_CHUNK_BYTES)
-                .weigher(|_, chunk: &Arc<Chunk>| weight(chunk.bytes()))
-                .time_to_idle(Duration::from_secs(30))
-                .build(),
+            chunks: passing(CACHED_CHUNK_BYTES, |chunk: &Arc<Chunk>| chunk.bytes()),
+            stretches: passing(CACHED_STRETCH_BYTES, Bytes::len),
             files: Cache::builder()
                 .max_capacity(CACHED_FILE_BYTES)
                 .weigher(|_, bytes: &Bytes| weight(bytes.len()))

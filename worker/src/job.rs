@@ -213,7 +213,7 @@ impl Work<'_> {
         standing.funded().await;
         match &self.stored {
             Some(stored) => stored.clone().map_err(Stop::Error).and_then(|()| self.check_breakers())?,
-            None => self.attempts(&standing, trace).await?,
+            None => Box::pin(self.attempts(&standing, trace)).await?,
         }
         standing.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
         let verdicts = Box::pin(self.judge(trace)).await?;

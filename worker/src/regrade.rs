@@ -28,8 +28,7 @@ pub async fn load(
 
 /// The outer error may pass, and the inner one will not.
 async fn read(worker: &Worker, location: &TraceLocation) -> evalfarm_traces::Result<Result<Vec<Event>, String>> {
-    let traces = worker.storage.traces(std::slice::from_ref(location)).await;
-    match traces.and_then(Iterator::collect::<Result<String, _>>) {
+    match worker.storage.trace_in_turn(location).await {
         Ok(trace) => Ok(events_of(&trace).map_err(|error| format!("its trace cannot be read: {error}"))),
         Err(error) if error.is_final() => Ok(Err(error.to_string())),
         Err(error) => Err(error),
