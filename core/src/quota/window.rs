@@ -1,10 +1,15 @@
 //! Finding how many calls a server can take at once, when the user has not said.
 //!
 //! The window doubles while it is full and calls stay quick, and halves when they slow down or fail.
+//! It goes on halving for as long as that costs no throughput.
 
 const SLOW_FACTOR: f64 = 2.0;
 /// Seconds. Smaller delays overwhelm nothing.
 const SLACK: f64 = 0.05;
+/// Calls queue when their time follows the load to at least this power. At 1, more load buys no throughput at all.
+const QUEUEING: f64 = 0.6;
+/// Loads that are closer than this factor say nothing of how time follows load.
+const OTHER_LOAD: f64 = 1.4;
 const FEWEST_SAMPLES: usize = 8;
 /// After a failure the window grows by one for this many rounds.
 const CAUTIOUS_ROUNDS: u32 = 8;
@@ -20,8 +25,9 @@ pub struct Window {
     cautious_rounds: u32,
     /// The median time of a call that does not queue. A median, since one stall says nothing of the load.
     baseline: f64,
-    /// The size and the time that made it halve, until the next round shows whether that helped.
-    halved_from: Option<(u32, f64)>,
+    /// The lowest baseline so far, in case a later one was measured in a queue.
+    quickest: f64,
+    last: Option<Level>,
     round: Round,
 }
 
@@ -31,6 +37,24 @@ struct Round {
     since: f64,
     was_full: bool,
     times: Vec<f64>,
+    /// The calls in flight as each one ended, added up.
+    loads: f64,
+}
+
+/// What a round came to.
+#[derive(Debug, Clone, Copy)]
+struct Level {
+    load: f64,
+    time: f64,
+}
+
+impl Level {
+    /// Whether the calls of the wider of two rounds queued. `None` when the loads were too alike to tell.
+    fn queues_beside(self, other: Self) -> Option<bool> {
+        let (narrow, wide) = if self.load < other.load { (self, other) } else { (other, self) };
+        let growth = wide.load / narrow.load;
+        (growth >= OTHER_LOAD).then(|| wide.time > narrow.time * growth.powf(QUEUEING))
+    }
 }
 
 impl Window {
@@ -52,7 +76,8 @@ impl Window {
             minds_failures,
             cautious_rounds: 0,
             baseline: f64::MAX,
-            halved_from: None,
+            quickest: f64::MAX,
+            last: None,
             round,
         }
     }
@@ -73,34 +98,38 @@ impl Window {
             self.cautious_rounds = CAUTIOUS_ROUNDS;
             return self.resize(self.size.min(in_flight) / 2, now);
         }
-        let times = &mut self.round.times;
-        times.extend(took.filter(|_| !failed));
+        let Some(took) = took.filter(|_| !failed) else { return };
+        let Round { times, loads, .. } = &mut self.round;
+        times.push(took);
+        *loads += f64::from(in_flight);
         if times.len() >= FEWEST_SAMPLES.max(self.size as usize) {
-            let middle = times.len() / 2;
-            let median = *times.select_nth_unstable_by(middle, f64::total_cmp).1;
-            let size = self.next_size(median);
+            let (middle, load) = (times.len() / 2, *loads / times.len() as f64);
+            let time = *times.select_nth_unstable_by(middle, f64::total_cmp).1;
+            let size = self.next_size(Level { load, time });
             self.resize(size, now);
         }
     }
 
-    fn next_size(&mut self, time: f64) -> u32 {
-        self.baseline = self.baseline.min(time);
+    fn next_size(&mut self, level: Level) -> u32 {
+        self.baseline = self.baseline.min(level.time);
+        self.quickest = self.quickest.min(level.time);
         self.cautious_rounds = self.cautious_rounds.saturating_sub(1);
-        match self.halved_from.take() {
-            _ if time <= SLOW_FACTOR * self.baseline + SLACK => {
-                let growth = if self.cautious_rounds > 0 { 1 } else { self.size };
-                self.size.saturating_add(if self.round.was_full { growth } else { 0 })
+        let is_slower_than = |usual: f64| level.time > SLOW_FACTOR * usual + SLACK;
+        let last = self.last.replace(level);
+        let queues = last.and_then(|last| level.queues_beside(last));
+        let halved = (self.size / 2).max(self.first_size.min(self.size));
+        let narrowing_did_not_help = queues == Some(false) && last.is_some_and(|last| last.load > level.load);
+        if queues == Some(true) && is_slower_than(self.quickest) {
+            return halved;
+        } else if is_slower_than(self.baseline) {
+            if !narrowing_did_not_help && halved < self.size {
+                return halved;
             }
-            // Halving did not help, so the calls are slow by themselves.
-            Some((size, slow_time)) if time > 0.75 * slow_time => {
-                self.baseline = time;
-                size
-            }
-            _ => {
-                self.halved_from = Some((self.size, time));
-                (self.size / 2).max(self.first_size.min(self.size))
-            }
+            // The calls are slow by themselves.
+            self.baseline = level.time;
         }
+        let growth = if self.cautious_rounds > 0 { 1 } else { self.size };
+        self.size.saturating_add(if self.round.was_full { growth } else { 0 })
     }
 
     fn resize(&mut self, size: u32, now: f64) {
@@ -140,6 +169,18 @@ mod tests {
     fn it_stays_near_what_a_server_that_queues_can_do() {
         let sizes = sizes(Window::for_server(None), |_, load| Some(0.2 * (f64::from(load) / 10.0).max(1.0)));
         assert!(sizes[5..].iter().all(|size| (10..=32).contains(size)), "{sizes:?}");
+    }
+
+    #[test]
+    fn it_stays_narrow_for_a_busy_processor_whose_speed_varies() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let speeds: Vec<_> = (0..60).map(|_| 500.0 + 1000.0 * random.f64()).collect();
+            let mut sizes =
+                sizes(Window::for_server(None), |round, load| Some(f64::from(load) / speeds[round as usize]));
+            sizes.sort_unstable();
+            assert!(sizes[30] <= 128, "seed {seed}: {sizes:?}");
+        }
     }
 
     #[test]
