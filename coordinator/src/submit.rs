@@ -1,8 +1,9 @@
 //! Turning an eval file into a stored run.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use evalfarm_core::files::folder_of;
 use evalfarm_core::files::{Disk, Files};
 use evalfarm_core::load::{Discard, Loaded, Options, Sink, load};
 use evalfarm_core::quota::Priority;
@@ -35,10 +36,6 @@ pub fn label(what: &'static str, text: &str, most_bytes: usize) -> Result<String
         return Err(Error::TooLarge { what, limit: format!("{most_bytes} bytes") });
     }
     Ok(printable(text).into_owned())
-}
-
-pub fn folder_of(config: &Path) -> PathBuf {
-    config.parent().unwrap_or(config).to_owned()
 }
 
 pub fn demand_prices(spec: &Spec) -> Result<()> {

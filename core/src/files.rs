@@ -85,8 +85,8 @@ pub fn normalize(path: &Path) -> PathBuf {
     normal
 }
 
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
+pub fn folder_of(path: &Path) -> PathBuf {
+    path.parent().unwrap_or(path).to_owned()
 }
 
 pub(crate) fn extension_of(path: &Path) -> String {

@@ -240,7 +240,7 @@ fn stream_cases(drafts: &[Draft], library: Library, cases: &mut Cases, report: &
 }
 
 fn suite_of(config: &Path) -> String {
-    let folders: Vec<_> = folder_of(config).iter().map(|name| name.to_string_lossy()).collect();
+    let folders: Vec<_> = folder_of(config).iter().map(|name| name.to_string_lossy().into_owned()).collect();
     folders.iter().rposition(|name| name == "evals").map(|index| folders[index + 1..].join("/")).unwrap_or_default()
 }
 

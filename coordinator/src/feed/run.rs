@@ -1,11 +1,13 @@
 //! Feeding one round of one run.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+mod lost;
+mod waiting;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use evalfarm_core::quota::{Priority, Rate};
-use evalfarm_core::result::Need;
-use evalfarm_queue::{Class, Control, Job, Lane, Mark, RunRound, digest};
+use evalfarm_queue::{Class, Job, Lane, RunRound, digest};
 use evalfarm_traces::Plan;
 use roaring::RoaringTreemap;
 
@@ -166,42 +168,6 @@ impl RunFeed {
         self.raise_common(coordinator);
     }
 
-    /// Holds back the jobs whose obstacle every worker has met.
-    fn raise_common(&mut self, coordinator: &Coordinator) {
-        let serving: Vec<_> =
-            coordinator.roster.serving(&self.agents[0].lane.pool).map(|worker| worker.worker.clone()).collect();
-        for encounter in self.misfits.common(&serving) {
-            self.obstacles.raise(encounter, now_ms());
-            self.sort_waiting(true);
-            let tried = self.agents.iter_mut().flat_map(|agent| &mut agent.parked).filter(|ticket| ticket.waits > 0);
-            tried.for_each(|ticket| ticket.waits = MOST_WAITS);
-        }
-    }
-
-    /// Parks the waiting jobs that are blocked, and readies the others.
-    fn sort_waiting(&mut self, have_blocks_changed: bool) {
-        let spec = &self.plan.spec;
-        for (index, agent) in self.agents.iter_mut().enumerate() {
-            let is_blocked = |scenario| self.obstacles.block(spec.needs(index, scenario));
-            if have_blocks_changed {
-                agent.ready.append(&mut agent.parked);
-                agent.is_blocked = (0..spec.scenarios.len()).all(is_blocked);
-            }
-            if !self.obstacles.is_empty() {
-                let (parked, ready): (VecDeque<_>, _) =
-                    agent.ready.drain(..).partition(|ticket| is_blocked(ticket.scenario));
-                agent.parked.extend(parked);
-                agent.ready = ready;
-            }
-        }
-    }
-
-    pub fn hear_of(&mut self, jobs: &[u64], beat: u64) {
-        for &job in jobs {
-            self.agents[self.plan.spec.numbering().agent(job)].outstanding.hear_of(job, beat);
-        }
-    }
-
     pub fn lanes_with_jobs(&self) -> impl Iterator<Item = Lane> {
         self.agents.iter().flat_map(|agent| agent.outstanding.queued_classes().map(|class| agent.lane(class)))
     }
@@ -262,102 +228,6 @@ impl RunFeed {
             if is_blocked { &mut feed.parked } else { &mut feed.ready }.push_back(ticket);
         }
         Ok(true)
-    }
-
-    /// Sends one waiting job for each obstacle that is due, to see whether it has gone.
-    pub async fn probe(&mut self, coordinator: &Coordinator) -> Fed {
-        if self.misfits.expire(now_ms()) {
-            self.obstacles.next_wave(now_ms());
-        }
-        self.raise_common(coordinator);
-        let workers: Vec<_> = self.misfits.kept_away().map(|(worker, agent)| (worker.clone(), agent)).collect();
-        if !workers.is_empty() {
-            coordinator.queue.broadcast(Control::Avoid { run: self.of.run, workers }).await;
-        }
-        let (plan, mut lanes) = (self.plan.clone(), Vec::new());
-        for need in self.obstacles.due_probes(now_ms()) {
-            let tests = |agent, ticket: &Ticket| plan.spec.needs(agent, ticket.scenario).any(|own| own == need);
-            let mut agents = self.agents.iter().enumerate();
-            if agents.any(|(agent, feed)| feed.outstanding.tickets().any(|ticket| tests(agent, ticket))) {
-                continue;
-            }
-            self.obstacles.probing(&need, now_ms());
-            let Some((agent, ticket)) = self.take_probe(&need) else {
-                // Its last job has ended some other way, so the next ones must find out afresh.
-                self.obstacles.met([need].into_iter(), i64::MAX, now_ms());
-                self.sort_waiting(true);
-                continue;
-            };
-            let Some(lane) = self.send(coordinator, agent, Class::Again, vec![ticket]).await else {
-                return Fed::InDoubt;
-            };
-            lanes.push(lane);
-        }
-        Fed::Lanes(lanes)
-    }
-
-    /// The parked job that best tests `need`: one that nothing else blocks, of a case that has not failed yet.
-    fn take_probe(&mut self, need: &Need) -> Option<(usize, Ticket)> {
-        let parked = || {
-            self.agents.iter().enumerate().flat_map(|(agent, feed)| {
-                feed.parked.iter().enumerate().map(move |(place, ticket)| (agent, place, ticket))
-            })
-        };
-        let tried: HashSet<u64> =
-            parked().filter(|(.., ticket)| ticket.waits > 0).map(|(.., ticket)| ticket.position).collect();
-        let needs = |agent, ticket: &Ticket| self.plan.spec.needs(agent, ticket.scenario);
-        let (agent, place, _) = parked()
-            .filter(|&(agent, _, ticket)| needs(agent, ticket).any(|own| own == *need))
-            .min_by_key(|&(agent, _, ticket)| {
-                (self.obstacles.block(needs(agent, ticket).filter(|own| own != need)), tried.contains(&ticket.position))
-            })?;
-        Some((agent, self.agents[agent].parked.remove(place)?))
-    }
-
-    /// Sends again the lost jobs whose traces are not in the store either.
-    pub async fn reconcile(
-        &mut self,
-        coordinator: &Coordinator,
-        handed_out: &HashMap<Lane, Mark>,
-        beat: u64,
-    ) -> Result<Fed> {
-        for agent in &mut self.agents {
-            for class in agent.outstanding.queued_classes().collect::<Vec<_>>() {
-                agent.outstanding.handed_out(class, handed_out[&agent.lane(class)], beat);
-            }
-        }
-        let lost = |feed: &Self| feed.agents.iter().flat_map(|agent| agent.outstanding.lost(beat)).collect::<Vec<_>>();
-        if lost(self).is_empty() {
-            return Ok(Fed::Lanes(Vec::new()));
-        }
-        let mut news = coordinator.recover_packs(&self.of).await?;
-        news.finished.extend(
-            coordinator.store.finished_among(self.of.run, lost(self).into_iter().map(|ticket| ticket.job)).await?,
-        );
-        self.learn(coordinator, news);
-        if !coordinator.store.is_in_term(self.term).await? {
-            return Ok(Fed::InDoubt);
-        }
-
-        let mut groups: BTreeMap<(usize, Class), Vec<Ticket>> = BTreeMap::new();
-        for ticket in lost(self) {
-            let agent = self.plan.spec.numbering().agent(ticket.job);
-            let class = if self.job(agent, ticket).runs_alone() { Class::Alone } else { Class::Again };
-            groups.entry((agent, class)).or_default().push(ticket);
-        }
-        let mut lanes = Vec::new();
-        for ((agent, class), tickets) in groups {
-            tracing::warn!(
-                run = self.of.run,
-                jobs = tickets.len(),
-                alone = class == Class::Alone,
-                "sending lost jobs again"
-            );
-            coordinator.metrics.jobs_lost.inc_by(tickets.len() as u64);
-            let Some(lane) = self.send(coordinator, agent, class, tickets).await else { return Ok(Fed::InDoubt) };
-            lanes.push(lane);
-        }
-        Ok(Fed::Lanes(lanes))
     }
 
     fn job(&self, agent: usize, Ticket { job, position, scenario, deaths, wave, waits }: Ticket) -> Job {

@@ -1,14 +1,15 @@
 //! Every key of an eval file. The loader and the JSON Schema both come from these declarations.
 
-use std::time::Duration;
+mod values;
 
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
+pub use self::values::{Dataset, Snapshots, Timeout, ToolSequence, VariableName};
 use super::entry::{Entries, Entry};
 use super::problem::{At, Report};
-use super::saved::{Prompt, SavedEntry};
+use super::saved::Prompt;
 use super::shape::*;
-use super::yaml::{Node, Pair, Value};
+use super::yaml::{Node, Pair};
 use crate::spec::Provider;
 
 type Names = Vec<Placed<String>>;
@@ -339,107 +340,3 @@ record!(ExtractEntry, "an extract" {
     /// A regex. The value is the group named `value`, else group 1, else the match.
     regex: String = required,
 });
-
-impl Shape for Provider {
-    fn read(node: &Node, report: &mut Report) -> Option<Self> {
-        read_choice(node, "provider", &Self::ALL.map(|provider| (provider.name(), provider)), report)
-    }
-
-    fn schema() -> Json {
-        choice_schema(&Self::ALL.map(Self::name))
-    }
-}
-
-pub struct Timeout(pub Duration);
-
-impl Shape for Timeout {
-    fn read(node: &Node, report: &mut Report) -> Option<Self> {
-        let duration = node.text().and_then(|text| match text.parse() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => humantime::parse_duration(text).ok(),
-        });
-        let sensible =
-            duration.filter(|duration| (Duration::from_millis(1)..=Duration::from_hours(24)).contains(duration));
-        sensible.map(Self).or_else(|| mismatch(node, "a time from 1ms to 24h", "write seconds, or 90s or 5m", report))
-    }
-
-    fn schema() -> Json {
-        json!({"type": ["number", "string"]})
-    }
-}
-
-pub struct VariableName(pub String);
-
-impl VariableName {
-    pub fn is_valid(name: &str) -> bool {
-        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    }
-}
-
-impl Shape for VariableName {
-    fn read(node: &Node, report: &mut Report) -> Option<Self> {
-        let help = "write the bare name, such as SHOP_TOKEN, and keep the value in the environment or in .env";
-        let name = node.text().filter(|name| Self::is_valid(name)).map(|name| Self(name.to_owned()));
-        name.or_else(|| mismatch(node, "the name of an environment variable", help, report))
-    }
-
-    fn schema() -> Json {
-        json!({"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]*$"})
-    }
-}
-
-pub struct Snapshots;
-
-impl Shape for Snapshots {
-    fn read(node: &Node, report: &mut Report) -> Option<Self> {
-        let help = "`snapshot_eval` and `snapshot_eval_enabled` can be removed";
-        report.notice(node.at, "MCPLab's snapshot settings are ignored", help);
-        Some(Self)
-    }
-
-    fn schema() -> Json {
-        json!({"deprecated": true})
-    }
-}
-
-pub enum ToolSequence {
-    Steps(Vec<String>),
-    Entry(SequenceEntry),
-}
-
-impl Shape for ToolSequence {
-    fn read(node: &Node, report: &mut Report) -> Option<Self> {
-        match node.value {
-            Value::Map(_) => SequenceEntry::read(node, report).map(Self::Entry),
-            _ => Vec::read(node, report).map(Self::Steps),
-        }
-    }
-
-    fn schema() -> Json {
-        json!({"anyOf": [Vec::<String>::schema(), SequenceEntry::schema()]})
-    }
-}
-
-pub enum Dataset {
-    File(String),
-    Rows(Node),
-    Saved(SavedEntry),
-}
-
-impl Shape for Dataset {
-    /// An empty `dataset:` is an error. Passing over it would send `{{name}}` to the model.
-    const TAKES_NULL: bool = true;
-
-    fn read(node: &Node, report: &mut Report) -> Option<Self> {
-        match &node.value {
-            Value::Scalar { text, .. } => Some(Self::File(text.to_string())),
-            Value::List(_) => Some(Self::Rows(node.clone())),
-            _ if node.get("saved").is_some() => SavedEntry::read(node, report).map(Self::Saved),
-            _ => mismatch(node, "a file's path or a list of rows", "write `dataset: orders.csv`", report),
-        }
-    }
-
-    fn schema() -> Json {
-        json!({"anyOf": [{"type": ["string", "array"], "items": {"type": "object"}}, SavedEntry::schema()]})
-    }
-}

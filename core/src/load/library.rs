@@ -74,7 +74,8 @@ impl<'a> Library<'a> {
 
     /// Finds the file that is named at `at`.
     pub fn locate(self, name: &str, at: At, start: Start, report: &mut Report) -> Option<PathBuf> {
-        let mut folders = [report.path(at).map(folder_of), self.root];
+        let own_folder = report.path(at).map(folder_of);
+        let mut folders = [own_folder.as_deref(), self.root];
         if let Start::LibraryRoot = start {
             folders.reverse();
         }
@@ -83,7 +84,7 @@ impl<'a> Library<'a> {
         if let Some(found) = tried.iter().find(|path| self.files.is_file(path)) {
             return Some(found.clone());
         }
-        let neighbours: Vec<_> = tried.iter().flat_map(|path| self.files.list(folder_of(path))).flatten().collect();
+        let neighbours: Vec<_> = tried.iter().flat_map(|path| self.files.list(&folder_of(path))).flatten().collect();
         let wanted = tried.first().and_then(|path| path.file_name()?.to_str()).unwrap_or(name);
         let help = match nearest(wanted, neighbours.iter().filter_map(|path| path.file_name()?.to_str())) {
             Some(near) => format!("did you mean `{near}`?"),
