@@ -117,6 +117,49 @@ async fn an_interrupted_stream_is_resumed_and_no_other_is_opened() {
 }
 
 #[tokio::test]
+async fn a_servers_own_requests_are_answered_and_a_result_may_be_empty() {
+    let mock = Mock::mcp_on("tools/call", |seen| {
+        let ask = |method| json!({"jsonrpc": "2.0", "id": method, "method": method});
+        let messages = [ask("ping"), ask("sampling/createMessage"), seen.envelope(json!({}))];
+        events(messages.map(|message| format!("data: {message}\n\n")).concat())
+    })
+    .await;
+    let job = Rig::new().await.drive(&mock.server(), "CALL act {}").await;
+    assert!(matches!(job.answered().tool_calls[..], [call] if !call.is_error && call.text.is_empty()));
+    let replies = mock.seen("POST");
+    assert_eq!(replies[0].body, json!({"jsonrpc": "2.0", "id": "ping", "result": {}}));
+    assert_eq!(replies[1].body["error"]["code"], -32601);
+    assert_eq!(replies[1].headers["mcp-session-id"], "s1");
+}
+
+#[tokio::test]
+async fn a_call_that_is_given_up_is_cancelled_at_the_server() {
+    let (rig, mock) = (Rig::new().await, Mock::mcp_on("tools/call", |_| stalled()).await);
+    let server = mock.server();
+    tokio::select! {
+        _ = rig.drive(&server, "CALL act {}") => panic!("the call is never answered"),
+        () = mock.until_seen("tools/call", 1) => {}
+    }
+    rig.runtime.closed().await;
+    let cancelled = &mock.seen("notifications/cancelled")[0].body["params"]["requestId"];
+    assert_eq!((cancelled, mock.seen("DELETE").len()), (&mock.seen("tools/call")[0].body["id"], 1));
+}
+
+#[tokio::test]
+async fn a_list_of_tools_that_changes_is_seen_by_the_next_job() {
+    let mut names = ["act", "act", "other"].into_iter();
+    let mock = Mock::mcp_on("tools/list", move |seen| match seen.body["params"]["cursor"].is_null() {
+        true => seen.reply(json!({"tools": [tool("first")], "nextCursor": "2"})),
+        false => seen.reply(json!({"tools": [tool(names.next().unwrap())]})),
+    })
+    .await;
+    let rig = Rig::new().await;
+    for last in ["act", "act", "other"] {
+        assert_eq!(rig.drive(&mock.server(), "SAY hi").await.session().tools, ["first", last]);
+    }
+}
+
+#[tokio::test]
 async fn the_era_is_learnt_once_however_the_probe_is_refused() {
     let rig = Rig::new().await;
     let refusals: [(Answer, _); 5] = [

@@ -114,6 +114,19 @@ async fn a_server_that_exits_on_the_probe_is_started_again_once() {
 }
 
 #[tokio::test]
+async fn a_server_may_refuse_the_probe_without_an_id_and_ping_during_a_call() {
+    let (rig, folder) = (Rig::new().await, tempdir().unwrap());
+    let script = r#"on_probe() { id=null; reply '"error":{"code":-32600,"message":"no"}'; }
+        on_call() { echo '{"jsonrpc":"2.0","id":7,"method":"ping"}'; head -n 1 >pong; say done; }; serve"#;
+    let job = rig.drive(&shell(script, folder.path()), "CALL act {}").await;
+    assert!(job.answered().answer == "done" && job.session().duration_ms < quick().era_probe.as_millis() as f64);
+    assert_eq!(
+        fs::read_to_string(folder.path().join("pong")).unwrap().trim(),
+        r#"{"jsonrpc":"2.0","id":7,"result":{}}"#
+    );
+}
+
+#[tokio::test]
 async fn a_server_that_ignores_the_probe_is_greeted_with_the_handshake() {
     let (rig, folder) = (Rig::new().await, tempdir().unwrap());
     let server = shell("on_probe() { echo >probed; }; serve", folder.path());
