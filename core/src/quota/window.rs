@@ -4,8 +4,10 @@
 //! It goes on halving for as long as that costs no throughput.
 
 const SLOW_FACTOR: f64 = 2.0;
-/// Seconds. Smaller delays overwhelm nothing.
-const SLACK: f64 = 0.05;
+/// A delay is borne up to this share of the time that a place in the window is held, within these seconds.
+/// So a quick server may lag for jobs that mostly wait for their model.
+const SLACK_SHARE: f64 = 0.1;
+const SLACK: (f64, f64) = (0.005, 0.05);
 /// Calls queue when their time follows the load to at least this power. At 1, more load buys no throughput at all.
 const QUEUEING: f64 = 0.6;
 /// Loads that are closer than this factor say nothing of how time follows load.
@@ -39,6 +41,8 @@ struct Round {
     times: Vec<f64>,
     /// The calls in flight as each one ended, added up.
     loads: f64,
+    /// The seconds that each held its place, added up.
+    held: f64,
 }
 
 /// What a round came to.
@@ -99,22 +103,24 @@ impl Window {
             return self.resize(self.size.min(in_flight) / 2, now);
         }
         let Some(took) = took.filter(|_| !failed) else { return };
-        let Round { times, loads, .. } = &mut self.round;
+        let Round { times, loads, held, .. } = &mut self.round;
         times.push(took);
         *loads += f64::from(in_flight);
+        *held += now - began;
         if times.len() >= FEWEST_SAMPLES.max(self.size as usize) {
             let (middle, load) = (times.len() / 2, *loads / times.len() as f64);
             let time = *times.select_nth_unstable_by(middle, f64::total_cmp).1;
-            let size = self.next_size(Level { load, time });
+            let slack = (SLACK_SHARE * *held / times.len() as f64).clamp(SLACK.0, SLACK.1);
+            let size = self.next_size(Level { load, time }, slack);
             self.resize(size, now);
         }
     }
 
-    fn next_size(&mut self, level: Level) -> u32 {
+    fn next_size(&mut self, level: Level, slack: f64) -> u32 {
         self.baseline = self.baseline.min(level.time);
         self.quickest = self.quickest.min(level.time);
         self.cautious_rounds = self.cautious_rounds.saturating_sub(1);
-        let is_slower_than = |usual: f64| level.time > SLOW_FACTOR * usual + SLACK;
+        let is_slower_than = |usual: f64| level.time > SLOW_FACTOR * usual + slack;
         let last = self.last.replace(level);
         let queues = last.and_then(|last| level.queues_beside(last));
         let halved = (self.size / 2).max(self.first_size.min(self.size));
@@ -143,13 +149,18 @@ mod tests {
     use super::*;
 
     /// The sizes over 60 rounds, each filled at once. `call` gives a call's time from the round and the load.
-    fn sizes(mut window: Window, mut call: impl FnMut(u32, u32) -> Option<f64>) -> Vec<u32> {
+    fn sizes(window: Window, call: impl FnMut(u32, u32) -> Option<f64>) -> Vec<u32> {
+        sizes_with_model(window, 0.5, call)
+    }
+
+    /// Each place is held for its call and for the model's seconds.
+    fn sizes_with_model(mut window: Window, model: f64, mut call: impl FnMut(u32, u32) -> Option<f64>) -> Vec<u32> {
         let fill = |round| {
-            let (size, now) = (window.size().min(1000), f64::from(round));
+            let (size, now) = (window.size().min(1000), 1000.0 * f64::from(round));
             window.began(size);
             for _ in 0..size {
                 let took = call(round, size);
-                window.ended(now, took, took.is_none(), size, now + 0.5);
+                window.ended(now, took, took.is_none(), size, now + took.unwrap_or(0.0) + model);
             }
             size
         };
@@ -176,11 +187,16 @@ mod tests {
         for seed in 0..50 {
             let mut random = fastrand::Rng::with_seed(seed);
             let speeds: Vec<_> = (0..60).map(|_| 500.0 + 1000.0 * random.f64()).collect();
-            let mut sizes =
-                sizes(Window::for_server(None), |round, load| Some(f64::from(load) / speeds[round as usize]));
-            sizes.sort_unstable();
-            assert!(sizes[30] <= 128, "seed {seed}: {sizes:?}");
+            let busy = |round, load| Some(f64::from(load) / speeds[round as usize]);
+            let sizes = sizes_with_model(Window::for_server(None), 0.0, busy);
+            assert!(sizes.iter().sum::<u32>() / 60 <= 100, "seed {seed}: {sizes:?}");
         }
+    }
+
+    #[test]
+    fn a_small_delay_is_borne_when_jobs_mostly_wait_for_their_model() {
+        let in_bursts = |_, load| Some(f64::from(load) / 25_000.0);
+        assert_eq!(sizes_with_model(Window::for_server(None), 2.0, in_bursts)[10..], [1000; 50]);
     }
 
     #[test]
