@@ -253,8 +253,10 @@ fn merged_tags(mut tags: Vec<String>, added: &[String]) -> Vec<String> {
 
 fn config_hash(spec: &Spec, cases_digest: u128) -> String {
     let Spec { name: _, suite: _, tags: _, repeats, pool, agents, judge, servers, scenarios } = spec;
-    let json = serde_json::to_vec(&(repeats, pool, agents, judge, servers, scenarios));
-    let hash = Sha256::new_with_prefix(json.expect("a spec has only string keys"));
+    let mut hashing = io::BufWriter::new(Sha256::new());
+    let hashed = (repeats, pool, agents, judge, servers, scenarios);
+    serde_json::to_writer(&mut hashing, &hashed).expect("a spec has only string keys");
+    let hash = hashing.into_inner().expect("a hash takes any bytes");
     hex::encode(hash.chain_update(cases_digest.to_le_bytes()).finalize())
 }
 

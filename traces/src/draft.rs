@@ -1,6 +1,6 @@
 //! Writing a run's plan. Cases pass through a temporary file, so that shuffling them holds only their offsets.
 
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,6 +15,8 @@ use crate::{COMPRESSION_LEVEL, Plan, Result, Storage};
 
 const SPOOL_IN_MEMORY: usize = 8 << 20;
 const CHUNK_BYTES: usize = 512 << 10;
+/// Their cases are gathered in one pass over the file, since a read for each would take most of a large run's start.
+const CHUNKS_A_PASS: usize = 32;
 const UPLOADS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -85,14 +87,15 @@ impl Draft {
         store: impl Fn(String, Vec<u8>) -> io::Result<()>,
     ) -> io::Result<Plan> {
         let mut spool = self.spool.into_inner().map_err(io::IntoInnerError::into_error)?;
-        let mut read = |span: Span, into: &mut Vec<u8>| {
-            let start = into.len();
-            into.resize(start + span.length, 0);
-            spool.seek(SeekFrom::Start(span.offset))?;
-            spool.read_exact(&mut into[start..])
+        spool.rewind()?;
+        let (mut spool, mut at) = (BufReader::with_capacity(16 << 10, spool), 0);
+        let mut read = |span: Span, into: &mut [u8]| {
+            spool.seek_relative(span.offset as i64 - at as i64)?;
+            at = span.offset + span.length as u64;
+            spool.read_exact(&mut into[..span.length])
         };
         for (sha256, span) in self.attachments {
-            let mut bytes = Vec::new();
+            let mut bytes = vec![0; span.length];
             read(span, &mut bytes)?;
             store(key(folder, &format!("files/{sha256}")), bytes)?;
         }
@@ -103,22 +106,45 @@ impl Draft {
             ranked.sort_by_key(|&(rank, _)| rank);
             self.cases = ranked.into_iter().map(|(_, span)| span).collect();
         }
-        let (mut chunk_starts, mut lines) = (Vec::new(), Vec::new());
-        for (position, &span) in self.cases.iter().enumerate() {
-            if lines.is_empty() {
-                chunk_starts.push(position as u64);
-            }
-            read(span, &mut lines)?;
-            lines.push(b'\n');
-            if lines.len() >= CHUNK_BYTES || position + 1 == self.cases.len() {
-                store(chunk_key(folder, chunk_starts.len() - 1), zstd::bulk::compress(&lines, COMPRESSION_LEVEL)?)?;
-                lines.clear();
+        let (mut chunk_starts, mut position) = (Vec::new(), 0);
+        for chunks in chunks_of(&self.cases).chunks(CHUNKS_A_PASS) {
+            for (chunk, lines) in chunks.iter().zip(gather(chunks, &mut read)?) {
+                store(chunk_key(folder, chunk_starts.len()), zstd::bulk::compress(&lines, COMPRESSION_LEVEL)?)?;
+                chunk_starts.push(position);
+                position += chunk.len() as u64;
             }
         }
         let plan = Plan { version: PLAN_VERSION, spec, cases: self.cases.len() as u64, chunk_starts };
-        store(plan_key(folder), zstd::bulk::compress(&serde_json::to_vec(&plan)?, COMPRESSION_LEVEL)?)?;
+        let mut zipping = BufWriter::new(zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?);
+        serde_json::to_writer(&mut zipping, &plan)?;
+        store(plan_key(folder), zipping.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?)?;
         Ok(plan)
     }
+}
+
+fn chunks_of(cases: &[Span]) -> Vec<&[Span]> {
+    let mut bytes = 0;
+    let fills_one = |span: &Span| {
+        bytes = if bytes < CHUNK_BYTES { bytes } else { 0 } + span.length + 1;
+        bytes >= CHUNK_BYTES
+    };
+    cases.split_inclusive(fills_one).collect()
+}
+
+/// The JSON Lines of each chunk, read in the order of the file.
+fn gather(chunks: &[&[Span]], read: &mut impl FnMut(Span, &mut [u8]) -> io::Result<()>) -> io::Result<Vec<Vec<u8>>> {
+    let (mut texts, mut places) = (Vec::new(), Vec::new());
+    for (index, chunk) in chunks.iter().enumerate() {
+        let mut bytes = 0;
+        for &span in *chunk {
+            places.push((span, index, bytes));
+            bytes += span.length + 1;
+        }
+        texts.push(vec![b'\n'; bytes]);
+    }
+    places.sort_unstable_by_key(|(span, ..)| span.offset);
+    places.into_iter().try_for_each(|(span, index, start)| read(span, &mut texts[index][start..]))?;
+    Ok(texts)
 }
 
 impl Storage {
@@ -168,6 +194,20 @@ mod tests {
             order.push(storage.chunk(&folder, &plan, position).await.unwrap().case(position).unwrap().ordinal);
         }
         order
+    }
+
+    #[tokio::test]
+    async fn ranked_cases_come_back_whole_and_in_order_from_a_file_read_in_several_passes() {
+        let (mut draft, id) = (Draft::default(), |ordinal: u64| ordinal.to_string().repeat(100_000));
+        for ordinal in 0..120 {
+            draft.ranked_case(Case { ordinal, id: id(ordinal), ..Case::default() }, -(ordinal as i64)).unwrap();
+        }
+        let storage = Storage::new(InMemory::new());
+        let (folder, plan) = storage.store_plan(draft, Spec::default(), 0).await.unwrap();
+        assert!(plan.chunk_starts.len() > CHUNKS_A_PASS);
+        for (position, ordinal) in (0..).zip((0..120).rev()) {
+            assert!(storage.chunk(&folder, &plan, position).await.unwrap().case(position).unwrap().id == id(ordinal));
+        }
     }
 
     #[tokio::test]

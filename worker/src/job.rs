@@ -47,10 +47,12 @@ struct Work<'a> {
 /// `None` when the job was stopped before it began.
 pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option<Frame> {
     let fetching = worker.troubles.persist("read a run's plan", || Box::pin(fetch(worker, job)));
-    let (context, case, attachments) = stop.run_until_cancelled(fetching).await?;
+    let (context, mut case, attachments) = stop.run_until_cancelled(fetching).await?;
     let spec = &context.plan.spec;
     let (agent, repeat) = (spec.numbering().agent(job.job), spec.numbering().repeat(job.job));
     let task = spec.scenarios[case.scenario].task(&case);
+    // The task has them now, and a row can be large.
+    case.values = None;
 
     let mut trace = Recorder::new();
     trace.events.push(Event::Start(Start {

@@ -19,7 +19,7 @@ use crate::spec::{Agent, Scenario};
 /// A scenario whose own text has been verified, and whose references have not been followed yet.
 pub struct Draft {
     pub scenario: Scenario,
-    pub dataset: Option<Placed<Dataset>>,
+    pub dataset: Option<Box<Placed<Dataset>>>,
     pub saved_prompt: Option<SavedEntry>,
     pub templates: Vec<Template>,
     pub first_judged: Option<At>,
@@ -40,7 +40,7 @@ pub fn draft_all(
 ) -> Vec<Draft> {
     let wanted: HashSet<_> = options.scenarios.iter().map(String::as_str).collect();
     let mut places = HashMap::with_capacity(entries.len());
-    let mut drafts = Vec::new();
+    let mut drafts = Vec::with_capacity(entries.len());
     for entry in entries {
         if let Some(id) = entry.id()
             && let Some(first) = places.insert(id.to_owned(), entry.node.at)
@@ -84,6 +84,8 @@ impl Draft {
         fields.eval.value.into_iter().for_each(|eval| builder.add_eval(eval));
         fields.extract.value.into_iter().flatten().for_each(|extract| builder.add_extract(extract));
         let (setup, teardown) = (builder.steps(fields.setup), builder.steps(fields.teardown));
+        // A check is large, and a file may have many thousands of short lists.
+        builder.checks.list.shrink_to_fit();
         let (prompt, saved_prompt) = match fields.prompt.value {
             Some(Prompt::Text(text)) => (text, None),
             Some(Prompt::Saved(entry)) => (String::new(), Some(entry)),
@@ -91,7 +93,7 @@ impl Draft {
         };
         Some(Self {
             scenario: Scenario { id, prompt, checks: builder.checks, setup, teardown, ..Scenario::default() },
-            dataset: fields.dataset.value.map(|dataset| Placed(dataset, fields.dataset.at)),
+            dataset: fields.dataset.value.map(|dataset| Box::new(Placed(dataset, fields.dataset.at))),
             saved_prompt,
             templates: builder.templates,
             first_judged: builder.first_judged,
