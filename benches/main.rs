@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
+mod cost;
 mod quota;
 mod scale;
+mod shapes;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -14,9 +16,13 @@ use serde_json::Value;
 
 use crate::support::Desk;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 11] = [
     ("start", scale::start),
     ("overhead", scale::overhead),
+    ("wide", scale::wide),
+    ("regrade", scale::regrade),
+    ("shapes", shapes::shapes),
+    ("flat", scale::flat),
     ("million", scale::million),
     ("quota", quota::filling),
     ("priority", quota::priority),

@@ -1,15 +1,14 @@
 //! The engine's own cost, against a model and a server that answer at once.
 
-use crate::support::{Desk, Farm, Process, Setup, until};
+use std::time::{Duration, Instant};
+
+use evalfarm_sim::Options;
+
+use crate::cost::{Cost, cpu_seconds, memory_mib};
+use crate::support::{Desk, Farm, Setup, until};
 use crate::timed;
 
-fn resident_mib(process: &Process) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
-    Some(
-        status.lines().find_map(|line| line.strip_prefix("VmRSS"))?.split_whitespace().nth(1)?.parse::<u64>().ok()?
-            / 1024,
-    )
-}
+const MILLION: u64 = 1_000_000;
 
 fn two_workers() -> Farm {
     let mut farm = Farm::with(Setup { lease: "", ..Setup::default() });
@@ -27,28 +26,68 @@ pub fn start() {
 
 pub fn overhead() {
     const JOBS: u64 = 20_000;
-    let (laptop, farm) = (Desk::local(), two_workers());
-    let [local, on_farm] = [(&laptop, "--concurrency 64"), (&farm.desk, "")].map(|(desk, arguments)| {
-        desk.write_fees(JOBS, 0);
-        JOBS as f64 / timed(desk, arguments, 0).1
+    let laptop = Desk::local();
+    laptop.write_fees(JOBS, 0);
+    let local = Cost::of(&laptop, "run -c eval.yaml --concurrency 64");
+    println!("  local: {}", local.per_job(JOBS));
+    println!("  local, with no concurrency given: {}", Cost::of(&laptop, "run -c eval.yaml").per_job(JOBS));
+
+    let farm = two_workers();
+    farm.desk.write_fees(JOBS, 0);
+    let seconds = timed(&farm.desk, "", 0).1;
+    let processes = || farm.coordinators.iter().chain(&farm.workers).map(|process| process.id());
+    let cpu_seconds = processes().map(cpu_seconds).sum();
+    let peak_mib = processes().filter_map(|process| memory_mib(process, "VmHWM")).max().unwrap();
+    println!("  farm, without NATS and Postgres: {}", Cost { seconds, cpu_seconds, peak_mib }.per_job(JOBS));
+    println!("  the farm has {:.2} of the local speed", local.seconds / seconds);
+}
+
+/// The model answers no job until all have asked it.
+pub fn wide() {
+    const JOBS: u64 = 10_000;
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let desk = Desk::with_sim(Options { latency: Duration::from_secs(1), ..Options::default() });
+    desk.write_fees(0, JOBS);
+    let cost = std::thread::scope(|threads| {
+        threads.spawn(|| {
+            desk.until_sim(|stats| stats.held >= JOBS);
+            desk.sim.release();
+        });
+        Cost::of(&desk, &format!("run -c eval.yaml --concurrency {JOBS}"))
     });
-    println!("  local: {local:.0} jobs a second; farm: {on_farm:.0}, which is {:.2} of that", on_farm / local);
+    println!("  {} in flight: {}", desk.sim.stats().peak_in_flight, cost.per_job(JOBS));
+}
+
+pub fn regrade() {
+    const JOBS: u64 = 50_000;
+    let desk = Desk::local();
+    desk.write_fees(JOBS, 0);
+    timed(&desk, "--concurrency 64", 0);
+    println!("  {}", Cost::of(&desk, "regrade 1 -c eval.yaml").per_job(JOBS));
+}
+
+/// The start of a run of a million jobs.
+pub fn flat() {
+    first_of_a_million(100_000);
 }
 
 pub fn million() {
-    const JOBS: u64 = 1_000_000;
+    first_of_a_million(MILLION).desk.run("watch 1").exits(0);
+}
+
+fn first_of_a_million(jobs: u64) -> Farm {
     let farm = two_workers();
-    farm.desk.write_fees(JOBS, 0);
+    farm.desk.write_fees(MILLION, 0);
     println!("  accepted in {:.1} s", timed(&farm.desk, "--detach", 0).1);
     for tenth in 1..=10 {
-        let start = std::time::Instant::now();
+        let start = Instant::now();
         for hundredth in 10 * tenth - 9..=10 * tenth {
-            until("another hundredth is answered", || farm.desk.sim.stats().answers >= JOBS * hundredth / 100);
+            until("another hundredth is answered", || farm.desk.sim.stats().answers >= jobs * hundredth / 100);
         }
         let [coordinator, worker] =
-            [&farm.coordinators[0], &farm.workers[0]].map(|process| resident_mib(process).unwrap());
-        let rate = (JOBS / 10) as f64 / start.elapsed().as_secs_f64();
-        println!("  tenth {tenth}: {rate:.0} jobs a second; coordinator {coordinator} MiB, a worker {worker} MiB");
+            [&farm.coordinators[0], &farm.workers[0]].map(|process| memory_mib(process.id(), "VmRSS").unwrap());
+        let (rate, done) = ((jobs / 10) as f64 / start.elapsed().as_secs_f64(), jobs * tenth / 10);
+        println!("  up to job {done}: {rate:.0} jobs a second; coordinator {coordinator} MiB, a worker {worker} MiB");
     }
-    farm.desk.run("watch 1").exits(0);
+    farm
 }
