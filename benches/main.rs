@@ -2,10 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
+mod cost;
 mod history;
 mod quota;
 mod recording;
 mod scale;
+mod shapes;
 mod stored;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/support/mod.rs"]
@@ -17,9 +19,13 @@ use serde_json::Value;
 
 use crate::support::Desk;
 
-const BENCHMARKS: [(&str, fn()); 10] = [
+const BENCHMARKS: [(&str, fn()); 14] = [
     ("start", scale::start),
     ("overhead", scale::overhead),
+    ("wide", scale::wide),
+    ("regrade", scale::regrade),
+    ("shapes", shapes::shapes),
+    ("flat", scale::flat),
     ("million", scale::million),
     ("recording", recording::recording),
     ("history", history::year),

@@ -1,6 +1,6 @@
 //! Writing a run's plan. Cases pass through a temporary file, so that shuffling them holds only their offsets.
 
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,6 +15,8 @@ use crate::{COMPRESSION_LEVEL, Plan, Result, Storage};
 
 const SPOOL_IN_MEMORY: usize = 8 << 20;
 const CHUNK_BYTES: usize = 512 << 10;
+/// Their cases are gathered in one pass over the file, since a read for each would take most of a large run's start.
+const CHUNKS_A_PASS: usize = 32;
 const UPLOADS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -28,6 +30,8 @@ pub struct Draft {
     spool: BufWriter<SpooledTempFile>,
     spooled: u64,
     cases: Vec<Span>,
+    /// One for each case, where they are sorted and not shuffled.
+    ranks: Vec<i64>,
     attachments: Vec<(String, Span)>,
     failure: Option<io::Error>,
 }
@@ -35,7 +39,7 @@ pub struct Draft {
 impl Default for Draft {
     fn default() -> Self {
         let spool = BufWriter::with_capacity(64 << 10, SpooledTempFile::new(SPOOL_IN_MEMORY));
-        Self { spool, spooled: 0, cases: Vec::new(), attachments: Vec::new(), failure: None }
+        Self { spool, spooled: 0, cases: Vec::new(), ranks: Vec::new(), attachments: Vec::new(), failure: None }
     }
 }
 
@@ -61,6 +65,12 @@ impl Draft {
         self.failure.take().map_or(Ok(()), |error| Err(error.into()))
     }
 
+    /// For a plan whose cases all run in the order of their ranks.
+    pub fn ranked_case(&mut self, case: Case, rank: i64) -> io::Result<()> {
+        self.ranks.push(rank);
+        evalfarm_core::load::Sink::case(self, case)
+    }
+
     fn append(&mut self, bytes: &[u8]) -> io::Result<Span> {
         self.spool.write_all(bytes).map_err(|error| self.failure.insert(error).kind())?;
         let span = Span { offset: self.spooled, length: bytes.len() };
@@ -77,34 +87,64 @@ impl Draft {
         store: impl Fn(String, Vec<u8>) -> io::Result<()>,
     ) -> io::Result<Plan> {
         let mut spool = self.spool.into_inner().map_err(io::IntoInnerError::into_error)?;
-        let mut read = |span: Span, into: &mut Vec<u8>| {
-            let start = into.len();
-            into.resize(start + span.length, 0);
-            spool.seek(SeekFrom::Start(span.offset))?;
-            spool.read_exact(&mut into[start..])
+        spool.rewind()?;
+        let (mut spool, mut at) = (BufReader::with_capacity(16 << 10, spool), 0);
+        let mut read = |span: Span, into: &mut [u8]| {
+            spool.seek_relative(span.offset as i64 - at as i64)?;
+            at = span.offset + span.length as u64;
+            spool.read_exact(&mut into[..span.length])
         };
         for (sha256, span) in self.attachments {
-            let mut bytes = Vec::new();
+            let mut bytes = vec![0; span.length];
             read(span, &mut bytes)?;
             store(key(folder, &format!("files/{sha256}")), bytes)?;
         }
-        fastrand::Rng::with_seed(seed).shuffle(&mut self.cases);
-        let (mut chunk_starts, mut lines) = (Vec::new(), Vec::new());
-        for (position, &span) in self.cases.iter().enumerate() {
-            if lines.is_empty() {
-                chunk_starts.push(position as u64);
-            }
-            read(span, &mut lines)?;
-            lines.push(b'\n');
-            if lines.len() >= CHUNK_BYTES || position + 1 == self.cases.len() {
-                store(chunk_key(folder, chunk_starts.len() - 1), zstd::bulk::compress(&lines, COMPRESSION_LEVEL)?)?;
-                lines.clear();
+        if self.ranks.is_empty() {
+            fastrand::Rng::with_seed(seed).shuffle(&mut self.cases);
+        } else {
+            let mut ranked: Vec<_> = self.ranks.into_iter().zip(self.cases).collect();
+            ranked.sort_by_key(|&(rank, _)| rank);
+            self.cases = ranked.into_iter().map(|(_, span)| span).collect();
+        }
+        let (mut chunk_starts, mut position) = (Vec::new(), 0);
+        for chunks in chunks_of(&self.cases).chunks(CHUNKS_A_PASS) {
+            for (chunk, lines) in chunks.iter().zip(gather(chunks, &mut read)?) {
+                store(chunk_key(folder, chunk_starts.len()), zstd::bulk::compress(&lines, COMPRESSION_LEVEL)?)?;
+                chunk_starts.push(position);
+                position += chunk.len() as u64;
             }
         }
         let plan = Plan { version: PLAN_VERSION, spec, cases: self.cases.len() as u64, chunk_starts };
-        store(plan_key(folder), zstd::bulk::compress(&serde_json::to_vec(&plan)?, COMPRESSION_LEVEL)?)?;
+        let mut zipping = BufWriter::new(zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?);
+        serde_json::to_writer(&mut zipping, &plan)?;
+        store(plan_key(folder), zipping.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?)?;
         Ok(plan)
     }
+}
+
+fn chunks_of(cases: &[Span]) -> Vec<&[Span]> {
+    let mut bytes = 0;
+    let fills_one = |span: &Span| {
+        bytes = if bytes < CHUNK_BYTES { bytes } else { 0 } + span.length + 1;
+        bytes >= CHUNK_BYTES
+    };
+    cases.split_inclusive(fills_one).collect()
+}
+
+/// The JSON Lines of each chunk, read in the order of the file.
+fn gather(chunks: &[&[Span]], read: &mut impl FnMut(Span, &mut [u8]) -> io::Result<()>) -> io::Result<Vec<Vec<u8>>> {
+    let (mut texts, mut places) = (Vec::new(), Vec::new());
+    for (index, chunk) in chunks.iter().enumerate() {
+        let mut bytes = 0;
+        for &span in *chunk {
+            places.push((span, index, bytes));
+            bytes += span.length + 1;
+        }
+        texts.push(vec![b'\n'; bytes]);
+    }
+    places.sort_unstable_by_key(|(span, ..)| span.offset);
+    places.into_iter().try_for_each(|(span, index, start)| read(span, &mut texts[index][start..]))?;
+    Ok(texts)
 }
 
 impl Storage {
@@ -154,6 +194,20 @@ mod tests {
             order.push(storage.chunk(&folder, &plan, position).await.unwrap().case(position).unwrap().ordinal);
         }
         order
+    }
+
+    #[tokio::test]
+    async fn ranked_cases_come_back_whole_and_in_order_from_a_file_read_in_several_passes() {
+        let (mut draft, id) = (Draft::default(), |ordinal: u64| ordinal.to_string().repeat(100_000));
+        for ordinal in 0..120 {
+            draft.ranked_case(Case { ordinal, id: id(ordinal), ..Case::default() }, -(ordinal as i64)).unwrap();
+        }
+        let storage = Storage::new(InMemory::new());
+        let (folder, plan) = storage.store_plan(draft, Spec::default(), 0).await.unwrap();
+        assert!(plan.chunk_starts.len() > CHUNKS_A_PASS);
+        for (position, ordinal) in (0..).zip((0..120).rev()) {
+            assert!(storage.chunk(&folder, &plan, position).await.unwrap().case(position).unwrap().id == id(ordinal));
+        }
     }
 
     #[tokio::test]

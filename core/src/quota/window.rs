@@ -1,10 +1,17 @@
 //! Finding how many calls a server can take at once, when the user has not said.
 //!
 //! The window doubles while it is full and calls stay quick, and halves when they slow down or fail.
+//! It goes on halving for as long as that costs no throughput.
 
 const SLOW_FACTOR: f64 = 2.0;
-/// Seconds. Smaller delays overwhelm nothing.
-const SLACK: f64 = 0.05;
+/// A delay is borne up to this share of the time that a place in the window is held, within these seconds.
+/// So a quick server may lag for jobs that mostly wait for their model.
+const SLACK_SHARE: f64 = 0.1;
+const SLACK: (f64, f64) = (0.005, 0.05);
+/// Calls queue when their time follows the load to at least this power. At 1, more load buys no throughput at all.
+const QUEUEING: f64 = 0.6;
+/// Loads that are closer than this factor say nothing of how time follows load.
+const OTHER_LOAD: f64 = 1.4;
 const FEWEST_SAMPLES: usize = 8;
 /// After a failure the window grows by one for this many rounds.
 const CAUTIOUS_ROUNDS: u32 = 8;
@@ -20,8 +27,9 @@ pub struct Window {
     cautious_rounds: u32,
     /// The median time of a call that does not queue. A median, since one stall says nothing of the load.
     baseline: f64,
-    /// The size and the time that made it halve, until the next round shows whether that helped.
-    halved_from: Option<(u32, f64)>,
+    /// The lowest baseline so far, in case a later one was measured in a queue.
+    quickest: f64,
+    last: Option<Level>,
     round: Round,
 }
 
@@ -31,6 +39,26 @@ struct Round {
     since: f64,
     was_full: bool,
     times: Vec<f64>,
+    /// The calls in flight as each one ended, added up.
+    loads: f64,
+    /// The seconds that each held its place, added up.
+    held: f64,
+}
+
+/// What a round came to.
+#[derive(Debug, Clone, Copy)]
+struct Level {
+    load: f64,
+    time: f64,
+}
+
+impl Level {
+    /// Whether the calls of the wider of two rounds queued. `None` when the loads were too alike to tell.
+    fn queues_beside(self, other: Self) -> Option<bool> {
+        let (narrow, wide) = if self.load < other.load { (self, other) } else { (other, self) };
+        let growth = wide.load / narrow.load;
+        (growth >= OTHER_LOAD).then(|| wide.time > narrow.time * growth.powf(QUEUEING))
+    }
 }
 
 impl Window {
@@ -52,7 +80,8 @@ impl Window {
             minds_failures,
             cautious_rounds: 0,
             baseline: f64::MAX,
-            halved_from: None,
+            quickest: f64::MAX,
+            last: None,
             round,
         }
     }
@@ -73,34 +102,40 @@ impl Window {
             self.cautious_rounds = CAUTIOUS_ROUNDS;
             return self.resize(self.size.min(in_flight) / 2, now);
         }
-        let times = &mut self.round.times;
-        times.extend(took.filter(|_| !failed));
+        let Some(took) = took.filter(|_| !failed) else { return };
+        let Round { times, loads, held, .. } = &mut self.round;
+        times.push(took);
+        *loads += f64::from(in_flight);
+        *held += now - began;
         if times.len() >= FEWEST_SAMPLES.max(self.size as usize) {
-            let middle = times.len() / 2;
-            let median = *times.select_nth_unstable_by(middle, f64::total_cmp).1;
-            let size = self.next_size(median);
+            let (middle, load) = (times.len() / 2, *loads / times.len() as f64);
+            let time = *times.select_nth_unstable_by(middle, f64::total_cmp).1;
+            let slack = (SLACK_SHARE * *held / times.len() as f64).clamp(SLACK.0, SLACK.1);
+            let size = self.next_size(Level { load, time }, slack);
             self.resize(size, now);
         }
     }
 
-    fn next_size(&mut self, time: f64) -> u32 {
-        self.baseline = self.baseline.min(time);
+    fn next_size(&mut self, level: Level, slack: f64) -> u32 {
+        self.baseline = self.baseline.min(level.time);
+        self.quickest = self.quickest.min(level.time);
         self.cautious_rounds = self.cautious_rounds.saturating_sub(1);
-        match self.halved_from.take() {
-            _ if time <= SLOW_FACTOR * self.baseline + SLACK => {
-                let growth = if self.cautious_rounds > 0 { 1 } else { self.size };
-                self.size.saturating_add(if self.round.was_full { growth } else { 0 })
+        let is_slower_than = |usual: f64| level.time > SLOW_FACTOR * usual + slack;
+        let last = self.last.replace(level);
+        let queues = last.and_then(|last| level.queues_beside(last));
+        let halved = (self.size / 2).max(self.first_size.min(self.size));
+        let narrowing_did_not_help = queues == Some(false) && last.is_some_and(|last| last.load > level.load);
+        if queues == Some(true) && is_slower_than(self.quickest) {
+            return halved;
+        } else if is_slower_than(self.baseline) {
+            if !narrowing_did_not_help && halved < self.size {
+                return halved;
             }
-            // Halving did not help, so the calls are slow by themselves.
-            Some((size, slow_time)) if time > 0.75 * slow_time => {
-                self.baseline = time;
-                size
-            }
-            _ => {
-                self.halved_from = Some((self.size, time));
-                (self.size / 2).max(self.first_size.min(self.size))
-            }
+            // The calls are slow by themselves.
+            self.baseline = level.time;
         }
+        let growth = if self.cautious_rounds > 0 { 1 } else { self.size };
+        self.size.saturating_add(if self.round.was_full { growth } else { 0 })
     }
 
     fn resize(&mut self, size: u32, now: f64) {
@@ -114,13 +149,18 @@ mod tests {
     use super::*;
 
     /// The sizes over 60 rounds, each filled at once. `call` gives a call's time from the round and the load.
-    fn sizes(mut window: Window, mut call: impl FnMut(u32, u32) -> Option<f64>) -> Vec<u32> {
+    fn sizes(window: Window, call: impl FnMut(u32, u32) -> Option<f64>) -> Vec<u32> {
+        sizes_with_model(window, 0.5, call)
+    }
+
+    /// Each place is held for its call and for the model's seconds.
+    fn sizes_with_model(mut window: Window, model: f64, mut call: impl FnMut(u32, u32) -> Option<f64>) -> Vec<u32> {
         let fill = |round| {
-            let (size, now) = (window.size().min(1000), f64::from(round));
+            let (size, now) = (window.size().min(1000), 1000.0 * f64::from(round));
             window.began(size);
             for _ in 0..size {
                 let took = call(round, size);
-                window.ended(now, took, took.is_none(), size, now + 0.5);
+                window.ended(now, took, took.is_none(), size, now + took.unwrap_or(0.0) + model);
             }
             size
         };
@@ -140,6 +180,23 @@ mod tests {
     fn it_stays_near_what_a_server_that_queues_can_do() {
         let sizes = sizes(Window::for_server(None), |_, load| Some(0.2 * (f64::from(load) / 10.0).max(1.0)));
         assert!(sizes[5..].iter().all(|size| (10..=32).contains(size)), "{sizes:?}");
+    }
+
+    #[test]
+    fn it_stays_narrow_for_a_busy_processor_whose_speed_varies() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let speeds: Vec<_> = (0..60).map(|_| 500.0 + 1000.0 * random.f64()).collect();
+            let busy = |round, load| Some(f64::from(load) / speeds[round as usize]);
+            let sizes = sizes_with_model(Window::for_server(None), 0.0, busy);
+            assert!(sizes.iter().sum::<u32>() / 60 <= 100, "seed {seed}: {sizes:?}");
+        }
+    }
+
+    #[test]
+    fn a_small_delay_is_borne_when_jobs_mostly_wait_for_their_model() {
+        let in_bursts = |_, load| Some(f64::from(load) / 25_000.0);
+        assert_eq!(sizes_with_model(Window::for_server(None), 2.0, in_bursts)[10..], [1000; 50]);
     }
 
     #[test]
