@@ -63,7 +63,8 @@ async fn work(queue: &JetStream) {
 
 pub fn recording() {
     let farm = Farm::with(Setup { lease: "", ..Setup::default() });
-    farm.postgres.be_durable();
+    farm.postgres.sql("ALTER SYSTEM SET fsync = on");
+    farm.postgres.sql("SELECT pg_reload_conf()");
     farm.desk.write_fees(JOBS, 0);
     let scenario = json!({ "id": "fees", "dataset": "members.csv", "prompt": "{{member}}" });
     farm.desk.write("eval.yaml", json!({ "agents": ["anthropic:scripted-careful"], "scenarios": [scenario] }));

@@ -10,45 +10,74 @@ use crate::model::{Conversation, Failed, Next, Sent};
 use crate::runtime::Shared;
 use crate::{Model, Recorder};
 
-pub async fn ask(
+/// What is asked. The reply must fit `schema`.
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    pub system: &'a str,
+    pub prompt: &'a str,
+    pub schema: &'a Value,
+}
+
+/// The reply's text, or how the model stopped short of one.
+async fn reply(
     shared: &Shared,
-    judge: &Model,
-    system: &str,
-    prompt: &str,
-    schema: &Value,
+    model: &Model,
+    question: Question<'_>,
     trace: &mut Recorder,
-) -> Result<String, JobError> {
-    let sent = send(shared, judge, system, prompt, schema, trace).await;
-    let ending = match sent.map_err(|error| JobError { origin: ErrorSource::Judge, ..error })? {
-        Sent::Stopped { ending, .. } => Some(ending),
+) -> Result<Result<String, Option<Ending>>, JobError> {
+    Ok(match send(shared, model, question, trace).await? {
+        Sent::Stopped { ending, .. } => Err(Some(ending)),
         Sent::Replied { call, next, .. } => {
-            let text = call.text.clone();
-            let judge = judge.agent().id.clone();
-            trace.events.push(Event::JudgeCall(JudgeCall { judge, prompt: prompt.to_owned(), call }));
+            let (text, judge) = (call.text.clone(), model.agent().id.clone());
+            trace.events.push(Event::JudgeCall(JudgeCall { judge, prompt: question.prompt.to_owned(), call }));
             match next {
-                Next::End(Ending::Answered) => return Ok(text),
-                Next::End(ending) => Some(ending),
-                Next::Continue { .. } => None,
+                Next::End(Ending::Answered) => Ok(text),
+                Next::End(ending) => Err(Some(ending)),
+                Next::Continue { .. } => Err(None),
             }
         }
-    };
-    let (kind, problem) = match ending {
-        Some(Ending::Timeout) => (ErrorKind::Transient, "did not reply in time. Raise its `timeout`"),
-        Some(Ending::Refusal) => (ErrorKind::Rejected, "refused to grade this answer. Choose another judge"),
-        Some(Ending::Truncated) => (ErrorKind::Rejected, "was cut off. Raise its `max_tokens`"),
-        Some(Ending::ContextOverflow) => (ErrorKind::Rejected, "cannot fit this job. Show it less in `agent_context`"),
-        _ => (ErrorKind::Transient, "did not finish its reply. Run the job again"),
-    };
-    Err(JobError::new(ErrorSource::Judge, kind, format!("The judge `{}` {problem}.", judge.agent().id)))
+    })
+}
+
+/// With what a judge's user can do about it.
+fn shortfall(ending: Option<Ending>) -> (ErrorKind, &'static str, &'static str) {
+    match ending {
+        Some(Ending::Timeout) => (ErrorKind::Transient, "did not reply in time", "Raise its `timeout`"),
+        Some(Ending::Refusal) => (ErrorKind::Rejected, "refused", "Choose another judge"),
+        Some(Ending::Truncated) => (ErrorKind::Rejected, "was cut off", "Raise its `max_tokens`"),
+        Some(Ending::ContextOverflow) => {
+            (ErrorKind::Rejected, "cannot fit all that it was shown", "Show it less in `agent_context`")
+        }
+        _ => (ErrorKind::Transient, "did not finish its reply", "Run the job again"),
+    }
+}
+
+pub async fn grade(
+    shared: &Shared,
+    judge: &Model,
+    question: Question<'_>,
+    trace: &mut Recorder,
+) -> Result<String, JobError> {
+    let replied = reply(shared, judge, question, trace).await;
+    replied.map_err(|error| JobError { origin: ErrorSource::Judge, ..error })?.map_err(|ending| {
+        let (kind, problem, next_step) = shortfall(ending);
+        JobError::new(ErrorSource::Judge, kind, format!("The judge `{}` {problem}. {next_step}.", judge.agent().id))
+    })
+}
+
+/// For an assistant, whose model has no settings to change.
+pub async fn consult(shared: &Shared, model: &Model, question: Question<'_>) -> Result<String, JobError> {
+    reply(shared, model, question, &mut Recorder::new()).await?.map_err(|ending| {
+        let ((kind, problem, _), id) = (shortfall(ending), &model.agent().id);
+        JobError::new(ErrorSource::Provider, kind, format!("`{id}` {problem}. Ask for less, or name another model."))
+    })
 }
 
 /// Asks for structured output, and puts the schema in the system prompt for a server that refuses that.
 async fn send(
     shared: &Shared,
     judge: &Model,
-    system: &str,
-    prompt: &str,
-    schema: &Value,
+    Question { system, prompt, schema }: Question<'_>,
     trace: &mut Recorder,
 ) -> Result<Sent, JobError> {
     let mut structured = !judge.refuses_schemas.load(Ordering::Relaxed);

@@ -64,7 +64,7 @@ impl Runtime {
         schema: &serde_json::Value,
         trace: &mut Recorder,
     ) -> Result<String, JobError> {
-        judge::ask(&self.0, judge, system, prompt, schema, trace).await
+        judge::grade(&self.0, judge, judge::Question { system, prompt, schema }, trace).await
     }
 
     pub async fn inspect(&self, errand: Inspect, access: Arc<dyn Access>) -> Inspection {
@@ -73,7 +73,8 @@ impl Runtime {
 
     pub async fn consult(&self, errand: Consult, access: Arc<dyn Access>) -> Result<String, JobError> {
         let model = self.model(&errand.agent, access)?;
-        self.ask(&model, &errand.system, &errand.prompt, &errand.schema, &mut Recorder::new()).await
+        let question = judge::Question { system: &errand.system, prompt: &errand.prompt, schema: &errand.schema };
+        judge::consult(&self.0, &model, question).await
     }
 
     pub async fn next_turn(&self, errand: NextTurn, access: Arc<dyn Access>) -> Result<Turn, JobError> {

@@ -14,13 +14,29 @@ mod scale;
 pub mod side_by_side;
 pub mod waterfall;
 
-use maud::{Markup, Render, html};
+use maud::{DOCTYPE, Markup, Render, html};
 
 pub const STYLE: &str = concat!(
     include_str!("../assets/base.css"),
     include_str!("../assets/components.css"),
     include_str!("../assets/charts.css"),
 );
+
+pub fn document(title: &str, head: Markup, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) }
+                (head)
+            }
+            (body)
+        }
+    };
+    page.into_string()
+}
 
 /// A file that travels by itself has nothing to link to.
 #[derive(Clone, Copy, PartialEq)]

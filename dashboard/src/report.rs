@@ -3,14 +3,14 @@
 use base64::Engine;
 use evalfarm_proto::client::Client;
 use evalfarm_proto::{AgentDetail, CaseGrid, JobResult, ListCasesRequest, ListResultsRequest, Run, RunRequest};
-use maud::{DOCTYPE, PreEscaped, html};
+use maud::{PreEscaped, html};
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
 use crate::figures::full_name;
 use crate::html::heat_map::heat_map;
 use crate::html::parts::{card, cards, more};
-use crate::html::{Links, STYLE, comparison, run};
+use crate::html::{Links, STYLE, comparison, document, run};
 use crate::summary;
 
 const CASES: u32 = 50;
@@ -53,31 +53,25 @@ impl Report {
         let style_hash = base64::engine::general_purpose::STANDARD.encode(Sha256::digest(STYLE));
         let cases = html! { (heat_map(run.id, run.repeats, grid, links)) (more(grid.cases.len(), run.cases)) };
         let jobs = html! { (run::jobs(run.id, not_passed, links)) (more(not_passed.len(), run.counts().failed + run.counts().errored)) };
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content={ "default-src 'none'; style-src 'sha256-" (style_hash) "'" };
-                    title { (title) }
-                    style { (PreEscaped(STYLE)) }
-                }
-                body.report { main {
-                    header.heading { div { h1 { (title) " " (run::standing(run)) } (run::facts(run, links)) } }
-                    (run::notices(run))
-                    (run::headline(run))
-                    @if let Some(gate) = &run.gate { (comparison::in_full(gate, links)) }
-                    (run::agents(run, links))
-                    (run::failure_groups(run, links))
-                    @if !grid.cases.is_empty() { (card("Cases", "", cases)) }
-                    .columns { (run::flaky_cases(run, details, links)) (run::errors_by_source(run, details, links)) }
-                    @if !not_passed.is_empty() { (card("Jobs that did not pass", "", jobs)) }
-                    (cards(summary::behaviour(run, details)))
-                    p.quiet { "Made by evalfarm " (env!("CARGO_PKG_VERSION")) ". results.json has every job." }
-                } }
-            }
+        let head = html! {
+            meta http-equiv="Content-Security-Policy" content={ "default-src 'none'; style-src 'sha256-" (style_hash) "'" };
+            style { (PreEscaped(STYLE)) }
         };
-        page.into_string()
+        let body = html! {
+            body { main {
+                header.heading { div { h1 { (title) " " (run::standing(run)) } (run::facts(run, links)) } }
+                (run::notices(run))
+                (run::headline(run))
+                @if let Some(gate) = &run.gate { (comparison::in_full(gate, links)) }
+                (run::agents(run, links))
+                (run::failure_groups(run, links))
+                @if !grid.cases.is_empty() { (card("Cases", "", cases)) }
+                .columns { (run::flaky_cases(run, details, links)) (run::errors_by_source(run, details, links)) }
+                @if !not_passed.is_empty() { (card("Jobs that did not pass", "", jobs)) }
+                (cards(summary::behaviour(run, details)))
+                p.quiet { "Made by evalfarm " (env!("CARGO_PKG_VERSION")) ". results.json has every job." }
+            } }
+        };
+        document(&title, head, body)
     }
 }

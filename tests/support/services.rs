@@ -107,13 +107,6 @@ impl Postgres {
         self.process = Some(process);
     }
 
-    /// As in production, where each commit reaches the disk.
-    #[allow(dead_code, reason = "only benchmarks need it")]
-    pub fn be_durable(&self) {
-        self.sql("ALTER SYSTEM SET fsync = on");
-        self.sql("SELECT pg_reload_conf()");
-    }
-
     pub fn sql(&self, sql: &str) -> String {
         let mut psql = Process::start(tool("psql").args(["-XAt", "-v", "ON_ERROR_STOP=1", "-c", sql, &self.url]));
         assert_eq!(psql.wait(), 0);

@@ -61,6 +61,7 @@ fn a_bad_dataset_names_the_line_and_the_cause() {
         ("d.csv", b"order_no,note\n1,ok\n2,caf\xE9\n", "d.csv:3: this line is not UTF-8"),
         ("d.csv", b"order_no,note\n1,a, b\n", "d.csv:2: the header has 2 columns, but this row has 3"),
         ("d.csv", b"order_no,note\n1,a\nTotal: 1\n", "d.csv:3: the header has 2 columns, but this row has 1"),
+        ("d.csv", b"order_no,note\n1,2\nTotal:,2\n\n", "d.csv:3: this last row looks like a spreadsheet's total"),
         ("d.csv", b"order_no,note\n1,\"open\n2,b\n", "d.csv:2: a quote opens here and is never closed"),
         (
             "d.csv",

@@ -1,7 +1,7 @@
 //! The frame around every page.
 
 use axum::response::{Html, IntoResponse, Response};
-use maud::{DOCTYPE, Markup, Render, html};
+use maud::{Markup, Render, html};
 
 use super::{Visit, assets};
 
@@ -46,21 +46,12 @@ pub fn brand() -> Markup {
 }
 
 pub fn document(title: &str, body: Markup) -> Response {
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (title) " · evalfarm" }
-                link rel="icon" href=(assets::address("icon.svg"));
-                link rel="stylesheet" href=(assets::address("dashboard.css"));
-                script src=(assets::address("dashboard.js")) {}
-            }
-            (body)
-        }
+    let head = html! {
+        link rel="icon" href=(assets::address("icon.svg"));
+        link rel="stylesheet" href=(assets::address("dashboard.css"));
+        script src=(assets::address("dashboard.js")) {}
     };
-    Html(page.into_string()).into_response()
+    Html(crate::html::document(&format!("{title} · evalfarm"), head, body)).into_response()
 }
 
 /// The top of a page. Each crumb is an address with its words.

@@ -48,11 +48,11 @@ pub fn read(mut stream: Stream, file: At, rows: &mut Rows) -> Result<(), Stop> {
     let Some(layout) = Layout::of(&header, &head, file, rows) else { return Ok(()) };
     let mut reader = reader(Cursor::new(head).chain(stream), header.delimiter);
     let mut record = ByteRecord::new();
-    let mut at = file;
+    let (mut at, mut total) = (file, None);
     loop {
         match next_record(&mut reader, &mut record) {
             Ok(Some(line)) => at = file.on(line, 0),
-            Ok(None) => return Ok(()),
+            Ok(None) => break,
             Err(error) => return rows.fail(Fault::unreadable(file.on(at.line as usize + 1, 0), &error)),
         }
         row_bytes.set(0);
@@ -73,9 +73,20 @@ pub fn read(mut stream: Stream, file: At, rows: &mut Rows) -> Result<(), Stop> {
         // Exports that were joined end to end repeat their header.
         let repeats_header = cells.len() > 1 && cells == header.names;
         if !repeats_header && cells.iter().any(|cell| !cell.is_empty()) {
+            total = looks_like_total(&cells).then_some(at);
             layout.add(&cells, at, rows)?;
         }
     }
+    let help = "delete it, or move it up if it is a case";
+    total.map_or(Ok(()), |at| rows.fail(Fault::new(at, "this last row looks like a spreadsheet's total", help)))
+}
+
+/// The word, and beside it only figures and empty cells.
+fn looks_like_total(cells: &[&str]) -> bool {
+    let [first, rest @ ..] = cells else { return false };
+    ["total", "totals", "grand total"].iter().any(|word| first.trim_end_matches(':').eq_ignore_ascii_case(word))
+        && !rest.is_empty()
+        && rest.iter().all(|cell| !cell.contains(char::is_alphabetic))
 }
 
 /// Drops the padding around a cell, and the quotes that the parser took for text because padding came before them.
