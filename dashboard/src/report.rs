@@ -1,4 +1,4 @@
-//! `report.html`: one file that needs no other. It holds summaries and first pages, so its size does not follow the run's.
+//! `report.html`: one file that needs no other. It holds summaries and first pages, so it stays small.
 
 use base64::Engine;
 use evalfarm_proto::client::Client;
@@ -52,9 +52,13 @@ impl Report {
             if run.id == 0 { format!("Run {}", run.name) } else { format!("Run {}, {}", run.id, full_name(run)) };
         let style_hash = base64::engine::general_purpose::STANDARD.encode(Sha256::digest(STYLE));
         let cases = html! { (heat_map(run.id, run.repeats, grid, links)) (more(grid.cases.len(), run.cases)) };
-        let jobs = html! { (run::jobs(run.id, not_passed, links)) (more(not_passed.len(), run.counts().failed + run.counts().errored)) };
+        let jobs = html! {
+            (run::jobs(run.id, not_passed, links)) (more(not_passed.len(), run.counts().failed + run.counts().errored))
+        };
         let head = html! {
-            meta http-equiv="Content-Security-Policy" content={ "default-src 'none'; style-src 'sha256-" (style_hash) "'" };
+            meta http-equiv="Content-Security-Policy" content={
+                "default-src 'none'; style-src 'sha256-" (style_hash) "'"
+            };
             style { (PreEscaped(STYLE)) }
         };
         let body = html! {

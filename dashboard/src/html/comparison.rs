@@ -30,7 +30,9 @@ pub fn rates(comparison: &Comparison) -> Markup {
         th scope="row" { (name(&words::names(agent))) }
         td { (badge(&agent.verdict)) }
         td.figure { (words::shift(agent.rate_before, agent.rate_after, |rate| percent(rate.value))) }
-        td.chart { (bars::interval(agent.difference, scale, tone(&agent.verdict))) small { (words::change_in_points(agent)) } }
+        td.chart {
+            (bars::interval(agent.difference, scale, tone(&agent.verdict))) small { (words::change_in_points(agent)) }
+        }
         td.figure { (words::p_value(agent)) }
         td.figure { (count(agent.paired_cases)) }
         td.figure { (words::smallest_visible_drop(agent)) }
@@ -58,7 +60,10 @@ pub fn changes(comparison: &Comparison) -> Markup {
     } } };
     let body = html! {
         @if comparison.changes.is_empty() {
-            p.foot { "Nothing in the eval file, the agents' settings or the servers' tools. A model or a server can still change behind the same name." }
+            p.foot {
+                "Nothing in the eval file, the agents' settings or the servers' tools. "
+                "A model or a server can still change behind the same name."
+            }
         } @else {
             (table("What changed", &["What", "Before", "After", "Worse cases that used it"], rows))
             (more(MOST_CHANGES, comparison.change_count))
@@ -96,7 +101,13 @@ pub fn moved_cases(comparison: &Comparison, direction: &str, side: Side, most: u
         td { (name(&agent.agent)) }
         td.figure { (trials(case.before)) " → " (trials(case.after)) }
         @if has_fresh { td.figure { (trials(case.fresh)) } }
-        td { @if direction == "worse" { (badge(&case.evidence)) } @else { span.badge.plain { (crate::figures::in_words(&case.evidence)) } } }
+        td {
+            @if direction == "worse" {
+                (badge(&case.evidence))
+            } @else {
+                span.badge.plain { (crate::figures::in_words(&case.evidence)) }
+            }
+        }
     } } };
     let columns: Vec<_> = ["Case", "Agent", ">Passed"]
         .into_iter()
@@ -105,7 +116,11 @@ pub fn moved_cases(comparison: &Comparison, direction: &str, side: Side, most: u
         .collect();
     let all = comparison.agents.iter().flat_map(side).map(|moved| moved.count).sum();
     let title = words::moved_heading(direction, &comparison.agents, side);
-    html! { @if !cases.is_empty() { (card(&title, "", html! { (table(&title, &columns, rows)) (more(cases.len().min(most), all)) })) } }
+    html! {
+        @if !cases.is_empty() {
+            (card(&title, "", html! { (table(&title, &columns, rows)) (more(cases.len().min(most), all)) }))
+        }
+    }
 }
 
 pub fn in_full(comparison: &Comparison, links: Links) -> Markup {
@@ -140,14 +155,20 @@ pub fn cost_against_quality(standings: &[Standing]) -> Markup {
             (plots::against_quality("cost a job", &contenders, small_dollars))
             p.foot {
                 "The line joins those that no other beats on both."
-                @if standings.iter().any(|entry| entry.cost_per_job_usd.is_none()) { " Agents without a price are left out." }
+                @if standings.iter().any(|entry| entry.cost_per_job_usd.is_none()) {
+                    " Agents without a price are left out."
+                }
             }
         } @else {
             (plots::against_quality("median time a job", &contenders, |ms| duration(ms as u64)))
             p.foot { "No agent here has a cost. Give each a " code { "price" } " to plot that." }
         }
     };
-    html! { @if !contenders.is_empty() { (card(if has_costs { "Cost against quality" } else { "Time against quality" }, "", body)) } }
+    html! {
+        @if !contenders.is_empty() {
+            (card(if has_costs { "Cost against quality" } else { "Time against quality" }, "", body))
+        }
+    }
 }
 
 pub fn leaderboard(standings: &[Standing]) -> Markup {

@@ -76,7 +76,12 @@ impl Texts<'_> {
             (self.block("data", "Result", &call.text))
             (self.block("data", "Structured result", structured.unwrap_or_default()))
             @if !call.other_content.is_empty() {
-                p.cut { a href=(self.address) { (figures::counted(call.other_content.len() as u64, "more part")) " of other kinds, such as images" } }
+                p.cut {
+                    a href=(self.address) {
+                        (figures::counted(call.other_content.len() as u64, "more part"))
+                        " of other kinds, such as images"
+                    }
+                }
             }
         }
     }
@@ -173,7 +178,9 @@ fn check(check: &CheckResult) -> Markup {
             div {
                 strong { (excerpt(&check.label, 200)) }
                 @if check.score > 0.0 && check.score < 1.0 { span.quiet { " score " (format!("{:.2}", check.score)) } }
-                (expected_and_actual(&check.label, &check.expected, &check.actual, if check.passed { 300 } else { 600 }))
+                (expected_and_actual(&check.label, &check.expected, &check.actual, if check.passed { 300 } else {
+                    600
+                }))
             }
         }
     }
@@ -187,14 +194,20 @@ pub fn checks(result: &JobResult) -> Markup {
         ul.checks {
             @for own in checks.iter().take(MOST_CHECKS) { (check(own)) }
             @for (label, value) in result.grade.extracted.iter().take(MOST_CHECKS) {
-                li { (badge("extracted")) div { strong { (name(label)) } " " code { (excerpt(&value.to_string(), 200)) } } }
+                li {
+                    (badge("extracted")) div {
+                        strong { (name(label)) } " " code { (excerpt(&value.to_string(), 200)) }
+                    }
+                }
             }
         }
         (more(MOST_CHECKS, checks.len() as u64))
     };
     html! {
         @if let Some(error) = &result.error {
-            (notice("warn", html! { strong { (capitalised(error.origin.name())) " error. " } (sentence(&excerpt(&error.message, 2000))) }))
+            (notice("warn", html! {
+                strong { (capitalised(error.origin.name())) " error. " } (sentence(&excerpt(&error.message, 2000)))
+            }))
         }
         @if !checks.is_empty() { (card("Checks", format!("{passed} of {} passed", checks.len()), body)) }
     }

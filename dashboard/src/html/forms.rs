@@ -47,7 +47,9 @@ pub fn action(address: String, words: &str, busy: &str) -> Markup {
 pub fn tabs(label: &str, current: &str, tabs: &[(&str, String)]) -> Markup {
     html! {
         nav.tabs aria-label=(label) {
-            @for (words, address) in tabs { a href=(address) aria-current=[(*words == current).then_some("page")] { (words) } }
+            @for (words, address) in tabs {
+                a href=(address) aria-current=[(*words == current).then_some("page")] { (words) }
+            }
         }
     }
 }

@@ -37,13 +37,20 @@ pub fn heat_map(run: u64, repeats: u32, grid: &CaseGrid, links: Links) -> Markup
                 th scope="row" { (name(&case.case_id)) }
                 @for &cell in &case.cells {
                     td.(shade(cell)) {
-                        @if shade(cell) == "none" { span { "–" } } @else { (links.to(address::job(run, cell.job), words(cell, repeats))) }
+                        @if shade(cell) == "none" {
+                            span { "–" }
+                        } @else {
+                            (links.to(address::job(run, cell.job), words(cell, repeats)))
+                        }
                     }
                 }
             } } }
         } }
         @if repeats > 1 {
-            p.foot { "Each cell has the tries that passed, of those that were scored." @if has_errors { " * Others errored." } }
+            p.foot {
+                "Each cell has the tries that passed, of those that were scored." @if
+                has_errors { " * Others errored." }
+            }
         }
     }
 }

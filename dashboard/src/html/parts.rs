@@ -27,7 +27,9 @@ pub fn badge(word: &str) -> Markup {
 pub fn time(rfc3339: &str) -> Markup {
     match rfc3339.parse::<jiff::Timestamp>() {
         Ok(at) => {
-            html! { time datetime=(at.strftime("%FT%TZ").to_string()) { (at.strftime("%-d %b %Y, %H:%M UTC").to_string()) } }
+            html! {
+                time datetime=(at.strftime("%FT%TZ").to_string()) { (at.strftime("%-d %b %Y, %H:%M UTC").to_string()) }
+            }
         }
         Err(_) => html! { (rfc3339) },
     }
@@ -69,7 +71,9 @@ pub fn sentence(message: &str) -> Markup {
         message.get_mut(..1).map(str::make_ascii_uppercase);
     }
     html! {
-        @for (place, piece) in message.split('`').enumerate() { @if place % 2 == 1 { code { (piece) } } @else { (piece) } }
+        @for (place, piece) in message.split('`').enumerate() {
+            @if place % 2 == 1 { code { (piece) } } @else { (piece) }
+        }
         @if !message.ends_with(['.', '?', '…']) { "." }
     }
 }
@@ -93,7 +97,9 @@ pub fn more(shown: usize, all: u64) -> Markup {
 
 pub fn code(label: &str, text: &str) -> Markup {
     html! {
-        .copyable { pre { (printable(text)) } button.copy type="button" hidden aria-label={ "Copy " (label) } { "Copy" } }
+        .copyable {
+            pre { (printable(text)) } button.copy type="button" hidden aria-label={ "Copy " (label) } { "Copy" }
+        }
     }
 }
 

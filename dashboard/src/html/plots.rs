@@ -1,4 +1,4 @@
-//! Lines over time, and cost against quality. Places are percentages, so a chart fills any width and keeps its text's size.
+//! Lines over time, and cost against quality. Places are percentages, so text keeps its size at any width.
 
 use evalfarm_proto::Interval;
 use maud::{Markup, html};
@@ -71,7 +71,8 @@ pub fn sparkline(rates: &[Option<Interval>]) -> Markup {
         svg.sparkline aria-hidden="true" {
             (line(rates, scale))
             @if let Some(Some(last)) = rates.last() {
-                circle cx=(share(across(rates.len() - 1, rates.len()))) cy=(share(100.0 - scale.place(last.value))) r="2.5" {}
+                circle cx=(share(across(rates.len() - 1, rates.len()))) cy=(share(100.0 - scale.place(last.value)))
+                    r="2.5" {}
             }
         }
     }
@@ -89,14 +90,17 @@ pub fn over_time(title: &str, points: &[Point], scale: Scale, words: fn(f64) -> 
             svg aria-hidden="true" {
                 (levels(scale, words))
                 (line(&values, scale))
-                @for (place, point) in points.iter().enumerate().rev().filter(|&(place, point)| is_drawn(place, point)).take(MOST_POINTS_DRAWN) {
+                @for (place, point) in points.iter().enumerate().rev().filter(|&(place, point)| is_drawn(place, point))
+                    .take(MOST_POINTS_DRAWN) {
                     @let x = share(across(place, points.len()));
                     @for mark in &point.marks { line.mark.(mark) x1=(x) x2=(x) y1="0" y2="100%" {} }
                     @if let Some(value) = point.value {
                         @let y = |value| share(100.0 - scale.place(value));
                         @if points.len() == 1 { line.whisker x1=(x) x2=(x) y1=(y(value.low)) y2=(y(value.high)) {} }
                         @if let Some((words, address)) = &point.hover {
-                            a href=(address) tabindex="-1" { circle cx=(x) cy=(y(value.value)) r="3" { title { (words) } } }
+                            a href=(address) tabindex="-1" {
+                                circle cx=(x) cy=(y(value.value)) r="3" { title { (words) } }
+                            }
                         }
                     }
                 }
@@ -146,10 +150,12 @@ pub fn against_quality(axis: &str, contenders: &[Contender], words: fn(f64) -> S
                 @for ((contender, &(x, y)), label) in contenders.iter().zip(&places).zip(label_heights(&places)) {
                     g.dominated[!contender.on_frontier] {
                         @let end = |rate| share(100.0 - tall.place(rate));
-                        line.whisker x1=(share(x)) x2=(share(x)) y1=(end(contender.rate.low)) y2=(end(contender.rate.high)) {}
+                        line.whisker x1=(share(x)) x2=(share(x)) y1=(end(contender.rate.low))
+                            y2=(end(contender.rate.high)) {}
                         circle cx=(share(x)) cy=(share(y)) r="5" { title { (contender.name) } }
                         @if let Some(y) = label {
-                            text.label.last[x > 50.0] x=(share(x)) y=(share(y)) dx=(if x > 50.0 { -10 } else { 10 }) { (contender.name) }
+                            text.label.last[x > 50.0] x=(share(x)) y=(share(y))
+                                dx=(if x > 50.0 { -10 } else { 10 }) { (contender.name) }
                         }
                     }
                 }

@@ -35,7 +35,9 @@ pub fn facts(run: &Run, links: Links) -> Markup {
             @if !run.git_branch.is_empty() { li { "branch " (runs_with("branch", &run.git_branch)) } }
             @if !run.git_commit.is_empty() { li { code { (run.git_commit.get(..8).unwrap_or(&run.git_commit)) } } }
             @if !run.submitted_by.is_empty() { li { "by " (run.submitted_by) } }
-            @if let Some(parent) = run.parent_run { li { (run.kind) " of " (links.to(address::run(parent), format!("run {parent}"))) } }
+            @if let Some(parent) = run.parent_run {
+                li { (run.kind) " of " (links.to(address::run(parent), format!("run {parent}"))) }
+            }
             @if run.kind == "filtered" { li { "chosen scenarios only" } }
             @for tag in run.tags.iter().take(10) { li.tag { (runs_with("tag", tag)) } }
         }
@@ -47,7 +49,9 @@ pub fn notices(run: &Run) -> Markup {
     let preflight = run.preflight.iter().flat_map(|found| found.unreached.iter().chain(&found.notices));
     html! {
         @if !run.waiting_for.is_empty() { (notice("busy", sentence(&format!("waiting for {}", run.waiting_for)))) }
-        @if !run.reason.is_empty() { (notice("warn", html! { strong { (capitalised(&run.state)) ". " } (sentence(&run.reason)) })) }
+        @if !run.reason.is_empty() {
+            (notice("warn", html! { strong { (capitalised(&run.state)) ". " } (sentence(&run.reason)) }))
+        }
         @if run.state == state::INTERRUPTED {
             (notice("warn", "The process that ran this has gone. Its results are kept, and it can be resumed."))
         }
@@ -75,10 +79,15 @@ pub fn headline(run: &Run) -> Markup {
     let needed = run.min_pass_rate.map(|least| format!("; each agent needs {}", percent(least)));
     html! {
         dl.tiles {
-            (tile("Pass rate", known(run.pass_rate.map(percent)), html! { "over " (counted(jobs.scored(), "scored job")) (needed.unwrap_or_default()) }))
+            (tile("Pass rate", known(run.pass_rate.map(percent)), html! {
+                "over " (counted(jobs.scored(), "scored job")) (needed.unwrap_or_default())
+            }))
             (tile("Jobs", done, html! { (bars::progress(jobs)) (outcomes(jobs)) }))
             (tile("Cost", capitalised(&cost(run.spend)), a_job.unwrap_or_default()))
-            (tile(if run.is_running() { "Running for" } else { "Took" }, known(elapsed(run).map(duration)), latency.unwrap_or_default()))
+            (tile(
+                if run.is_running() { "Running for" } else { "Took" }, known(elapsed(run).map(duration)),
+                latency.unwrap_or_default()
+            ))
         }
     }
 }
@@ -92,7 +101,9 @@ pub fn agents(run: &Run, links: Links) -> Markup {
         @let [_, rate, interval, passed, errored, _, p50, p95, tokens_in, tokens_out, cost] = agent_cells(agent);
         tr {
             th scope="row" {
-                (links.to(address::with(&format!("/runs/{}/jobs", run.id), &[("agent", &agent.agent)]), name(&agent.agent)))
+                (links.to(
+                    address::with(&format!("/runs/{}/jobs", run.id), &[("agent", &agent.agent)]), name(&agent.agent)
+                ))
                 @if !agent.agent.ends_with(&agent.model) { small { (name(&agent.model)) } }
             }
             td.figure { strong { (rate) } }
@@ -128,7 +139,8 @@ fn cause(job: &JobResult) -> Markup {
 }
 
 pub fn failure_groups(run: &Run, links: Links) -> Markup {
-    let rows = html! { @for (group, example) in run.top_failures.iter().filter_map(|group| Some((group, group.example.as_ref()?))) {
+    let groups = run.top_failures.iter().filter_map(|group| Some((group, group.example.as_ref()?)));
+    let rows = html! { @for (group, example) in groups {
         tr {
             td.figure { strong { (count(group.jobs)) } }
             td.text {
@@ -149,7 +161,8 @@ pub fn flaky_cases(run: &Run, details: &[AgentDetail], links: Links) -> Markup {
         details.iter().flat_map(|agent| agent.flaky.iter().map(|case| (&agent.agent, case))).collect();
     cases.sort_by_key(|(_, case)| case.trials.map(|trials| (2 * trials.passed).abs_diff(trials.scored)));
     let rows = html! { @for (agent, case) in cases.iter().take(MOST_FLAKY) { tr {
-        td { (links.to(address::job(run.id, case.job), name(&case.case_id))) } td { (name(agent)) } td.figure { (trials(case.trials)) }
+        td { (links.to(address::job(run.id, case.job), name(&case.case_id))) } td { (name(agent)) }
+        td.figure { (trials(case.trials)) }
     } } };
     let all = run.agents.iter().map(|agent| agent.flaky_cases).sum();
     let body =
@@ -166,7 +179,11 @@ pub fn errors_by_source(run: &Run, details: &[AgentDetail], links: Links) -> Mar
         td { (links.to(address::with(&format!("/runs/{}/jobs", run.id), &query), name(&agent.agent))) }
         @for source in &sources { td.figure { (count(agent.errors.get(*source).copied().unwrap_or(0))) } }
     } } };
-    html! { @if !sources.is_empty() { (card("Errors by source", "Left out of pass rates", table("Errors by source", &columns, rows))) } }
+    html! {
+        @if !sources.is_empty() {
+            (card("Errors by source", "Left out of pass rates", table("Errors by source", &columns, rows)))
+        }
+    }
 }
 
 pub fn jobs(run: u64, jobs: &[JobResult], links: Links) -> Markup {

@@ -58,12 +58,18 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
 
         #[test]
         fn an_axis_holds_its_values_with_a_few_ticks(rates in prop::collection::vec(0.0..=1.0, 0..5), power in -8..8) {
             let amounts: Vec<f64> = rates.iter().map(|rate| rate * 10_f64.powi(power)).collect();
-            for (scale, values) in [(Scale::of_rates(rates.iter().copied()), &rates), (Scale::from_zero(amounts.iter().copied()), &amounts)] {
+            for (scale, values) in
+                [
+                    (Scale::of_rates(rates.iter().copied()), &rates),
+                    (Scale::from_zero(amounts.iter().copied()), &amounts)
+                ] {
                 let slack = scale.step * 1e-6;
                 prop_assert!(values.iter().all(|value| (scale.low - slack..=scale.high + slack).contains(value)));
                 prop_assert!(scale.low >= 0.0 && (2..=7).contains(&scale.ticks().count()), "{scale:?}");

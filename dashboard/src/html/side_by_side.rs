@@ -81,7 +81,10 @@ fn row(place: usize, pair: [Option<Step>; 2], room: Room, is_first_difference: b
                     span { "step " (place + 1) @if difference(pair[0], pair[1]).is_none() { ", same" } }
                 }
                 @match pair[side] {
-                    Some(Step::Call(_)) => { p.label { "Arguments" } pre.data { (arguments[side]) } p.label { "Result" } pre.data { (texts[side]) } },
+                    Some(Step::Call(_)) => {
+                        p.label { "Arguments" } pre.data { (arguments[side]) } p.label { "Result" }
+                        pre.data { (texts[side]) }
+                    },
                     Some(_) => pre.said { (texts[side]) },
                     None => {},
                 }
@@ -99,7 +102,9 @@ pub fn side_by_side(sides: [&[Step]; 2], first_difference: Option<usize>) -> Mar
     html! {
         @if start > 0 {
             details.same {
-                summary { @if start == 1 { "The prompts are the same" } @else { "The first " (start) " steps are the same" } }
+                summary {
+                    @if start == 1 { "The prompts are the same" } @else { "The first " (start) " steps are the same" }
+                }
                 @for place in folded { (row(place)) }
             }
         }

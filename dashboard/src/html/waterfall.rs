@@ -55,9 +55,11 @@ pub fn waterfall(events: &[(usize, &Event)]) -> Markup {
             a href={ "#line-" (line) } { (span.words) }
             svg aria-hidden="true" {
                 @if width(span.waited_ms) > 0.5 {
-                    rect.waiting x=(share(width(span.at_ms - span.waited_ms - start))) width=(share(width(span.waited_ms))) height="100%" {}
+                    rect.waiting x=(share(width(span.at_ms - span.waited_ms - start)))
+                        width=(share(width(span.waited_ms))) height="100%" {}
                 }
-                rect.(span.kind) x=(share(width(span.at_ms - start).min(99.2))) width=(share(width(span.duration_ms).max(0.8))) height="100%" rx="2" {}
+                rect.(span.kind) x=(share(width(span.at_ms - start).min(99.2)))
+                    width=(share(width(span.duration_ms).max(0.8))) height="100%" rx="2" {}
             }
             span { (time(span.duration_ms)) }
         } } }

@@ -22,7 +22,9 @@ pub fn buttons(visit: &Visit, run: &Run) -> Markup {
         } @else {
             @if run.counts().errored > 0 && visit.may(Role::Submit) {
                 form method="post" action=(at("resume")) {
-                    button name="retry" value="true" data-busy="Starting…" { "Retry " (counted(run.counts().errored, "errored job")) }
+                    button name="retry" value="true" data-busy="Starting…" {
+                        "Retry " (counted(run.counts().errored, "errored job"))
+                    }
                 }
             }
             a.button href=(at("previous")) { "Compare" }
@@ -84,8 +86,14 @@ pub async fn confirm_deletion(visit: Visit, Path(run_id): Path<u64>) -> Result {
     let body = html! {
         h1 { (title) }
         form.card.body method="post" {
-            p { "This removes " (counted(run.counts().finished(), "result")) " of " strong { (full_name(&run)) } ", with their traces. It cannot be undone." }
-            .actions { button.danger data-busy="Deleting…" { "Delete run " (run_id) } a.button href=(address::run(run_id)) { "Keep it" } }
+            p {
+                "This removes " (counted(run.counts().finished(), "result")) " of " strong { (full_name(&run)) }
+                ", with their traces. It cannot be undone."
+            }
+            .actions {
+                button.danger data-busy="Deleting…" { "Delete run " (run_id) }
+                a.button href=(address::run(run_id)) { "Keep it" }
+            }
         }
     };
     Ok(View::new(Section::Runs, title, body).shown_to(&visit))

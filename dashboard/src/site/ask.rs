@@ -27,10 +27,12 @@ fn answered(visit: &Visit, question: &str, answer: &Answer) -> Markup {
     let body = html! { .body {
         (prose(&answer.text))
         @if !answer.citations.is_empty() { ul.facts aria-label="Sources" { @for cited in &answer.citations { li {
-            @let words = if cited.case_id.is_empty() { format!("Run {}", cited.run_id) } else { format!("Run {}, {}", cited.run_id, name(&cited.case_id)) };
+            @let words = html! { "Run " (cited.run_id) @if !cited.case_id.is_empty() { ", " (name(&cited.case_id)) } };
             @if !cited.exists { (words) " " span.badge.bad { "does not exist" } }
             @else if cited.case_id.is_empty() { a href=(address::run(cited.run_id)) { (words) } }
-            @else { a href=(address::with(&format!("/runs/{}/jobs", cited.run_id), &[("case", &cited.case_id)])) { (words) } }
+            @else {
+                a href=(address::with(&format!("/runs/{}/jobs", cited.run_id), &[("case", &cited.case_id)])) { (words) }
+            }
         } } } }
         details {
             summary { "It made " (counted(answer.queries.len() as u64, "look-up")) }
@@ -50,11 +52,22 @@ fn answered(visit: &Visit, question: &str, answer: &Answer) -> Markup {
 fn page(visit: &Visit, form: &Form, outcome: Markup) -> Result {
     let example = "Why did the pass rate drop last night?";
     let body = html! {
-        (titled("Ask", "A model looks through the history and cites what it finds. Its calls are paid for with the workers' keys.", ""))
+        (titled(
+            "Ask",
+            "A model looks through the history and cites what it finds. Its calls are paid for with the workers' keys.",
+            ""
+        ))
         form.card.body method="post" action="/ask" {
-            (field("Question", html! { textarea name="question" rows="3" required placeholder=(example) { (form.question) } }))
+            (field("Question", html! {
+                textarea name="question" rows="3" required placeholder=(example) { (form.question) }
+            }))
             .filters {
-                .wide { (field("Model", html! { input type="text" name="model" value=(form.model) required placeholder="anthropic:claude-haiku-4-5"; })) }
+                .wide {
+                    (field("Model", html! {
+                        input type="text" name="model" value=(form.model) required
+                            placeholder="anthropic:claude-haiku-4-5";
+                    }))
+                }
                 (input("Only about run", "run", &form.run, "Its number"))
                 button.primary data-busy="Looking into it…" { "Ask" }
             }

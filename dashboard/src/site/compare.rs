@@ -49,9 +49,16 @@ fn pickers(offered: &[Run], chosen: &[u64]) -> Markup {
     let picker = |label, place: usize, usual: usize| {
         let id =
             chosen.get(place).or(chosen.first()).copied().or(offered.get(usual).map(|run| run.id)).unwrap_or_default();
-        html! { .wide { (select(label, "run", &id.to_string(), options.iter().map(|(id, words)| (&**id, words.clone())))) } }
+        html! {
+            .wide { (select(label, "run", &id.to_string(), options.iter().map(|(id, words)| (&**id, words.clone())))) }
+        }
     };
-    html! { form.filters action="/compare" { (picker("Baseline", 0, 1)) (picker("Against it", 1, 0)) button.primary data-busy="Comparing…" { "Compare" } } }
+    html! {
+        form.filters action="/compare" {
+            (picker("Baseline", 0, 1)) (picker("Against it", 1, 0))
+            button.primary data-busy="Comparing…" { "Compare" }
+        }
+    }
 }
 
 pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Query>) -> Result {
@@ -69,21 +76,31 @@ pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Q
     let is_gated = |run: &Run| run.baseline_run == Some(chosen[0]) && run.gate.is_some();
     let ranking = html! { @if can_compare { a.button href=(with_runs("/leaderboard", &chosen)) { "Leaderboard" } } };
     let body = html! {
-        (titled("Compare", "The same cases, before and after. A change counts only when noise does not explain it.", ranking))
+        (titled(
+            "Compare", "The same cases, before and after. A change counts only when noise does not explain it.", ranking
+        ))
         @if offered.is_empty() { (no_runs(false, "/runs")) } @else {
             (pickers(&offered, &chosen))
-            @if !can_compare { .card { (empty("Choose two runs", "Or choose one run twice, to hold its agents against its first.")) } }
+            @if !can_compare {
+                .card { (empty("Choose two runs", "Or choose one run twice, to hold its agents against its first.")) }
+            }
         }
         @for own in &found.comparisons {
             // A gate has fresh trials and a stricter level, so its findings are the ones that stand.
-            @let gate = found.runs.iter().find(|run| run.id == own.run_id && is_gated(run)).and_then(|run| run.gate.as_ref());
+            @let gated = found.runs.iter().find(|run| run.id == own.run_id && is_gated(run));
+            @let gate = gated.and_then(|run| run.gate.as_ref());
             @if gate.is_some_and(|gate| gate.verdict != own.verdict) {
-                (notice("plain", "These are the findings of the run's gate, which also counts fresh trials of suspect cases."))
+                (notice(
+                    "plain",
+                    "These are the findings of the run's gate, which also counts fresh trials of suspect cases."
+                ))
             }
             @let own = gate.unwrap_or(own);
             @if found.comparisons.len() <= MOST_IN_FULL { (comparison::in_full(own, Links::On)) } @else {
                 (comparison::rates(own))
-                p { a href=(address::compare(own.baseline_run, own.run_id)) { "All that changed in run " (own.run_id) } }
+                p {
+                    a href=(address::compare(own.baseline_run, own.run_id)) { "All that changed in run " (own.run_id) }
+                }
             }
         }
         (comparison::cost_against_quality(&found.leaderboard))
@@ -111,15 +128,23 @@ pub async fn leaderboard(visit: Visit, Given(Query { run: mut chosen, .. }): Giv
         runs => format!("The agents of runs {}.", Vec::from_iter(runs.iter().map(|run| run.id.to_string())).join(", ")),
     };
     let body = html! {
-        (titled("Leaderboard", &about, html! { @if can_rank { a.button href=(with_runs("/compare", &chosen)) { "Compare case by case" } } }))
+        (titled("Leaderboard", &about, html! {
+            @if can_rank { a.button href=(with_runs("/compare", &chosen)) { "Compare case by case" } }
+        }))
         @if !found.leaderboard.is_empty() {
             (comparison::leaderboard(&found.leaderboard))
             (comparison::cost_against_quality(&found.leaderboard))
         } @else if offered.is_empty() { (no_runs(false, "/runs")) } @else {
-            .card { (empty("Nothing to rank yet", "Pick two or more runs below, or run an eval file that has several agents.")) }
+            .card {
+                (empty(
+                    "Nothing to rank yet", "Pick two or more runs below, or run an eval file that has several agents."
+                ))
+            }
         }
         @if !offered.is_empty() {
-            form action="/leaderboard" { (card("Rank other runs", html! { button { "Rank picked runs" } }, choosable(&offered))) }
+            form action="/leaderboard" {
+                (card("Rank other runs", html! { button { "Rank picked runs" } }, choosable(&offered)))
+            }
         }
     };
     Ok(View::new(Section::Leaderboard, "Leaderboard", body).shown_to(&visit))

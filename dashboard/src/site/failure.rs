@@ -46,9 +46,17 @@ impl Failure {
 
     pub fn next_step(&self) -> Markup {
         html! { p { @match self.status {
-            StatusCode::NOT_FOUND => { "It may have been deleted. Look among the " a href="/runs" { "runs" } ", or " a href="/search" { "search" } "." },
-            StatusCode::FORBIDDEN => { a href=(super::sign_in::PATH) { "Sign in with another token" } ", or ask an admin for one." },
-            status if status.is_server_error() => { "Reload in a moment. If it lasts, look at the " a href="/farm" { "farm" } " and at the log of " code { "evalfarm serve" } "." },
+            StatusCode::NOT_FOUND => {
+                "It may have been deleted. Look among the " a href="/runs" { "runs" }
+                ", or " a href="/search" { "search" } "."
+            },
+            StatusCode::FORBIDDEN => {
+                a href=(super::sign_in::PATH) { "Sign in with another token" } ", or ask an admin for one."
+            },
+            status if status.is_server_error() => {
+                "Reload in a moment. If it lasts, look at the " a href="/farm" { "farm" }
+                " and at the log of " code { "evalfarm serve" } "."
+            },
             _ => { "Go back and change it, or start again from the " a href="/" { "overview" } "." },
         } } }
     }
@@ -73,8 +81,8 @@ impl From<evalfarm_workspace::Error> for Failure {
         Self::input(match error {
             Error::NoWorkspace => "this dashboard has no folder. Start it with `--libraries-dir DIR`".to_owned(),
             Error::Untrusted { place, risk } => format!(
-                "`{place}` {risk}, which pasted text may not have. Save the file in the evals folder and choose it from the \
-                 list, or refer to an entry of the library"
+                "`{place}` {risk}, which pasted text may not have. Save the file in the evals folder and choose it \
+                 from the list, or refer to an entry of the library"
             ),
             other => other.to_string(),
         })

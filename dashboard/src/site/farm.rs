@@ -24,7 +24,11 @@ fn meter(used: f64, limit: Option<f64>, unit: &str) -> Markup {
 fn quota(limits: &[QuotaUse]) -> Markup {
     let rows = html! { @for limit in limits.iter().take(MOST_ROWS) { tr {
         th scope="row" { (name(&limit.resource)) }
-        td.chart { @for unit in &limit.units { (meter(unit.used_per_minute, unit.limit_per_minute, &format!("{} a minute", unit.unit))) } }
+        td.chart {
+            @for unit in &limit.units {
+                (meter(unit.used_per_minute, unit.limit_per_minute, &format!("{} a minute", unit.unit)))
+            }
+        }
         td.chart { (meter(limit.in_flight.into(), limit.most_in_flight.map(f64::from), "at once")) }
         td.figure { (count(limit.waiting.into())) }
     } } };
@@ -53,7 +57,10 @@ fn workers(workers: &[Worker]) -> Markup {
             empty("No workers", html! { "Runs wait until there is one. Start it with " code { "evalfarm worker" } "." })
         }
         _ => {
-            html! { (table("Workers", &["Worker", "Pools", "Running", "State"], rows)) (more(MOST_ROWS, workers.len() as u64)) }
+            html! {
+                (table("Workers", &["Worker", "Pools", "Running", "State"], rows))
+                (more(MOST_ROWS, workers.len() as u64))
+            }
         }
     };
     card("Workers", "", body)
@@ -72,20 +79,37 @@ pub async fn page(visit: Visit) -> Result {
     };
     let sum = |part: fn(&Worker) -> u64| all.iter().map(part).sum::<u64>();
     let rows = html! { @for pool in &pools { tr {
-        th scope="row" { (name(&pool.name)) } @for figure in [pool.workers, pool.slots, pool.backlog] { td.figure { (count(figure)) } }
+        th scope="row" { (name(&pool.name)) }
+        @for figure in [pool.workers, pool.slots, pool.backlog] { td.figure { (count(figure)) } }
     } } };
     let body = html! {
         (titled("Farm", &about, ""))
-        .stack { @if leader.is_empty() && !visit.site.is_local { (notice("warn", "No run is fed until a coordinator takes the lead. One does within a lease, if it can reach Postgres.")) } }
+        .stack {
+            @if leader.is_empty() && !visit.site.is_local {
+                (notice(
+                    "warn", "No run is fed until a coordinator takes the lead. Check that they can reach Postgres."
+                ))
+            }
+        }
         dl.tiles {
-            (tile("Workers", count(all.len() as u64), format!("in {}", counted(pools.iter().filter(|pool| pool.workers > 0).count() as u64, "pool"))))
-            (tile("Jobs running", count(sum(|worker| worker.running)), format!("of {}", counted(sum(|worker| worker.slots), "slot"))))
+            (tile(
+                "Workers", count(all.len() as u64),
+                format!("in {}", counted(pools.iter().filter(|pool| pool.workers > 0).count() as u64, "pool"))
+            ))
+            (tile(
+                "Jobs running", count(sum(|worker| worker.running)),
+                format!("of {}", counted(sum(|worker| worker.slots), "slot"))
+            ))
             (tile("Backlog", count(pools.iter().map(|pool| pool.backlog).sum()), "open jobs, running or not"))
         }
         .stack { (in_progress(&runs)) }
         (quota(&limits))
         (workers(&all))
-        .stack { @if pools.len() > 1 { (card("Pools", "", table("Pools", &["Pool", ">Workers", ">Slots", ">Backlog"], rows))) } }
+        .stack {
+            @if pools.len() > 1 {
+                (card("Pools", "", table("Pools", &["Pool", ">Workers", ">Slots", ">Backlog"], rows)))
+            }
+        }
     };
     Ok(View::new(Section::Farm, "Farm", body).live(true).shown_to(&visit))
 }

@@ -16,7 +16,8 @@ use crate::html::forms::{field, input, select};
 use crate::html::parts::{card, name, notice, sentence};
 
 const EXAMPLE: &str = "agents: [anthropic:claude-haiku-4-5]\nservers:\n  shop: {url: \"http://localhost:3000/mcp\"}\n\
-    scenarios:\n  - id: order-total\n    servers: [shop]\n    prompt: What is the total of order 1042?\n    eval:\n      \
+    scenarios:\n  - id: order-total\n    servers: [shop]\n    prompt: What is the total of order 1042?\n    eval:\n     
+        \
     tool_constraints: {required_tools: [get_order]}";
 /// Tells a test case's id from an eval file's path.
 pub const TEST_CASE: &str = "test-case:";
@@ -91,9 +92,17 @@ fn checked(run: &Run) -> Markup {
     let verdict = html! {
         strong { (name(&full_name(run))) " is valid. " }
         (counted(run.counts().planned, "job")) " for " (counted(run.agents.len() as u64, "agent")) ". "
-        @if figures.is_empty() { "No earlier run of these models gives an estimate." } @else { "By earlier runs, about " (figures) "." }
+        @if figures.is_empty() {
+            "No earlier run of these models gives an estimate."
+        } @else {
+            "By earlier runs, about " (figures) "."
+        }
     };
-    html! { .stack role="status" { (notice("good", verdict)) @for remark in run.notices.iter().take(20) { (notice("plain", sentence(remark))) } } }
+    html! {
+        .stack role="status" {
+            (notice("good", verdict)) @for remark in run.notices.iter().take(20) { (notice("plain", sentence(remark))) }
+        }
+    }
 }
 
 async fn page(visit: &Visit, form: &Form, outcome: Markup) -> Result {
@@ -112,7 +121,11 @@ async fn page(visit: &Visit, form: &Form, outcome: Markup) -> Result {
         html! { textarea.yaml name="yaml" rows="11" spellcheck="false" placeholder=(EXAMPLE) { "\n" (form.yaml) } };
     let eval = html! { .body {
         @if choices.is_empty() {
-            p.quiet { "The library has no eval file. To choose from a folder, start the dashboard with " code { "--evals-dir DIR" } "." }
+            p.quiet {
+                "The library has no eval file. To choose from a folder, start the dashboard with "
+                code { "--evals-dir DIR" }
+                "."
+            }
         } @else {
             (select("From the library", "file", &form.file, options))
         }

@@ -60,7 +60,9 @@ pub fn heading(crumbs: &[(String, String)], title: impl Render, below: impl Rend
         header.heading {
             div {
                 @if !crumbs.is_empty() {
-                    nav.crumbs aria-label="Pages above" { @for (address, words) in crumbs { a href=(address) { (words) } } }
+                    nav.crumbs aria-label="Pages above" {
+                        @for (address, words) in crumbs { a href=(address) { (words) } }
+                    }
                 }
                 h1 { (title) }
                 (below)
@@ -99,7 +101,9 @@ impl View {
                     .account {
                         @match &visit.caller {
                             Some(caller) => small { (caller.name) ", " (caller.role.name()) },
-                            None => small { @if visit.site.is_local { "Local history" } @else { "Farm without tokens" } },
+                            None => small {
+                                @if visit.site.is_local { "Local history" } @else { "Farm without tokens" }
+                            },
                         }
                         button.theme type="button" hidden { "Switch theme" }
                         @if visit.caller.is_some() { form method="post" action="/sign-out" { button { "Sign out" } } }

@@ -53,7 +53,11 @@ pub fn no_folder() -> Markup {
 }
 
 pub fn search_box(action: &str, words: &str) -> Markup {
-    html! { form.filters action=(action) role="search" { (field("Words", html! { input type="search" name="q" value=(words); })) button { "Find" } } }
+    html! {
+        form.filters action=(action) role="search" {
+            (field("Words", html! { input type="search" name="q" value=(words); })) button { "Find" }
+        }
+    }
 }
 
 pub fn crumbs(shelf: &str) -> [(String, String); 1] {
@@ -61,9 +65,15 @@ pub fn crumbs(shelf: &str) -> [(String, String); 1] {
 }
 
 fn files(visit: &Visit, kind: Kind, entries: &[&Entry]) -> Markup {
-    let run = |file: &str| html! { @if visit.may(Role::Submit) { a href=(address::with("/runs/new", &[("file", file)])) { "Run…" } } };
+    let run = |file: &str| {
+        html! {
+            @if visit.may(Role::Submit) { a href=(address::with("/runs/new", &[("file", file)])) { "Run…" } }
+        }
+    };
     let rows = html! { @for entry in entries { tr {
-        th scope="row" { (name([&entry.id, &entry.name, &entry.path].into_iter().find(|text| !text.is_empty()).unwrap_or(&entry.path))) }
+        th scope="row" {
+            (name([&entry.id, &entry.name].into_iter().find(|text| !text.is_empty()).unwrap_or(&entry.path)))
+        }
         td.text { @match kind {
             Kind::EvalFile => (counted(entry.scenarios.unwrap_or(0) as u64, "scenario")),
             Kind::TestCase => (entry.prompt),
@@ -76,7 +86,9 @@ fn files(visit: &Visit, kind: Kind, entries: &[&Entry]) -> Markup {
             Kind::TestCase => (run(&format!("{TEST_CASE}{}", entry.id))),
             Kind::Agents => a href=(address::with("/trends", &[("agent", &entry.id)])) { "Trend" },
             Kind::Servers => @if visit.may(Role::Submit) {
-                form method="post" action="/library/tools" { button name="server" value=(entry.id) data-busy="Connecting…" { "List its tools" } }
+                form method="post" action="/library/tools" {
+                    button name="server" value=(entry.id) data-busy="Connecting…" { "List its tools" }
+                }
             },
         } }
     } } };
@@ -165,7 +177,9 @@ pub async fn page(visit: Visit, Given(Query { shelf, q, from, .. }): Given<Query
 fn text(label: &str, text: &str) -> Markup {
     html! { .card {
         .body { (code(label, &text[..text.floor_char_boundary(MOST_SHOWN_BYTES)])) }
-        @if text.len() > MOST_SHOWN_BYTES { p.foot { "Only the first " (count(MOST_SHOWN_BYTES as u64)) " bytes are shown." } }
+        @if text.len() > MOST_SHOWN_BYTES {
+            p.foot { "Only the first " (count(MOST_SHOWN_BYTES as u64)) " bytes are shown." }
+        }
     } }
 }
 
@@ -173,7 +187,9 @@ pub async fn file(visit: Visit, Given(Query { path, .. }): Given<Query>) -> Resu
     let shown = visit.with_files(move |workspace| workspace.show(&workspace.file(&path)?)).await??;
     let body = html! {
         (heading(&crumbs(""), name(&shown.path), "", ""))
-        @if !shown.is_verbatim { (notice("plain", "Settings that could hold a secret are hidden, and comments with them.")) }
+        @if !shown.is_verbatim {
+            (notice("plain", "Settings that could hold a secret are hidden, and comments with them."))
+        }
         (text("the file", &shown.yaml))
     };
     Ok(View::new(Section::Library, name(&shown.path), body).shown_to(&visit))
@@ -193,7 +209,10 @@ fn version_heading(shelf: &str, query: &Query, stamp: Stamp, about: Markup) -> M
 pub async fn prompt(visit: Visit, Given(query): Given<Query>) -> Result {
     let prompt =
         visit.farm().get_prompt(SavedRequest { name: query.name.clone(), version: query.version }).await?.into_inner();
-    let body = html! { (version_heading("prompts", &query, prompt.stamp.unwrap_or_default(), Markup::default())) (text("the prompt", &prompt.content)) };
+    let body = html! {
+        (version_heading("prompts", &query, prompt.stamp.unwrap_or_default(), Markup::default()))
+        (text("the prompt", &prompt.content))
+    };
     Ok(View::new(Section::Library, name(&query.name), body).shown_to(&visit))
 }
 
@@ -204,8 +223,16 @@ pub async fn dataset(visit: Visit, Given(query): Given<Query>) -> Result {
     let cases: Vec<_> = dataset.cases.iter().skip(query.from).take(PAGE).collect();
     let variables: BTreeSet<_> = cases.iter().flat_map(|case| case.vars.keys().map(String::as_str)).collect();
     let variables: Vec<_> = variables.into_iter().take(MOST_COLUMNS).collect();
-    let cell = |text: Option<&String>| html! { td.text[text.is_some_and(|text| text.len() > 30)] { (excerpt(text.map_or("", String::as_str), 200)) } };
-    let rows = html! { @for case in cases { tr { @for variable in &variables { (cell(case.vars.get(*variable))) } (cell(case.expected.as_ref())) } } };
+    let cell = |text: Option<&String>| {
+        html! {
+            td.text[text.is_some_and(|text| text.len() > 30)] { (excerpt(text.map_or("", String::as_str), 200)) }
+        }
+    };
+    let rows = html! {
+        @for case in cases {
+            tr { @for variable in &variables { (cell(case.vars.get(*variable))) } (cell(case.expected.as_ref())) }
+        }
+    };
     let version = stamp.version.to_string();
     let at =
         |from: &str| address::with("/library/dataset", &[("name", &query.name), ("version", &version), ("from", from)]);

@@ -114,13 +114,20 @@ fn alarm(Regression { run, found, is_new }: &Regression) -> Markup {
                             strong { (name(&agent.agent)) } " "
                             (words::shift(agent.rate_before, agent.rate_after, |rate: Interval| percent(rate.value)))
                         } }
-                        @for change in found.changes.iter().take(NAMED) { p.quiet { (comparison::subject(change)) ": " (change.field) @if !change.after.is_empty() { " changed" } } }
+                        @for change in found.changes.iter().take(NAMED) {
+                            p.quiet {
+                                (comparison::subject(change)) ": " (change.field) @if
+                                !change.after.is_empty() { " changed" }
+                            }
+                        }
                     }
                     div {
                         @if !worse.is_empty() { p.label { "Clearest cases" } }
                         @for (agent, case) in worse.iter().take(NAMED) { p {
                             a href=(comparison::address_of(found, case)) { (name(&case.case_id)) }
-                            span.quiet { " " (name(&agent.agent)) ", " (trials(case.before)) " → " (trials(case.after)) }
+                            span.quiet {
+                                " " (name(&agent.agent)) ", " (trials(case.before)) " → " (trials(case.after))
+                            }
                         } }
                     }
                 }
@@ -136,8 +143,13 @@ fn evals(latest: &[Latest], regressions: &[Regression]) -> Markup {
             a href=(address::run(run.id)) { (run::eval_name(run)) }
             small { "Run " (run.id) @if !run.git_branch.is_empty() { " on " (name(&run.git_branch)) } }
         }
-        td { @if regressions.iter().any(|found| found.run.id == run.id) { (badge("regression")) } @else { (run::standing(run)) } }
-        td.figure { strong { (known(run.pass_rate.map(percent))) } small { "of " (counted(run.counts().scored(), "job")) } }
+        td {
+            @if regressions.iter()
+                .any(|found| found.run.id == run.id) { (badge("regression")) } @else { (run::standing(run)) }
+        }
+        td.figure {
+            strong { (known(run.pass_rate.map(percent))) } small { "of " (counted(run.counts().scored(), "job")) }
+        }
         td { @if points.len() > 1 {
             a href=(address::trend_of(run, "")) aria-label={ "Trend of " (name(&run.name)) } {
                 (sparkline(&Vec::from_iter(points.iter().map(|point| point.pass_rate))))
@@ -181,7 +193,9 @@ pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) ->
         (evals, 0) => format!("No regression was found in the latest runs of {}.", counted(evals, "eval")),
         (evals, found) => format!("{} in the latest runs of {}.", counted(found, "regression"), counted(evals, "eval")),
     };
-    let choices = html! { (filter("Suite", "suite", &suite, &labels.suites)) (filter("Branch", "branch", &branch, &labels.branches)) };
+    let choices = html! {
+        (filter("Suite", "suite", &suite, &labels.suites)) (filter("Branch", "branch", &branch, &labels.branches))
+    };
     let is_filtered = !(suite.is_empty() && branch.is_empty());
     let body = html! {
         (titled("Overview", &about, html! {
@@ -190,7 +204,11 @@ pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) ->
         }))
         .stack { @for regression in &regressions { (alarm(regression)) } }
         .stack { (in_progress(&status.runs)) }
-        @if !latest.is_empty() { (evals(&latest, &regressions)) } @else if status.runs.is_empty() { (no_runs(is_filtered, "/")) }
+        @if !latest.is_empty() {
+            (evals(&latest, &regressions))
+        } @else if status.runs.is_empty() {
+            (no_runs(is_filtered, "/"))
+        }
     };
     Ok(View::new(Section::Overview, "Overview", body).live(status.runs.iter().any(Run::is_running)).shown_to(&visit))
 }

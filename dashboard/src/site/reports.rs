@@ -31,7 +31,11 @@ fn review(review: &ToolReview) -> Markup {
     html! {
         p {
             strong { (name(&review.server)) " " (name(&review.server_version)) }
-            span.quiet { " by " (name(&review.written_by_model)) @if let Some(stamp) = &review.stamp { ", " (time(&stamp.saved_at)) } }
+            span.quiet {
+                " by " (name(&review.written_by_model)) @if let Some(stamp) = &review.stamp {
+                    ", " (time(&stamp.saved_at))
+                }
+            }
         }
         p { (excerpt(&review.summary, 1000)) }
         @for finding in review.findings.iter().take(MOST_FINDINGS) { p {
@@ -54,7 +58,10 @@ pub async fn list(visit: Visit, Given(Form { q, .. }): Given<Form>) -> Result {
     let none = if q.is_empty() { "None yet" } else { "None has these words" };
     let reports = html! {
         @if !has_folders { (no_folder()) } @else if reports.is_empty() {
-            (empty(none, html! { a href="/ask" { "Ask a question" } " and save the answer, or put Markdown files in the library's " code { "reports/" } " folder." }))
+            (empty(none, html! {
+                a href="/ask" { "Ask a question" }
+                " and save the answer, or put Markdown files in the library's " code { "reports/" } " folder."
+            }))
         }
         ul.items { @for report in reports.iter().take(MOST_REPORTS) { li {
             a href=(address::with("/reports/view", &[("path", &report.path)])) { (name(&report.path)) }
@@ -64,12 +71,20 @@ pub async fn list(visit: Visit, Given(Form { q, .. }): Given<Form>) -> Result {
     };
     let reviews = html! {
         @if reviews.is_empty() {
-            (empty(none, html! { "Have a model review a server's tools with " code { "evalfarm tools SERVER --review --model PROVIDER:MODEL" } "." }))
+            (empty(none, html! {
+                "Have a model review a server's tools with " code {
+                    "evalfarm tools SERVER --review --model PROVIDER:MODEL"
+                }
+                "."
+            }))
         }
         ul.items { @for own in &reviews { li { (review(own)) } } }
     };
     let body = html! {
-        (titled("Reports", "Findings that were kept. Each run also has a report of its own to download.", search_box("/reports", &q)))
+        (titled(
+            "Reports", "Findings that were kept. Each run also has a report of its own to download.",
+            search_box("/reports", &q)
+        ))
         (card("Saved reports", "", reports))
         (card("Reviews of tools", "Newest first", reviews))
     };

@@ -35,7 +35,10 @@ pub fn framed(visit: &Visit, run: &Run, tab: &str, body: Markup) -> Response {
         ),
     ];
     let body = html! {
-        (heading(&crumbs, html! { "Run " (run.id) " " (sections::standing(run)) }, sections::facts(run, Links::On), actions::buttons(visit, run)))
+        (heading(
+            &crumbs, html! { "Run " (run.id) " " (sections::standing(run)) }, sections::facts(run, Links::On),
+            actions::buttons(visit, run)
+        ))
         (tabs("Parts of this run", tab, &pages.map(|(words, path)| (words, base.clone() + path))))
         (body)
     };
@@ -122,7 +125,11 @@ pub async fn cases(visit: Visit, Path(run_id): Path<u64>, Given(query): Given<Qu
     let body = html! {
         (filters(&path, html! { (select("Show", "show", &query.show, shown)) (query.case_field()) }))
         .card {
-            @if grid.cases.is_empty() { (no_match(&run, &path)) } @else { (heat_map(run_id, run.repeats, &grid, Links::On)) }
+            @if grid.cases.is_empty() {
+                (no_match(&run, &path))
+            } @else {
+                (heat_map(run_id, run.repeats, &grid, Links::On))
+            }
             (query.pager(&path, grid.next_case))
         }
     };
@@ -142,7 +149,11 @@ pub async fn jobs(visit: Visit, Path(run_id): Path<u64>, Given(query): Given<Que
     let body = html! {
         (filters(&path, choices))
         .card {
-            @if page.results.is_empty() { (no_match(&run, &path)) } @else { (sections::jobs(run_id, &page.results, Links::On)) }
+            @if page.results.is_empty() {
+                (no_match(&run, &path))
+            } @else {
+                (sections::jobs(run_id, &page.results, Links::On))
+            }
             (query.pager(&path, page.next_job))
         }
     };

@@ -35,10 +35,13 @@ pub fn new_run_button(visit: &Visit) -> Markup {
 pub fn no_runs(is_filtered: bool, unfiltered: &str) -> Markup {
     html! { .card {
         @if is_filtered {
-            (empty("No run matches", html! { "Choose fewer filters, or " a href=(unfiltered) { "clear them all" } "." }))
+            (empty("No run matches", html! {
+                "Choose fewer filters, or " a href=(unfiltered) { "clear them all" } "."
+            }))
         } @else {
             (empty("No runs yet", html! {
-                "Start a " a href="/runs/new" { "new run" } ", or try " code { "evalfarm demo" } " in a terminal. It needs no key."
+                "Start a " a href="/runs/new" { "new run" } ", or try " code { "evalfarm demo" }
+                " in a terminal. It needs no key."
             }))
         }
     } }
@@ -62,12 +65,21 @@ pub fn choosable(runs: &[Run]) -> Markup {
         td { input type="checkbox" name="run" value=(run.id) aria-label={ "Choose run " (run.id) }; }
         th scope="row" {
             a href=(address::run(run.id)) { (run::eval_name(run)) }
-            small { "Run " (run.id) ", " (counted(run.agents.len() as u64, "agent")) @if run.kind != "full" { ", " (run.kind) } }
+            small {
+                "Run " (run.id) ", " (counted(run.agents.len() as u64, "agent")) @if run.kind !=
+                "full" { ", " (run.kind) }
+            }
         }
         td { (run::standing(run)) }
         td.figure { strong { (known(run.pass_rate.map(percent))) } }
-        td { (bars::progress(run.counts())) small { (count(run.counts().passed)) " of " (count(run.counts().planned)) " passed" } }
-        td { (name(&run.git_branch)) small { @for tag in run.tags.iter().take(TAGS_SHOWN) { span.tag { (name(tag)) } } } }
+        td {
+            (bars::progress(run.counts())) small {
+                (count(run.counts().passed)) " of " (count(run.counts().planned)) " passed"
+            }
+        }
+        td {
+            (name(&run.git_branch)) small { @for tag in run.tags.iter().take(TAGS_SHOWN) { span.tag { (name(tag)) } } }
+        }
         td.figure { (cost(run.spend)) }
         td { (time(&run.created_at)) }
     } } };

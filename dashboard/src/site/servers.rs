@@ -30,13 +30,16 @@ fn catalogues(servers: &[ServerTools]) -> Markup {
     html! { @for server in servers {
         @let about = format!(
             "{} {}, MCP {}, {}, about {} a request",
-            server.name, server.version, server.protocol, counted(server.tool_count, "tool"), counted(server.tokens, "token")
+            server.name, server.version, server.protocol, counted(server.tool_count, "tool"),
+                counted(server.tokens, "token")
         );
         (card(name(&server.server), about, html! {
             ul.items { @for tool in server.tools.iter().take(each) { li {
                 p { strong { code { (name(&tool.name)) } } span.quiet { " " (count(tool.tokens)) " tokens" } }
                 p { (fitted(&tool.description)) }
-                @for flaw in tool.flaws.iter().take(MOST_FLAWS) { p { span.badge.warn { "flaw" } " " (excerpt(flaw, 120)) } }
+                @for flaw in tool.flaws.iter().take(MOST_FLAWS) {
+                    p { span.badge.warn { "flaw" } " " (excerpt(flaw, 120)) }
+                }
                 details { summary { "Input schema" } pre.data { (fitted(&tool.input_schema_json)) } }
             } } }
             (more(each, server.tool_count))

@@ -78,7 +78,9 @@ fn other_tries(own: &Ended, tries: &[JobResult]) -> Markup {
     let body = html! { .body { @for of_agent in tries.chunk_by(|a, b| a.agent == b.agent) { div {
         p.label { (name(&of_agent[0].agent)) }
         .tries { @for other in of_agent {
-            a href=(address::job(own.run, other.job)) aria-current=[(other.job == own.job).then_some("page")] { (badge(&other.outcome)) }
+            a href=(address::job(own.run, other.job)) aria-current=[(other.job == own.job).then_some("page")] {
+                (badge(&other.outcome))
+            }
         } }
     } } } };
     html! { @if tries.len() > 1 { (card("Every try at this case", "", body)) } }
@@ -135,13 +137,21 @@ pub async fn page(visit: Visit, Path((run_id, job)): Path<(u64, u64)>, Given(Que
         .then(|| format!("{here}?from={}", from + EVENTS_A_PAGE));
     let room = Room::for_texts(2 * shown.len());
     let actions = html! {
-        @if let Some(other) = opposite { a.button href=(address::side_by_side((run_id, job), (run_id, other.job))) { "Beside a try that " (other.outcome) } }
-        @if let Some(other) = earlier { a.button href=(address::side_by_side((run_id, job), other)) { "Beside run " (other.0) } }
+        @if let Some(other) = opposite {
+            a.button href=(address::side_by_side((run_id, job), (run_id, other.job))) {
+                "Beside a try that " (other.outcome)
+            }
+        }
+        @if let Some(other) = earlier {
+            a.button href=(address::side_by_side((run_id, job), other)) { "Beside run " (other.0) }
+        }
         a.button href=(address::trend_of(&run, &own.case)) { "Case history" }
         a.button href={ (here) "/trace.jsonl" } { "Download" }
     };
     let body = html! {
-        (heading(&crumbs(&run), html! { (name(&own.case)) " " (badge(own.outcome.name())) }, facts(&events, own), actions))
+        (heading(
+            &crumbs(&run), html! { (name(&own.case)) " " (badge(own.outcome.name())) }, facts(&events, own), actions
+        ))
         .trace {
             .stack { (conversation::checks(own)) (waterfall(&shown)) (other_tries(own, &tries)) }
             .stack {

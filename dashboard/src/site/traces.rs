@@ -24,13 +24,21 @@ fn side(result: &JobResult) -> Markup {
     html! {
         .turn {
             header {
-                h2 { a href=(address::job(result.run, result.job)) { "Run " (result.run) ", job " (result.job) } " " (badge(result.outcome.name())) }
+                h2 {
+                    a href=(address::job(result.run, result.job)) { "Run " (result.run) ", job " (result.job) }
+                    " " (badge(result.outcome.name()))
+                }
                 span { (name(&result.agent)) ", " (duration(result.latency_ms)) }
             }
             @if let Some(check) = result.grade.checks.iter().find(|check| !check.passed) {
-                div { (excerpt(&check.label, 200)) (expected_and_actual(&check.label, &check.expected, &check.actual, 300)) }
+                div {
+                    (excerpt(&check.label, 200))
+                    (expected_and_actual(&check.label, &check.expected, &check.actual, 300))
+                }
             }
-            @if result.outcome == Outcome::Passed { p.quiet { "It passed " (counted(result.grade.checks.len() as u64, "check")) "." } }
+            @if result.outcome == Outcome::Passed {
+                p.quiet { "It passed " (counted(result.grade.checks.len() as u64, "check")) "." }
+            }
             @if let Some(error) = &result.error { p { (excerpt(&error.message, 300)) } }
         }
     }
@@ -49,8 +57,12 @@ pub async fn page(visit: Visit, Path((run_id, job, other_run, other_job)): Jobs)
         (heading(&crumbs(&run), html! { (case) span.quiet { ", side by side" } }, "", history))
         .pair { @for result in results { (side(result)) } }
         @match difference {
-            Some((place, how)) => (notice("warn", html! { strong { "They part at step " (place + 1) ": " } (how) "." })),
-            None => (notice("plain", "The prompt, the tool calls, their results and the answer are the same. If the outcomes differ, look at the checks.")),
+            Some((place, how)) => (notice("warn", html! { strong { "They part at step " (place + 1) ": " } (how) "." }))
+            ,
+            None => (notice(
+                "plain",
+                "Prompt, tool calls, results and answer are the same. If the outcomes differ, look at the checks."
+            )),
         }
         (side_by_side([&before, &after], difference.map(|(place, _)| place)))
     };

@@ -78,7 +78,10 @@ impl Query {
 
     fn rows(&self, points: &[TrendPoint]) -> Markup {
         let rows = html! { @for point in points.iter().rev().take(ROWS) { tr {
-            td { a href=(self.address_of(point)) { "Run " (point.run_id) } @if point.runs > 1 { " and " (point.runs - 1) " more" } }
+            td {
+                a href=(self.address_of(point)) { "Run " (point.run_id) }
+                @if point.runs > 1 { " and " (point.runs - 1) " more" }
+            }
             td { (time(&point.at)) }
             td.figure { (known(rate(point).map(|rate| percent(rate.value)))) }
             td.figure { (interval(point.pass_rate)) }
@@ -111,13 +114,22 @@ impl Query {
         let title = if last.tool.is_some() { "Calls without an error" } else { "Pass rate, with its 95% interval" };
         let scale = Scale::of_rates(ends(points.iter().filter_map(rate)));
         let marks: std::collections::BTreeSet<_> = points.iter().flat_map(changes).collect();
-        let key = html! { (counted(points.iter().map(|point| point.runs).sum(), "run")) @for (class, words) in marks { span.key.(class) {} (words) } };
+        let key = html! {
+            (counted(points.iter().map(|point| point.runs).sum(), "run")) @for (class, words) in marks {
+                span.key.(class) {} (words)
+            }
+        };
         let body = html! {
             (over_time(title, &Vec::from_iter(points.iter().map(point)), scale, whole_percent, [first, last].map(day)))
             .columns {
                 (self.plot("Cost a job", points, |point| point.cost_per_job_usd, small_dollars))
-                (self.plot("Median time a job", points, |point| Some(point.latency_p50_ms? as f64), |ms| duration(ms as u64)))
-                (self.plot("Mean time a call", points, |point| Some(point.tool.as_ref()?.mean_ms), |ms| format!("{} ms", evalfarm_proto::rounded(ms))))
+                (self.plot(
+                    "Median time a job", points, |point| Some(point.latency_p50_ms? as f64), |ms| duration(ms as u64)
+                ))
+                (self.plot(
+                    "Mean time a call", points, |point| Some(point.tool.as_ref()?.mean_ms),
+                    |ms| format!("{} ms", evalfarm_proto::rounded(ms))
+                ))
             }
             details open[is_open] { summary { "As a table" } (self.rows(points)) }
         };
@@ -149,7 +161,10 @@ pub async fn page(visit: Visit, Given(mut query): Given<Query>) -> Result {
     let mut periods = owned(&[("7", "7 days"), ("30", "30 days"), ("90", "90 days"), ("365", "A year")]);
     periods.extend(periods.iter().all(|period| period.0 != days).then(|| (days.as_str(), format!("{days} days"))));
     let choices = html! {
-        (select("A chart for each", "by", by, owned(&[("", "Eval"), ("suite", "Suite"), ("agent", "Agent"), ("tag", "Tag"), ("tool", "Tool")])))
+        (select(
+            "A chart for each", "by", by,
+            owned(&[("", "Eval"), ("suite", "Suite"), ("agent", "Agent"), ("tag", "Tag"), ("tool", "Tool")])
+        ))
         (select("A point for each", "daily", &daily, owned(&[("false", "Run"), ("true", "Day")])))
         (select("Period", "days", &days, periods))
         (filter("Suite", "suite", suite, &labels.suites))
@@ -170,9 +185,15 @@ pub async fn page(visit: Visit, Given(mut query): Given<Query>) -> Result {
         (titled(&title, "Completed runs, oldest on the left. Each point leads to its run.", ""))
         (filters("/trends", choices))
         @if trends.is_cut { (notice("plain", "The oldest runs are left out. Add a filter to see further back.")) }
-        @for series in trends.series.iter().skip(*from).take(SERIES_A_PAGE) { (query.series(series, trends.series.len() == 1)) }
+        @for series in trends.series.iter().skip(*from).take(SERIES_A_PAGE) {
+            (query.series(series, trends.series.len() == 1))
+        }
         @if trends.series.is_empty() {
-            .card { (empty("No completed run matches", html! { "Choose a longer period or fewer filters, or start a " a href="/runs/new" { "new run" } "." })) }
+            .card {
+                (empty("No completed run matches", html! {
+                    "Choose a longer period or fewer filters, or start a " a href="/runs/new" { "new run" } "."
+                }))
+            }
         }
         (pager((*from > 0).then(|| at("")), (next < trends.series.len()).then(|| at(&next.to_string()))))
     };
