@@ -1,6 +1,6 @@
 //! The protocol's requests, in both eras and over either transport.
 //!
-//! The types are rmcp's. Its client is not used, because the tasks and channels of one session take 145 KB.
+//! The types are rmcp's. Its client is not used, because the tasks and channels of one session take over 100 KB.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};

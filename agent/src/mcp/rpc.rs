@@ -88,7 +88,7 @@ pub fn response_to(method: &str) -> Result<Value, ErrorData> {
     match method {
         "ping" => Ok(json!({})),
         "roots/list" => Ok(json!({"roots": []})),
-        "elicitation/create" => Ok(json!({"action": "decline"})),
+        "elicitation/create" => Err(ErrorData::invalid_params("evalfarm does not offer elicitation", None)),
         _ => Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, method.to_owned(), None)),
     }
 }
