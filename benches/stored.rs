@@ -10,8 +10,10 @@ use crate::support::{Desk, Farm, Process, RUNTIME, Setup, free_port};
 /// As the search index numbers its entries.
 const JOB_BITS: u32 = 38;
 
+type Maker = fn() -> History;
+
 pub enum History {
-    Local { desk: Desk, url: String, _server: Process },
+    Local { desk: Box<Desk>, url: String, _server: Process },
     Farm(Box<Farm>),
 }
 
@@ -28,13 +30,13 @@ pub fn median_ms(mut call: impl FnMut()) -> f64 {
 }
 
 impl History {
-    pub const SIZES: [(&str, fn() -> Self); 2] = [("local", Self::local), ("farm", Self::farm)];
+    pub const SIZES: [(&str, Maker); 2] = [("local", Self::local), ("farm", Self::farm)];
 
     fn local() -> Self {
         let (desk, address) = (Desk::local(), format!("127.0.0.1:{}", free_port()));
         let mut server = desk.start(&format!("serve --listen {address}"));
         server.until_it_says("The dashboard is at");
-        Self::Local { desk, url: format!("http://{address}"), _server: server }
+        Self::Local { desk: desk.into(), url: format!("http://{address}"), _server: server }
     }
 
     fn farm() -> Self {

@@ -48,6 +48,28 @@ fn a_summary_counts_cases_tools_and_values(desk: &Desk) {
         (&json!(2), &json!(["get_loan", "get_book"]))
     );
     assert_eq!(detail["values"], json!([{ "name": "unit", "value_json": "\"cents\"", "jobs": 12 }]));
+
+    // One name has more values than one query reads, and the other's come after them all.
+    let scenario = |name: &str, rows: u32| {
+        let (dataset, extract) = (
+            Vec::from_iter((0..rows).map(|n| json!({ "n": n }))),
+            json!({ "name": name, "from": "final_text", "regex": "(?<value>.+)" }),
+        );
+        json!({ "id": name, "dataset": dataset, "prompt": "SAY {{n}}", "extract": [extract] })
+    };
+    desk.write(
+        "many.yaml",
+        json!({ "agents": ["anthropic:m"], "scenarios": [scenario("early", 210), scenario("late", 6)] }),
+    );
+    desk.run("run -c many.yaml").exits(0);
+    let values = desk.json("summary")["agents"][0]["values"].take();
+    for name in ["early", "late"] {
+        let own = values.as_array().unwrap().iter().filter(|value| value["name"] == name);
+        assert!(
+            own.map(|value| value["value_json"].as_str().unwrap().trim_matches('"')).eq(["0", "1", "2", "3", "4"]),
+            "{values}"
+        );
+    }
     desk.run("summary 1").exits(0).says("pass@k").says("get_loan → get_book");
     desk.run("summary 1 --format markdown").exits(0).says("| get\\_loan → get\\_book | 9/9 |");
 }
@@ -156,4 +178,22 @@ fn checks_run_on_any_text() {
     desk.run(r#"check {"a":1} -c checks.yaml"#).exits(0);
     desk.run("check text -a contain=x").exits(2).says("contains");
     desk.run("check text -a llm_rubric=kind").exits(2).says("need a run");
+}
+
+#[test]
+fn a_changed_row_is_a_change_and_a_regrade_has_no_cost_to_rank_by() {
+    let desk = Desk::local();
+    for word in ["yes", "no"] {
+        let agent = json!({ "id": "a", "provider": "anthropic", "model": "m", "price": { "input": 1, "output": 1 } });
+        let scenario = json!({ "id": "s", "dataset": [{ "id": "r", "word": word }], "prompt": "SAY {{word}}" });
+        desk.write("eval.yaml", json!({ "agents": [agent], "scenarios": [scenario] }));
+        desk.run("run -c eval.yaml").exits(0);
+    }
+    desk.run("compare 1 2").says("a dataset's rows");
+    desk.run("regrade 2 -c eval.yaml").exits(0);
+    let standings = desk.json("compare 2 3")["leaderboard"].take();
+    let has_cost = |run| {
+        standings.as_array().unwrap().iter().any(|own| own["run_id"] == run && !own["cost_per_job_usd"].is_null())
+    };
+    assert_eq!([has_cost(2), has_cost(3)], [true, false]);
 }

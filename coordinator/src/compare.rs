@@ -8,7 +8,7 @@ use evalfarm_core::stats::holm;
 use evalfarm_core::tally::Verdict;
 use evalfarm_proto::{CompareRequest, CompareResponse, Comparison, IMPROVEMENT};
 
-use crate::store::{AgentRow, StoredRun};
+use crate::store::{AgentRow, RunKind, StoredRun};
 use crate::{Coordinator, Error, Result};
 
 const MOST_RUNS: usize = 50;
@@ -97,6 +97,9 @@ impl Coordinator {
             views.push(self.view(id).await?);
         }
         choose_agents(&mut runs, &request.agents)?;
+        // A regrade paid only its judge, which says nothing of what its agents cost.
+        let regraded = runs.iter_mut().filter(|run| run.row.kind == RunKind::Regrade).flat_map(|run| &mut run.agents);
+        regraded.for_each(|agent| agent.tally.spend.unpriced_calls += 1);
         let key = state_of(&runs);
         let found = match self.comparisons.get(&key).await {
             Some(found) => found,

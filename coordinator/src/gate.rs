@@ -86,7 +86,11 @@ impl Coordinator {
         let baseline = match self.store.run(run.row.baseline_id.unwrap_or_default()).await {
             Err(Error::NoRun(id)) => {
                 let reason = match id {
-                    0 => format!("No complete run of this eval has the tag or branch `{}` yet.", options.baseline),
+                    0 => format!(
+                        "No complete run of this eval has the tag or branch `{}` yet, apart from any that regressed \
+                         or chose other agents or servers.",
+                        options.baseline
+                    ),
                     id => format!("The baseline, run {id}, was deleted."),
                 };
                 return Ok((!is_open).then(|| undecided(run, least.max(Verdict::Inconclusive), reason)));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use evalfarm_core::catalogue::{Catalogue, ToolInfo};
 use evalfarm_core::errand::{Inspect, Inspection};
+use evalfarm_core::files::folder_of;
 use evalfarm_core::load::{Options, load_server};
 use evalfarm_core::preflight::Findings;
 use evalfarm_core::rollup::key;
@@ -16,7 +17,6 @@ use evalfarm_traces::Plan;
 use tokio::task::spawn_blocking;
 
 use crate::store::RunRow;
-use crate::submit::folder_of;
 use crate::{Coordinator, Error, Result, Submission};
 
 /// As long as a job would wait for its session.

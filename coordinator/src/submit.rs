@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use evalfarm_core::files::folder_of;
-use evalfarm_core::files::{Disk, Files};
+use evalfarm_core::files::{Disk, Files, folder_of};
 use evalfarm_core::load::{Discard, Loaded, Options, Sink, load};
 use evalfarm_core::quota::Priority;
 use evalfarm_core::spec::{Literals, Part, Spec, Transport};

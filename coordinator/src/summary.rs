@@ -10,9 +10,9 @@ use crate::{Coordinator, Result};
 
 const FAILURE_GROUPS: usize = 10;
 const FLAKY_CASES: u32 = 20;
-const TOOLS: u32 = 100;
-const SEQUENCES: u32 = 10;
-const VALUES_OF_A_NAME: u32 = 5;
+const TOOLS: usize = 100;
+const SEQUENCES: usize = 10;
+const VALUES_OF_A_NAME: usize = 5;
 /// The values of k that are given, beside the run's own repeats.
 const USUAL_TRIES: [u32; 5] = [1, 2, 3, 5, 10];
 

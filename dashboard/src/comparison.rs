@@ -209,6 +209,11 @@ pub fn compared(response: &CompareResponse) -> Page {
     for comparison in &response.comparisons {
         let run = response.runs.iter().find(|run| run.id == comparison.run_id);
         let failures = run.map(|run| summary::failures(&format!("Top failures of run {}", run.id), run));
+        let gate = run.and_then(|run| run.gate.as_ref()).filter(|gate| gate.baseline_run == comparison.baseline_run);
+        if let Some(gate) = gate.filter(|gate| gate.verdict != comparison.verdict) {
+            let (run, verdict) = (gate.run_id, in_words(&gate.verdict));
+            page.text(format!("The gate of run {run}, which also counts fresh trials, found: {verdict}."));
+        }
         page = page.and(findings(comparison)).and(failures.unwrap_or_default());
     }
     page.and(leaderboard(&response.leaderboard))

@@ -34,6 +34,8 @@ await journey(async ({ page, sees, follows, presses, findsItAccessible, expectsE
   await audit();
   await presses("Start the run");
   await sees("3 passed, 2 open");
+  await page.goBack();
+  await sees("5 jobs for 1 agent");
   await follows("Farm");
   await page.getByRole("row", { name: /anthropic:scripted-careful.*of 6,000 requests a minute.*2 at once/ }).waitFor();
   await audit();

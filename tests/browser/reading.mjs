@@ -82,6 +82,14 @@ await journey(async ({ page, sees, follows, presses, findsItAccessible, expectsE
   await expectsError(/404/, () => page.goto("/runs/99"));
   await sees("There is no run 99");
 
+  await page.goto("/runs/1/delete");
+  await presses("Delete run 1");
+  await follows("Overview");
+  await follows("See the comparison");
+  await sees("Run 1 was deleted");
+  await page.getByRole("link", { name: /late-fee/ }).first().click();
+  await sees("days_overdue");
+
   await page.goto(`file://${process.cwd()}/report.html`);
   await sees("Run 2 against run 1");
   assert.equal(await background(), light);

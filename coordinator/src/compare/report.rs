@@ -8,7 +8,7 @@ use evalfarm_core::stats::{Pairs, Trials};
 use evalfarm_proto::{AgentComparison, CasesApart, Change, Comparison, MovedCase, MovedCases, evidence};
 
 use super::Match;
-use crate::store::AgentRow;
+use crate::store::{AgentRow, StoredRun};
 use crate::{Coordinator, Result};
 
 const CASES_LISTED: usize = 50;
@@ -130,6 +130,19 @@ impl Coordinator {
             found.extend(changes::of_agents(&old.spec.agents[before.agent_index], &new.spec.agents[after.agent_index]));
         }
         found.extend(changes::of_specs(&old.spec, &new.spec));
+        // Rows are not compared one by one, but the hash covers them.
+        let shape = |run: &StoredRun| (run.row.cases, run.row.repeats, run.agents.len(), run.row.kind);
+        let is_unexplained = pair.before.row.config_hash != pair.after.row.config_hash
+            && shape(pair.before) == shape(pair.after)
+            && pair.agents.len() == pair.after.agents.len()
+            && found.iter().all(|change| change.kind == "tool");
+        found.extend(is_unexplained.then(|| changes::Change {
+            kind: "eval",
+            subject: pair.after.row.name.clone(),
+            field: "a dataset's rows, or a setting not listed here".to_owned(),
+            before: String::new(),
+            after: String::new(),
+        }));
         Ok(found)
     }
 

@@ -17,7 +17,8 @@ const CASES_A_RANGE: u64 = 5000;
 const RANGES_AT_ONCE: usize = 2;
 
 fn case(fields: &str) -> Option<CaseResult> {
-    let mut fields = fields.split(BETWEEN_FIELDS);
+    // The fields are too short for a search by `char` to pay.
+    let mut fields = fields.split([BETWEEN_FIELDS]);
     let mut number = || fields.next()?.parse::<u64>().ok();
     let (key, first_job, passed, failed) = (number()?, number()?, number()? as u32, number()? as u32);
     let (errored, server_errors, trials) = (number()? as u32, number()? as u32, Trials::new(passed, passed + failed));

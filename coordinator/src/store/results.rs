@@ -1,8 +1,10 @@
 //! Reading results.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use evalfarm_core::result::Outcome;
+use evalfarm_core::rollup::key;
 use evalfarm_core::row::ResultRow;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
@@ -35,19 +37,28 @@ impl ResultFilter<'_> {
     /// Stands for every outcome but `passed`.
     pub const NOT_PASSED: &'static str = "not passed";
 
-    fn applied(&self, run: u64, select: impl FnOnce(&str) -> Statement) -> Statement {
+    fn of_case(&self) -> String {
+        match self.case_id.chars().count() {
+            0 => "$2 = ''".to_owned(),
+            length => format!("substr(case_id, 1, {}) IN ($2, $2 || '/')", length + 1),
+        }
+    }
+
+    fn applied(&self, run: u64, jobs: Range<i64>, select: impl FnOnce(&str) -> Statement) -> Statement {
         // Spelt out, so that the index of rows that did not pass is used.
         let not_passed = if matches!(self.outcome, "" | "passed") { "" } else { "AND outcome <> 'passed'" };
         let rest = format!(
-            "WHERE run_id = $1 AND job >= $2 {not_passed} AND ($3 = '' OR outcome = $3) AND ($4 = '' OR agent = $4) \
-             AND ($5 = '' OR substr(case_id || '/', 1, length($5) + 1) = $5 || '/') ORDER BY job LIMIT $6"
+            "WHERE run_id = $1 AND {} AND job >= $3 AND job < $4 {not_passed} AND ($5 = '' OR outcome = $5) \
+             AND ($6 = '' OR agent = $6) ORDER BY job LIMIT $7",
+            self.of_case()
         );
         select(&rest)
             .bind(run as i64)
-            .bind(i64::try_from(self.from_job).unwrap_or(i64::MAX))
+            .bind(self.case_id.to_owned())
+            .bind(i64::try_from(self.from_job).unwrap_or(i64::MAX).max(jobs.start))
+            .bind(jobs.end)
             .bind(if self.outcome == Self::NOT_PASSED { String::new() } else { self.outcome.to_owned() })
             .bind(self.agent.to_owned())
-            .bind(self.case_id.to_owned())
             .bind(i64::from(self.limit))
     }
 }
@@ -60,12 +71,39 @@ pub struct JobOutcome {
 }
 
 impl Store {
+    /// Where the filter's cases lie. Their totals are far quicker to look through than the results, and cover all jobs
+    /// once none is open or cancelled.
+    async fn stretch(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Range<i64>> {
+        if filter.case_id.is_empty() {
+            return Ok(0..i64::MAX);
+        }
+        let by_key = match filter.case_id.contains('/') {
+            true => format!(
+                "AND agent_index IN (SELECT agent_index FROM run_agents WHERE run_id = $1) AND case_key = {}",
+                key(&[filter.case_id])
+            ),
+            false => String::new(),
+        };
+        let sql = format!(
+            "SELECT coalesce(min(first_job), 0), coalesce(max(first_job) + (SELECT repeats FROM runs WHERE id = $1), 0), \
+             (SELECT count(*) FROM run_agents WHERE run_id = $1 AND passed + failed + errored < planned) \
+             FROM run_cases WHERE run_id = $1 AND {} {by_key}",
+            filter.of_case()
+        );
+        let select = sqlx::query_as(sqlx::AssertSqlSafe(sql)).persistent(false).bind(run as i64);
+        let (start, end, unfinished): (i64, i64, i64) =
+            select.bind(filter.case_id.to_owned()).fetch_one(&self.pool).await?;
+        Ok(if unfinished > 0 { 0..i64::MAX } else { start..end })
+    }
+
     pub(crate) async fn results(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Vec<ResultRow>> {
-        rows(filter.applied(run, |rest| self.select::<ResultRow>(rest)), &self.pool).await
+        rows(filter.applied(run, self.stretch(run, filter).await?, |rest| self.select::<ResultRow>(rest)), &self.pool)
+            .await
     }
 
     pub(crate) async fn job_numbers(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Vec<u64>> {
-        numbers(filter.applied(run, |rest| statement(format!("SELECT job FROM results {rest}"))), &self.pool).await
+        let select = |rest: &str| statement(format!("SELECT job FROM results {rest}"));
+        numbers(filter.applied(run, self.stretch(run, filter).await?, select), &self.pool).await
     }
 
     /// Of those that have ended, in the order of their numbers.

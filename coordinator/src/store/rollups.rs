@@ -1,5 +1,7 @@
 //! Totals by case, tool, sequence, value and cause. They change in the transaction that records the results.
 
+use std::collections::BTreeMap;
+
 use evalfarm_core::causes::Causes;
 use evalfarm_core::rollup::{CaseRow, CountRow, Kind, Rollup};
 use evalfarm_core::stats::Trials;
@@ -9,6 +11,8 @@ use sqlx::{AnyConnection, Row};
 use super::table::{Table, parsed, rows, statement};
 use super::{RunRow, Store, StoredRun, number_list};
 use crate::Result;
+
+const FIRST_ROWS: usize = 200;
 
 impl Table for CaseRow {
     const NAME: &str = "run_cases";
@@ -70,14 +74,32 @@ impl Store {
     }
 
     /// Each agent's `most` commonest of a kind. For values, that many of each name.
-    pub(crate) async fn commonest(&self, run: u64, kind: Kind, most: u32) -> Result<Vec<CountRow>> {
-        let within = if kind == Kind::Value { "agent_index, label_key" } else { "agent_index" };
-        let source = format!(
-            "(SELECT *, row_number() OVER (PARTITION BY {within} ORDER BY jobs DESC, example_job, label) AS place \
-             FROM run_counts WHERE run_id = $1 AND kind = $2) AS ranked WHERE place <= $3 ORDER BY {within}, place"
-        );
-        let select = self.select_from(CountRow::COLUMNS, &source);
-        rows(select.bind(run as i64).bind(kind.name()).bind(i64::from(most)), &self.pool).await
+    ///
+    /// Ranking would sort every row, and a run can have one for each job. So this takes the top of them all, and then
+    /// the top of the groups that are still short.
+    pub(crate) async fn commonest(&self, run: u64, kind: Kind, most: usize) -> Result<Vec<CountRow>> {
+        let (is_by_name, order) = (kind == Kind::Value, "ORDER BY jobs DESC, example_job, label");
+        let (mut groups, mut limit) = (BTreeMap::<(usize, u64), Vec<CountRow>>::new(), FIRST_ROWS);
+        loop {
+            let full = String::from_iter(groups.keys().map(|(agent, name)| format!(", ({agent}, {name})")));
+            let source = format!(
+                "(SELECT * FROM run_counts WHERE run_id = $1 AND kind = $2 \
+                 AND (agent_index, {}) NOT IN (VALUES (-1, 0){full}) {order} LIMIT {limit}) AS top {order}",
+                if is_by_name { "label_key" } else { "0" }
+            );
+            let select = self.select_from(CountRow::COLUMNS, &source).persistent(false);
+            let top: Vec<CountRow> = rows(select.bind(run as i64).bind(kind.name()), &self.pool).await?;
+            let is_all = top.len() < limit;
+            for row in top {
+                let group = groups.entry((row.agent_index, if is_by_name { row.label_key } else { 0 })).or_default();
+                group.extend(Some(row).filter(|_| group.len() < most));
+            }
+            if is_all {
+                return Ok(groups.into_values().flatten().collect());
+            }
+            // With room for all of these, at least one fills or a new one turns up.
+            limit = limit.max(2 * most * groups.extract_if(.., |_, rows| rows.len() < most).count());
+        }
     }
 
     /// By agent.

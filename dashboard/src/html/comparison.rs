@@ -160,8 +160,8 @@ pub fn cost_against_quality(standings: &[Standing]) -> Markup {
                 }
             }
         } @else {
-            (plots::against_quality("median time a job", &contenders, |ms| duration(ms as u64)))
-            p.foot { "No agent here has a cost. Give each a " code { "price" } " to plot that." }
+            (plots::against_quality("median time a job", &contenders, plots::milliseconds))
+            p.foot { "No cost is known here. Agents need a " code { "price" } ", and regrades have none." }
         }
     };
     html! {
@@ -177,14 +177,14 @@ pub fn leaderboard(standings: &[Standing]) -> Markup {
     let rows = html! { @for entry in standings.iter().take(MOST_STANDINGS) { tr {
         td { (words::rank(entry, standings)) }
         th scope="row" { (name(&entry.agent)) @if entry.on_frontier { small { "best for its cost" } } }
-        td { a href=(address::run(entry.run_id)) { "Run " (entry.run_id) } }
         td.figure { strong { (known(entry.pass_rate.map(|rate| percent(rate.value)))) } }
         td.chart { (bars::interval(entry.pass_rate, scale, "")) small { (interval(entry.pass_rate)) } }
         td.figure { (percent(entry.coverage)) }
         td.figure { (known(entry.cost_per_job_usd.map(dollars))) }
         td.figure { (known(entry.latency_p50_ms.map(duration))) }
+        td { a href=(address::run(entry.run_id)) { "Run " (entry.run_id) } }
     } } };
-    let columns = ["Rank", "Agent", "Run", ">Pass rate", &axis, ">Coverage", ">Cost a job", ">p50"];
+    let columns = ["Rank", "Agent", ">Pass rate", &axis, ">Coverage", ">Cost a job", ">p50", "Run"];
     let body = html! { (table("Ranking", &columns, rows)) (more(MOST_STANDINGS, standings.len() as u64)) };
     card("Ranking", "Those that the data cannot tell apart share a rank", body)
 }

@@ -27,6 +27,10 @@ pub fn whole_percent(rate: f64) -> String {
     format!("{:.0}%", rate * 100.0)
 }
 
+pub fn milliseconds(ms: f64) -> String {
+    if ms < 10.0 { format!("{} ms", evalfarm_proto::rounded(ms)) } else { crate::figures::duration(ms as u64) }
+}
+
 pub fn small_dollars(usd: f64) -> String {
     format!("${}", evalfarm_proto::rounded(usd))
 }
@@ -122,8 +126,11 @@ pub struct Contender {
 fn label_heights(places: &[(f64, f64)]) -> Vec<Option<f64>> {
     let mut taken: Vec<(f64, f64)> = Vec::new();
     let mut place = |&(x, y): &(f64, f64)| {
-        let is_clear =
-            |y: &f64| taken.iter().all(|other| (other.0 - x).abs() > 40.0 || (other.1 - y).abs() >= LABEL_HEIGHT);
+        let is_clear = |y: &f64| {
+            taken.iter().all(|other| {
+                (other.0 > 50.0) != (x > 50.0) && (other.0 - x).abs() > 60.0 || (other.1 - y).abs() >= LABEL_HEIGHT
+            })
+        };
         let free = [0.0, 1.0, -1.0].into_iter().map(|rows| y + rows * LABEL_HEIGHT).find(is_clear)?;
         taken.push((x, free));
         Some(free)

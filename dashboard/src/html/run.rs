@@ -47,6 +47,7 @@ pub fn facts(run: &Run, links: Links) -> Markup {
 
 pub fn notices(run: &Run) -> Markup {
     let preflight = run.preflight.iter().flat_map(|found| found.unreached.iter().chain(&found.notices));
+    let preflight = preflight.filter(|found| !run.reason.contains(*found) && !run.waiting_for.contains(*found));
     html! {
         @if !run.waiting_for.is_empty() { (notice("busy", sentence(&format!("waiting for {}", run.waiting_for)))) }
         @if !run.reason.is_empty() {
@@ -85,7 +86,7 @@ pub fn headline(run: &Run) -> Markup {
             (tile("Jobs", done, html! { (bars::progress(jobs)) (outcomes(jobs)) }))
             (tile("Cost", capitalised(&cost(run.spend)), a_job.unwrap_or_default()))
             (tile(
-                if run.is_running() { "Running for" } else { "Took" }, known(elapsed(run).map(duration)),
+                if run.is_running() { "Since its start" } else { "Start to end" }, known(elapsed(run).map(duration)),
                 latency.unwrap_or_default()
             ))
         }
@@ -153,7 +154,7 @@ pub fn failure_groups(run: &Run, links: Links) -> Markup {
         }
     } };
     let table = table("Failure groups", &[">Jobs", "First cause", "Agent", "Seen since", "Example"], rows);
-    html! { @if !run.top_failures.is_empty() { (card("Failure groups", "", table)) } }
+    html! { @if !run.top_failures.is_empty() { (card("Failure groups", "The commonest, up to ten", table)) } }
 }
 
 pub fn flaky_cases(run: &Run, details: &[AgentDetail], links: Links) -> Markup {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::layout::{Section, View};
 use super::{Failure, Given, Result, Visit};
 use crate::address;
-use crate::figures::{counted, full_name};
+use crate::figures::{counted, dollars, full_name};
 use crate::html::forms::{action, input};
 
 pub fn buttons(visit: &Visit, run: &Run) -> Markup {
@@ -35,6 +35,10 @@ pub fn buttons(visit: &Visit, run: &Run) -> Markup {
     }
 }
 
+fn is_out_of_budget(run: &Run) -> bool {
+    run.reason.starts_with("its budget is spent")
+}
+
 /// For a run that has jobs left.
 pub fn resumption(visit: &Visit, run: &Run) -> Markup {
     let left = run.counts().planned - run.counts().finished();
@@ -42,7 +46,7 @@ pub fn resumption(visit: &Visit, run: &Run) -> Markup {
     html! {
         @if is_stopped && visit.may(Role::Submit) {
             form.filters method="post" action={ "/runs/" (run.id) "/resume" } {
-                @if run.reason.contains("budget") {
+                @if is_out_of_budget(run) {
                     (input("New budget in dollars", "budget_usd", "", "For the whole run"))
                     (input("New budget in tokens", "budget_tokens", "", "For the whole run"))
                 }
@@ -56,6 +60,10 @@ pub fn resumption(visit: &Visit, run: &Run) -> Markup {
 pub fn number<T: FromStr>(label: &str, typed: &str) -> Result<Option<T>> {
     let unreadable = |_| Failure::input(format!("{label} must be a plain number, such as 5, with no unit or comma"));
     Some(typed.trim()).filter(|typed| !typed.is_empty()).map(str::parse).transpose().map_err(unreadable)
+}
+
+pub fn budget(typed: &str) -> Result<Option<f64>> {
+    number("the budget", typed.trim().trim_start_matches('$'))
 }
 
 pub async fn cancel(visit: Visit, Path(run_id): Path<u64>) -> Result<Redirect> {
@@ -72,8 +80,15 @@ pub struct Resumption {
 }
 
 pub async fn resume(visit: Visit, Path(run_id): Path<u64>, Given(form): Given<Resumption>) -> Result<Redirect> {
-    let (budget_usd, budget_tokens) =
-        (number("the budget", &form.budget_usd)?, number("the budget", &form.budget_tokens)?);
+    let (budget_usd, budget_tokens) = (budget(&form.budget_usd)?, number("the budget", &form.budget_tokens)?);
+    let run = visit.brief_run(run_id).await?;
+    let spend = run.spend.unwrap_or_default();
+    let tokens = spend.input_tokens + spend.output_tokens + spend.judge_input_tokens + spend.judge_output_tokens;
+    let is_raised = budget_usd > Some(spend.known_cost_usd) || budget_tokens > Some(tokens);
+    if is_out_of_budget(&run) && !is_raised {
+        let (usd, tokens) = (dollars(spend.known_cost_usd), counted(tokens, "token"));
+        return Err(Failure::input(format!("the run has spent {usd} and {tokens}. Give it a budget above that")));
+    }
     let request =
         ResumeRunRequest { run_id, retry_errored: form.retry, budget_usd, budget_tokens, ..Default::default() };
     visit.farm().resume_run(request).await?;
@@ -90,6 +105,7 @@ pub async fn confirm_deletion(visit: Visit, Path(run_id): Path<u64>) -> Result {
                 "This removes " (counted(run.counts().finished(), "result")) " of " strong { (full_name(&run)) }
                 ", with their traces. It cannot be undone."
             }
+            p.quiet { "Gates that used it as their baseline keep their findings, but can no longer show its traces." }
             .actions {
                 button.danger data-busy="Deleting…" { "Delete run " (run_id) }
                 a.button href=(address::run(run_id)) { "Keep it" }

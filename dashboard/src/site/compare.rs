@@ -72,9 +72,31 @@ pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Q
         [only] => visit.brief_run(only).await?.agents.len() > 1,
         _ => true,
     };
-    let found = if can_compare { compared(&visit, &chosen).await? } else { CompareResponse::default() };
+    let found = if can_compare { compared(&visit, &chosen).await } else { Ok(CompareResponse::default()) };
+    let (found, is_baseline_gone) = match (found, &chosen[..]) {
+        (Err(gone), &[baseline, run]) if gone.is_missing() => {
+            let kept = visit.run(run).await?.gate.filter(|gate| gate.baseline_run == baseline).ok_or(gone)?;
+            (CompareResponse { comparisons: vec![kept], ..Default::default() }, true)
+        }
+        (found, _) => (found?, false),
+    };
+    let remark = match chosen[..] {
+        [baseline, _] if is_baseline_gone => {
+            format!("Run {baseline} was deleted. These are the gate's stored findings.")
+        }
+        [run] if can_compare => {
+            format!("Run {run} has no other run beside it, so its agents are held against its first.")
+        }
+        _ => String::new(),
+    };
+    let next_step = match chosen[..] {
+        [run] => format!("Run {run} has one agent, so it needs another run beside it."),
+        _ => "Or choose one run twice, to hold its agents against its first.".to_owned(),
+    };
     let is_gated = |run: &Run| run.baseline_run == Some(chosen[0]) && run.gate.is_some();
-    let ranking = html! { @if can_compare { a.button href=(with_runs("/leaderboard", &chosen)) { "Leaderboard" } } };
+    let ranking = html! {
+        @if !found.leaderboard.is_empty() { a.button href=(with_runs("/leaderboard", &chosen)) { "Leaderboard" } }
+    };
     let body = html! {
         (titled(
             "Compare", "The same cases, before and after. A change counts only when noise does not explain it.", ranking
@@ -82,9 +104,10 @@ pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Q
         @if offered.is_empty() { (no_runs(false, "/runs")) } @else {
             (pickers(&offered, &chosen))
             @if !can_compare {
-                .card { (empty("Choose two runs", "Or choose one run twice, to hold its agents against its first.")) }
+                .card { (empty("Choose two runs", next_step)) }
             }
         }
+        @if !remark.is_empty() { (notice("plain", remark)) }
         @for own in &found.comparisons {
             // A gate has fresh trials and a stricter level, so its findings are the ones that stand.
             @let gated = found.runs.iter().find(|run| run.id == own.run_id && is_gated(run));
@@ -117,7 +140,7 @@ pub async fn leaderboard(visit: Visit, Given(Query { run: mut chosen, .. }): Giv
     let request = ListRunsRequest { limit: RUNS_OFFERED, status: state::COMPLETED.to_owned(), ..Default::default() };
     let mut offered = visit.runs(request).await?;
     if chosen.is_empty() {
-        chosen.extend(offered.iter().find(|run| run.agents.len() > 1).map(|run| run.id));
+        chosen.extend(offered.iter().find(|run| run.agents.len() > 1 && run.kind != "regrade").map(|run| run.id));
     }
     offered.truncate(RUNS_TO_RANK as usize);
     let can_rank = chosen.len() > 1 || (!chosen.is_empty() && visit.brief_run(chosen[0]).await?.agents.len() > 1);

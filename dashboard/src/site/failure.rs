@@ -30,6 +30,10 @@ impl Failure {
         Self::missing("there is no page at this address")
     }
 
+    pub fn is_missing(&self) -> bool {
+        self.status == StatusCode::NOT_FOUND
+    }
+
     pub fn title(&self) -> &'static str {
         match self.status {
             StatusCode::NOT_FOUND => "Not found",

@@ -7,7 +7,7 @@ use evalfarm_workspace::{Error, Kind, Source};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
-use super::actions::number;
+use super::actions::{budget, number};
 use super::layout::{Section, View, heading};
 use super::{Failure, Given, Result, Visit, library};
 use crate::address;
@@ -46,7 +46,7 @@ impl Form {
         Ok(RunOptions {
             agents: list(&self.agents),
             repeats: number("repeats", &self.repeats)?,
-            budget_usd: number("the budget", self.budget.trim().trim_start_matches('$'))?,
+            budget_usd: budget(&self.budget)?,
             gate: baseline.map(|baseline| GateOptions { baseline, ..GateOptions::default() }),
             tags: list(&self.tags),
             note: self.note.trim().to_owned(),
@@ -59,6 +59,9 @@ impl Form {
         match (self.file.strip_prefix(TEST_CASE), self.file.is_empty(), self.yaml.trim().is_empty()) {
             (_, true, true) => Err(Failure::input("choose an eval file, or paste one")),
             (_, false, false) => Err(Failure::input("choose an eval file or paste one, but not both")),
+            (Some(_), ..) if self.agents.trim().is_empty() => Err(Failure::input(
+                "a test case has no agents of its own. Name some, from the library or as provider:model",
+            )),
             (Some(id), ..) => Ok(Source::TestCase { id: id.to_owned(), judge: None }),
             (_, true, _) => Ok(Source::Text(self.yaml.clone())),
             _ => Ok(Source::File(self.file.clone())),

@@ -85,7 +85,9 @@ async fn regressions<'a>(visit: &Visit, latest: &[Latest<'a>]) -> Result<Vec<Reg
         // A run whose plan is damaged must not take the whole overview with it.
         let found =
             visit.farm().compare_runs(request).await.ok().and_then(|reply| reply.into_inner().comparisons.pop());
-        let found = found.filter(|found| found.agents.iter().any(|agent| agent.p_value <= level));
+        let found = found.filter(|found| {
+            found.agents.iter().any(|agent| agent.agent == agent.baseline_agent && agent.p_value <= level)
+        });
         Result::Ok(found.map(|found| Regression { run, found, is_new: true }))
     });
     let (gated, ungated) = futures::try_join!(try_join_all(gated), try_join_all(ungated))?;

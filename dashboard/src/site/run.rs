@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::layout::{Section, View, heading};
 use super::{Given, Result, Visit, actions};
-use crate::figures::{counted, full_name};
+use crate::figures::full_name;
 use crate::html::forms::{filter, filters, input, pager, select, tabs};
 use crate::html::heat_map::heat_map;
 use crate::html::parts::{card, cards, empty};
@@ -61,7 +61,7 @@ pub async fn summary(visit: Visit, Path(run_id): Path<u64>) -> Result {
     let only_not_passed = run.cases > CASES_IN_SUMMARY.into() && run.counts().failed + run.counts().errored > 0;
     let request = ListCasesRequest { run_id, limit: CASES_IN_SUMMARY, only_not_passed, ..Default::default() };
     let grid = visit.farm().list_cases(request).await?.into_inner();
-    let all_cases = html! { a href={ "/runs/" (run_id) "/cases" } { "All " (counted(run.cases, "case")) } };
+    let all_cases = html! { a href={ "/runs/" (run_id) "/cases" } { "All cases" } };
     let cases = if grid.cases.is_empty() { nothing_yet(&run) } else { heat_map(run_id, run.repeats, &grid, links) };
     // Each part keeps its place, so that a live update moves nothing.
     let body = html! {

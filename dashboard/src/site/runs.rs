@@ -70,8 +70,8 @@ pub fn choosable(runs: &[Run]) -> Markup {
                 "full" { ", " (run.kind) }
             }
         }
-        td { (run::standing(run)) }
         td.figure { strong { (known(run.pass_rate.map(percent))) } }
+        td { (run::standing(run)) }
         td {
             (bars::progress(run.counts())) small {
                 (count(run.counts().passed)) " of " (count(run.counts().planned)) " passed"
@@ -83,7 +83,7 @@ pub fn choosable(runs: &[Run]) -> Markup {
         td.figure { (cost(run.spend)) }
         td { (time(&run.created_at)) }
     } } };
-    table("Runs", &["Pick", "Eval", "Status", ">Pass rate", "Jobs", "Branch and tags", ">Cost", "Started"], rows)
+    table("Runs", &["Pick", "Eval", ">Pass rate", "Status", "Jobs", "Branch and tags", ">Cost", "Started"], rows)
 }
 
 pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {

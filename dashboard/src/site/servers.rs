@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{Section, View, heading};
-use super::{Given, Result, Visit, library, run};
+use super::{Failure, Given, Result, Visit, library, run};
 use crate::figures::{count, counted};
 use crate::html::conversation::Room;
 use crate::html::parts::{card, empty, more, name};
@@ -66,7 +66,8 @@ pub async fn of_library(visit: Visit, Given(Form { server }): Given<Form>) -> Re
     visit.demand(Role::Submit)?;
     let title = format!("Tools of {}", name(&server));
     let request = visit.with_files(move |workspace| workspace.server(server, None)).await??;
-    let tools = visit.farm().list_tools(request).await?.into_inner();
-    let body = html! { (heading(&library::crumbs("servers"), &title, "", "")) (catalogues(&[tools])) };
+    let listed = visit.farm().list_tools(request).await;
+    let listed = listed.map_or_else(|status| Failure::from(status).notice(), |tools| catalogues(&[tools.into_inner()]));
+    let body = html! { (heading(&library::crumbs("servers"), &title, "", "")) (listed) };
     Ok(View::new(Section::Library, title, body).shown_to(&visit))
 }

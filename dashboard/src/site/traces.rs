@@ -78,13 +78,18 @@ pub async fn telling_pair(visit: Visit, Path((run_id, job, other_run, other_job)
         let passed = tries.iter().filter(|result| result.outcome == "passed").count();
         Result::Ok((passed as f64 / tries.len().max(1) as f64, tries))
     };
-    let ((rate, own), (other_rate, others)) =
-        futures::try_join!(of_agent(run_id, job), of_agent(other_run, other_job))?;
+    let ((rate, own), other) = (of_agent(run_id, job).await?, of_agent(other_run, other_job).await);
     let first_that = |tries: &[evalfarm_proto::JobResult], passed: bool| {
         tries
             .iter()
             .min_by_key(|result| ((result.outcome == "passed") != passed, result.outcome == "errored"))
             .map(|result| result.job)
+    };
+    let (other_rate, others) = match other {
+        Err(gone) if gone.is_missing() => {
+            return Ok(Redirect::to(&address::job(run_id, first_that(&own, false).unwrap_or(job))));
+        }
+        other => other?,
     };
     let (job, other_job) = (
         first_that(&own, rate > other_rate).unwrap_or(job),

@@ -11,7 +11,7 @@ use crate::figures::{count, counted, dollars, duration, interval, known, percent
 use crate::html::bars::{Scale, ends};
 use crate::html::forms::{filter, filters, input, pager, select};
 use crate::html::parts::{card, empty, more, name, notice, table, time};
-use crate::html::plots::{Point, exact, over_time, small_dollars, whole_percent};
+use crate::html::plots::{Point, exact, milliseconds, over_time, small_dollars, whole_percent};
 
 const SERIES_A_PAGE: usize = 6;
 const MOST_POINTS: usize = 400;
@@ -124,11 +124,11 @@ impl Query {
             .columns {
                 (self.plot("Cost a job", points, |point| point.cost_per_job_usd, small_dollars))
                 (self.plot(
-                    "Median time a job", points, |point| Some(point.latency_p50_ms? as f64), |ms| duration(ms as u64)
+                    "Median time a job", points, |point| Some(point.latency_p50_ms? as f64), milliseconds
                 ))
                 (self.plot(
                     "Mean time a call", points, |point| Some(point.tool.as_ref()?.mean_ms),
-                    |ms| format!("{} ms", evalfarm_proto::rounded(ms))
+                    milliseconds
                 ))
             }
             details open[is_open] { summary { "As a table" } (self.rows(points)) }
