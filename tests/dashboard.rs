@@ -48,6 +48,24 @@ fn the_demo_leads_from_the_overview_to_the_faulty_tool_call_and_through_every_vi
 }
 
 #[test]
+fn the_overview_finds_a_drop_without_a_gate_and_a_paused_run_does_not_hide_it() {
+    let desk = Desk::local();
+    let (_server, url) = served(&desk, "");
+    let has_alarm_after = |failing: u32, arguments: &str, code| {
+        let rows =
+            Vec::from_iter((0..20).map(|id| json!({ "id": id, "word": if id < failing { "no" } else { "yes" } })));
+        let checks = json!({ "response_assertions": [{ "type": "equals", "value": "yes" }] });
+        desk.write_eval(json!({ "id": "say", "dataset": rows, "prompt": "SAY {{word}}", "eval": checks }));
+        desk.run(&format!("run -c eval.yaml {arguments}")).exits(code);
+        http(|client| client.get(&url)).unwrap().1.contains("new regression")
+    };
+    assert!(!has_alarm_after(0, "", 0) && !has_alarm_after(1, "", 1));
+    assert!(has_alarm_after(12, "", 1));
+    assert!(has_alarm_after(0, "--budget-tokens 1 --concurrency 1", 3));
+    assert!(!has_alarm_after(0, "", 0));
+}
+
+#[test]
 fn runs_are_started_followed_and_ended_on_a_laptop() {
     let desk = Desk::local();
     stock(&desk);

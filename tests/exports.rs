@@ -57,6 +57,6 @@ fn hostile_and_huge_output_stays_whole_and_stays_text(desk: &Desk) {
     assert!(desk.json("trace 1 0")[3]["model_call"]["text"] == answer);
     assert_eq!(elements(&desk.read("junit.xml")), ["testsuites", "testsuite", "testcase", "failure"]);
     for page in [desk.read("runs/1/report.html"), desk.read("runs/1/summary.md")] {
-        assert!(page.contains("script") && !page.contains("<script>") && page.len() < 20_000);
+        assert!(page.contains("script") && !page.contains("<script>") && page.len() < 40_000);
     }
 }

@@ -24,6 +24,7 @@ mod visit;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
+use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use evalfarm_proto::client::Door;
@@ -84,6 +85,7 @@ impl Site {
             .route(sign_in::PATH, get(sign_in::form).post(sign_in::sign_in))
             .route("/sign-out", post(sign_in::sign_out))
             .route("/assets/{name}", get(assets::asset))
+            .route("/favicon.ico", get(async || Redirect::to(&assets::address("icon.svg"))))
             .layer(DefaultBodyLimit::max(MOST_FORM_BYTES))
             .layer(middleware::map_response(assets::with_policy))
             .with_state(site)

@@ -106,11 +106,11 @@ await journey(async ({ page, sees, follows, presses, findsItAccessible, expectsE
   }
   await audit();
 
-  const form = `<link rel=icon href="/"><form method=post action="${site}/runs/1/delete"><button>Win a prize</button></form>`;
+  const form = `<form method=post action="${site}/runs/1/delete"><button>Win a prize</button></form>`;
   const otherSite = createServer((_, reply) => reply.setHeader("content-type", "text/html").end(form)).listen(0, "127.0.0.1").unref();
   await new Promise((resolve) => otherSite.once("listening", resolve));
   await page.goto(`http://127.0.0.1:${otherSite.address().port}/`);
-  await expectsError(/403|404/, () => presses("Win a prize"));
+  await expectsError(/403/, () => presses("Win a prize"));
 
   await page.goto("/runs/2");
   await follows("Delete…");

@@ -23,7 +23,7 @@ impl Store {
         let newest = match request.newest_of_each {
             true => {
                 "id IN (SELECT max(id) FROM runs WHERE kind = 'full' AND state NOT IN ('running', 'deleting') \
-                 GROUP BY suite, name, git_branch)"
+                 GROUP BY suite, name, git_branch, state = 'completed')"
             }
             false => "true",
         };

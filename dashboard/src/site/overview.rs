@@ -1,5 +1,7 @@
 //! What happened last night: regressions, runs in progress, and each eval's latest verdict.
 
+use std::collections::HashSet;
+
 use evalfarm_proto::{
     CompareRequest, Comparison, GetStatusRequest, Interval, ListRunsRequest, Run, TrendPoint, Trends, TrendsRequest,
     state,
@@ -65,10 +67,15 @@ impl<'a> Latest<'a> {
     }
 }
 
+/// A run that was cut short hides no completed one, whose regression would go unseen.
 fn is_stale(run: &Run, all: &[Run]) -> bool {
     let began = |run: &Run| run.created_at.parse().unwrap_or(jiff::Timestamp::UNIX_EPOCH);
-    let newest = all.iter().find(|other| (&other.suite, &other.name) == (&run.suite, &run.name));
-    newest.is_some_and(|newest| began(newest).duration_since(began(run)) > STALE_BRANCH)
+    let mut later =
+        all.iter().filter(|other| other.id > run.id && (&other.suite, &other.name) == (&run.suite, &run.name));
+    later.any(|later| match later.git_branch == run.git_branch {
+        true => later.state == state::COMPLETED,
+        false => began(later).duration_since(began(run)) > STALE_BRANCH,
+    })
 }
 
 async fn regressions<'a>(visit: &Visit, latest: &[Latest<'a>]) -> Result<Vec<Regression<'a>>> {
@@ -190,7 +197,8 @@ pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) ->
             full_name(run),
         )
     });
-    let about = match (latest.len() as u64, regressions.len() as u64) {
+    let names: HashSet<_> = latest.iter().map(|eval| full_name(eval.run)).collect();
+    let about = match (names.len() as u64, regressions.len() as u64) {
         (0, _) => "The latest run of each eval.".to_owned(),
         (evals, 0) => format!("No regression was found in the latest runs of {}.", counted(evals, "eval")),
         (evals, found) => format!("{} in the latest runs of {}.", counted(found, "regression"), counted(evals, "eval")),
