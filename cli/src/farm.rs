@@ -15,6 +15,7 @@ use evalfarm_proto::client::{self, Client};
 use evalfarm_proto::{Run, RunRequest};
 use evalfarm_queue::{InProcess, Queue};
 use evalfarm_traces::Storage;
+use evalfarm_worker::variable;
 use tonic::body::Body;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tower::ServiceExt;
@@ -34,10 +35,6 @@ pub struct Local {
     pub queue: Arc<InProcess>,
     pub storage: Storage,
     pub contexts: LocalContexts,
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// The folder of the local history. Traces hold whatever the tools returned, so only its owner may enter it.

@@ -46,8 +46,9 @@ enum Dialect {
 /// NORMAL can lose the last commits in a power cut, and the packs then give them back.
 const SQLITE_SETTINGS: &str = "PRAGMA busy_timeout = 60000; PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL; \
                                PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864";
-/// A frozen coordinator must not keep a run's row locked.
-const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = warning";
+/// A frozen coordinator must not keep a run's row locked. Compiling a query would take longer than running it.
+const POSTGRES_SETTINGS: &str =
+    "SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = warning; SET jit = off";
 
 impl Store {
     /// Connects and migrates.

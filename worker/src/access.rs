@@ -32,7 +32,8 @@ pub struct RunAccess {
     logins: Option<Arc<Logins>>,
 }
 
-fn variable(name: &str) -> Option<String> {
+/// CI systems set a variable that has no value to nothing.
+pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 

@@ -31,7 +31,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use crate::access::{Trust, fill_as_user};
+pub use crate::access::{Trust, fill_as_user, variable};
 use crate::errands::Errands;
 use crate::holdings::Holdings;
 use crate::lanes::Lanes;

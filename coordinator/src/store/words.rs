@@ -8,6 +8,7 @@ use crate::Result;
 
 /// An entry's id is its run and its job, so the newest come first and a run is one range.
 const JOB_BITS: u32 = 38;
+const JOBS_WALKED: u32 = 20_000;
 const UNINDEXED: &str = "FROM runs WHERE indexed_to IS NOT NULL AND ended_at_ms IS NOT NULL AND state <> 'deleting' \
                          AND kind <> 'confirmation'";
 
@@ -29,18 +30,38 @@ impl Store {
 
     /// Runs and jobs, newest first.
     pub(crate) async fn jobs_with(&self, terms: &Terms, most: usize) -> Result<Vec<(u64, u64)>> {
-        let (matches, quote, or, and) = match self.dialect {
-            Dialect::Postgres => ("terms @@ CAST($1 AS tsquery)", '\'', " | ", " & "),
-            Dialect::Sqlite => ("job_terms MATCH $1", '"', " OR ", " AND "),
+        let query = |quote: char, or: &str, and: &str| {
+            let any_of = |group: &Vec<String>| {
+                format!("({})", group.iter().map(|term| format!("{quote}{term}{quote}")).collect::<Vec<_>>().join(or))
+            };
+            terms.iter().map(any_of).collect::<Vec<_>>().join(and)
         };
-        let any_of = |group: &Vec<String>| {
-            format!("({})", group.iter().map(|term| format!("{quote}{term}{quote}")).collect::<Vec<_>>().join(or))
+        let ids = match self.dialect {
+            Dialect::Postgres => self.newest_matches(query('\'', " | ", " & "), most).await?,
+            Dialect::Sqlite => {
+                let sql =
+                    format!("SELECT rowid FROM job_terms WHERE job_terms MATCH $1 ORDER BY rowid DESC LIMIT {most}");
+                numbers(statement(sql).bind(query('"', " OR ", " AND ")), &self.pool).await?
+            }
         };
-        let id = self.entry_id();
-        let select = statement(format!("SELECT {id} FROM job_terms WHERE {matches} ORDER BY {id} DESC LIMIT {most}"));
-        // Planned afresh each time: rare words want the index, and common ones a walk from the newest job.
-        let select = select.persistent(false).bind(terms.iter().map(any_of).collect::<Vec<_>>().join(and));
-        Ok(numbers(select, &self.pool).await?.into_iter().map(|id| (id >> JOB_BITS, id % (1 << JOB_BITS))).collect())
+        Ok(ids.into_iter().map(|id| (id >> JOB_BITS, id % (1 << JOB_BITS))).collect())
+    }
+
+    /// Common words are found by a walk from the newest job, and others by the index. Left to choose, Postgres walks
+    /// through all jobs for a rare word beside a common one.
+    async fn newest_matches(&self, query: String, most: usize) -> Result<Vec<u64>> {
+        let (matches, newest) = ("terms @@ CAST($1 AS tsquery)", format!("ORDER BY id DESC LIMIT {most}"));
+        let select = |sql| statement(sql).persistent(false).bind(query.clone());
+        let walk = format!(
+            "SELECT id FROM (SELECT * FROM job_terms ORDER BY id DESC LIMIT {JOBS_WALKED}) AS walked WHERE {matches} {newest}"
+        );
+        let found = numbers(select(walk), &self.pool).await?;
+        if found.len() == most {
+            return Ok(found);
+        }
+        let mut transaction = self.pool.begin_with("BEGIN; SET LOCAL enable_seqscan = off").await?;
+        let look_up = format!("SELECT id FROM (SELECT id FROM job_terms WHERE {matches} OFFSET 0) AS found {newest}");
+        numbers(select(look_up), &mut *transaction).await
     }
 
     pub(crate) async fn unindexed_runs(&self) -> Result<u64> {
