@@ -7,7 +7,7 @@ use evalfarm_proto::{
 use serde_json::{Value, json};
 use tonic::transport::Channel;
 
-use crate::stored::{History, median_ms};
+use crate::stored::{History, first_and_median_ms};
 use crate::support::{Editor, RUNTIME, http};
 
 const COMPARED_JOBS: u64 = 50_000;
@@ -80,7 +80,7 @@ pub fn year() {
         history.index();
         history.copy(3, last);
         println!(
-            "  {size}, {} results in {last} runs; ms by CLI, gRPC, JSON and MCP",
+            "  {size}, {} results in {last} runs; ms the first time, then by JSON, CLI, gRPC and MCP",
             2 * COMPARED_JOBS + (last - 2) * NIGHTLY_JOBS
         );
         let (desk, url) = (history.desk(), history.url());
@@ -90,15 +90,12 @@ pub fn year() {
         );
         for Query { name, command, call, tool } in queries(last) {
             let post = |client: &reqwest::Client| client.post(format!("{url}/api/{}", call.0)).json(&call.1);
-            let times = [
-                median_ms(|| {
-                    assert!(desk.command(&command).output().unwrap().status.code().is_some_and(|code| code < 2))
-                }),
-                median_ms(|| RUNTIME.block_on(over_grpc(farm.clone(), &call))),
-                median_ms(|| assert_eq!(http(post).unwrap().0, 200)),
-                median_ms(|| drop(editor.call(tool.0, tool.1.clone()))),
-            ];
-            println!("    {name:24}{}", times.map(|ms| format!("{ms:8.0}")).concat());
+            let is_answered = || desk.command(&command).output().unwrap().status.code().is_some_and(|code| code < 2);
+            let [first, json] = first_and_median_ms(|| assert_eq!(http(post).unwrap().0, 200));
+            let [_, cli] = first_and_median_ms(|| assert!(is_answered()));
+            let [_, grpc] = first_and_median_ms(|| RUNTIME.block_on(over_grpc(farm.clone(), &call)));
+            let [_, mcp] = first_and_median_ms(|| drop(editor.call(tool.0, tool.1.clone())));
+            println!("    {name:24}{}", [first, json, cli, grpc, mcp].map(|ms| format!("{ms:8.0}")).concat());
         }
         weigh(&url, &["/", "/runs", "/trends?days=365"]);
     }
@@ -106,15 +103,13 @@ pub fn year() {
 
 fn weigh(url: &str, paths: &[&str]) {
     for path in paths {
-        let (mut bytes, mut first_ms) = (0, None);
-        let ms = median_ms(|| {
-            let start = std::time::Instant::now();
+        let mut bytes = 0;
+        let [first, median] = first_and_median_ms(|| {
             let (status, page) = http(|client| client.get(format!("{url}{path}"))).unwrap();
             assert_eq!(status, 200, "{path}");
             bytes = page.len();
-            first_ms.get_or_insert(start.elapsed().as_millis());
         });
-        println!("    {path:44}{ms:5.0} ms (first {:4}){:5} KB", first_ms.unwrap(), bytes.div_ceil(1000));
+        println!("    {path:44}{median:5.0} ms (first {first:4.0}){:5} KB", bytes.div_ceil(1000));
     }
 }
 

@@ -17,16 +17,15 @@ pub enum History {
     Farm(Box<Farm>),
 }
 
-/// The median of a few, in milliseconds. The first is left out, since it fills the caches.
-pub fn median_ms(mut call: impl FnMut()) -> f64 {
-    let mut timed = || {
+/// In milliseconds: the first call, which fills the caches, and the median of five more.
+pub fn first_and_median_ms(mut call: impl FnMut()) -> [f64; 2] {
+    let mut times = [(); 6].map(|()| {
         let start = Instant::now();
         call();
         start.elapsed().as_secs_f64() * 1000.0
-    };
-    let mut times: Vec<_> = (0..6).map(|_| timed()).skip(1).collect();
-    times.sort_by(f64::total_cmp);
-    times[2]
+    });
+    times[1..].sort_by(f64::total_cmp);
+    [times[0], times[3]]
 }
 
 impl History {

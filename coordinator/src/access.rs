@@ -37,9 +37,9 @@ pub fn role_for(path: &str) -> Option<Role> {
     }
 }
 
-/// Whether the call carries an eval file that no front has checked.
+/// Whether the call may carry an eval file that no front has checked. The JSON API decodes `%` in a call's name.
 pub fn brings_own_files(path: &str) -> bool {
-    matches!(service_and_call(path).1, "SubmitRun" | "UploadRun" | "ListTools")
+    matches!(service_and_call(path).1, "SubmitRun" | "UploadRun" | "ListTools") || path.contains('%')
 }
 
 /// A page on another site may send requests here, but its browser then names it in `Origin`.
@@ -127,6 +127,14 @@ mod tests {
         for path in ["/", "/healthz/../metrics", "/evalfarm.v1.Farm/DeleteRun", "/evalfarm.v1.Farm/GetRun/x"] {
             assert_eq!(role_for(path), Some(Role::Admin), "{path}");
         }
+    }
+
+    #[test]
+    fn a_call_that_carries_an_eval_file_is_known_however_it_is_spelt() {
+        assert!(
+            ["/api/SubmitRun", "/api/%53ubmitRun", "/evalfarm.v1.Farm/UploadRun"].into_iter().all(brings_own_files)
+        );
+        assert!(!brings_own_files("/api/ListRuns"));
     }
 
     #[test]
