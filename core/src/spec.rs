@@ -122,6 +122,18 @@ pub struct Server {
     pub transport: Transport,
     /// One session serves many jobs. Only for servers that hold no state.
     pub shared_session: bool,
+    /// `instructions: false`: the model is not given the server's instructions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withholds_instructions: bool,
+    /// Its sessions share no state, so the jobs of one case need not take turns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub isolated: bool,
+}
+
+impl Server {
+    pub fn new(id: &str, transport: Transport) -> Self {
+        Self { id: id.to_owned(), transport, shared_session: false, withholds_instructions: false, isolated: false }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -200,6 +212,9 @@ pub struct Scenario {
     pub setup: Vec<Step>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub teardown: Vec<Step>,
+    /// A failed job of this scenario fails the run, whatever a baseline or a minimum pass rate would allow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub must_pass: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

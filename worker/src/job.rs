@@ -7,7 +7,7 @@ use bytes::Bytes;
 use evalfarm_agent::{Attempt, Recorder};
 use evalfarm_core::checks::{Task, Verdicts};
 use evalfarm_core::result::{ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Obstacle, Outcome, Usage};
-use evalfarm_core::spec::{Attachment, AttachmentSource, Case, Price};
+use evalfarm_core::spec::{Attachment, AttachmentSource, Case};
 use evalfarm_core::trace::{Ending, Event, Restart, Start, TRACE_VERSION, Transcript};
 use evalfarm_queue::Job;
 use evalfarm_traces::Frame;
@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::quota::{STANDING, Standing};
 use crate::run_context::RunContext;
-use crate::{Worker, regrade};
+use crate::spend::add_spend;
+use crate::{Worker, grading, regrade};
 
 /// A judge's reply that cannot be read is asked for again, whatever the run's retries.
 const JUDGE_ASKS: u32 = 2;
@@ -129,24 +130,6 @@ async fn fetch(worker: &Worker, job: &Job) -> evalfarm_traces::Result<Fetched> {
     Ok((context, case, attachments))
 }
 
-fn add_spend(result: &mut JobResult, events: &[Event], of_agent: Option<Price>, of_judge: Option<Price>) {
-    for event in events {
-        let (total, call, price) = match event {
-            Event::ModelCall(call) => (&mut result.usage, call, of_agent),
-            Event::JudgeCall(judged) => (&mut result.judge_usage, &judged.call, of_judge),
-            _ => continue,
-        };
-        match call.usage {
-            Some(usage) => *total += usage,
-            None => result.calls_without_usage += 1,
-        }
-        match call.usage.zip(price) {
-            Some((usage, price)) => result.cost_usd += price.of_call(usage),
-            None => result.unpriced_calls += 1,
-        }
-    }
-}
-
 /// The seconds that a server took in these events, to open its session and answer its tool calls.
 fn server_time(events: &[Event], server: &str) -> f64 {
     let of_event = |event: &Event| match event {
@@ -219,7 +202,7 @@ impl Work<'_> {
         }
         standing.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
         let verdicts = Box::pin(self.judge(trace)).await?;
-        Ok(self.task.checks.grade(&Transcript::of(&trace.events), verdicts.as_ref()))
+        Ok(grading::grade(&self.task.checks, &Transcript::of(&trace.events), verdicts.as_ref())?)
     }
 
     async fn attempts(&self, standing: &Standing, trace: &mut Recorder) -> Result<(), Stop> {

@@ -3,6 +3,7 @@
 mod access;
 mod breakers;
 mod errands;
+mod grading;
 mod holdings;
 mod intake;
 mod job;
@@ -14,6 +15,7 @@ mod quota;
 mod redact;
 mod regrade;
 mod run_context;
+mod spend;
 mod stall;
 mod trouble;
 

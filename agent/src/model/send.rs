@@ -87,7 +87,8 @@ impl Model {
                 Ok(Reply { message, text, finish_reason, usage, next }) => {
                     self.api.note_reply();
                     let (at_ms, duration_ms, waited_ms) = (trace.at_ms(started), millis(took), millis(started - began));
-                    let call = ModelCall { at_ms, duration_ms, waited_ms, text, finish_reason, usage, message };
+                    let call =
+                        ModelCall { at_ms, duration_ms, waited_ms, text, finish_reason, model: None, usage, message };
                     return Ok(Sent::Replied { call, next, took });
                 }
                 Err(Failure { cause: Cause::Ended(ending), .. }) => return Ok(Sent::Stopped { ending, took }),

@@ -94,7 +94,7 @@ pub fn server_at(origin: &str, id: &str) -> Server {
     let token = Setting(vec![Part::Text("Bearer ".into()), Part::Variable("TOKEN".into())]);
     let headers = BTreeMap::from([("Authorization".to_owned(), token)]);
     let transport = Transport::Http { url: Setting::text(format!("{origin}/mcp")), headers, oauth: None };
-    Server { id: id.into(), transport, shared_session: false }
+    Server::new(id, transport)
 }
 
 pub struct Rig {

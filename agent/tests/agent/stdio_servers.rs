@@ -38,7 +38,7 @@ const STUBBORN: &str = "trap '' TERM; sleep 600 & echo $$ $! >>pids; serve; wait
 fn command(command: &str, args: &[&str], folder: &Path) -> Server {
     let (args, cwd) = (args.iter().copied().map(Setting::text).collect(), folder.to_str().map(String::from));
     let transport = Transport::Stdio { command: command.into(), args, env: Default::default(), cwd };
-    Server { id: "shell".into(), transport, shared_session: false }
+    Server::new("shell", transport)
 }
 
 fn shell(script: &str, folder: &Path) -> Server {

@@ -116,6 +116,10 @@ record!(ServerEntry, "a server" {
     cwd: String,
     /// `shared` lets one session serve many jobs. Only for servers that hold no state.
     session: SessionKind,
+    /// `false` keeps the server's instructions from the model.
+    instructions: bool,
+    /// `true` says that its sessions share no state, so the jobs of one case may run at the same time.
+    isolated: bool,
     /// The pool of workers that can reach this server.
     pool: String,
 });
@@ -188,6 +192,8 @@ record!(ScenarioEntry, "a scenario" {
     setup: Vec<StepEntry>,
     /// Tool calls at the end, however the job went.
     teardown: Vec<StepEntry>,
+    /// A failure here fails the run, whatever the baseline did.
+    must_pass: bool,
     /// The checks.
     eval: EvalEntry,
     /// Values to take from the answer.

@@ -91,8 +91,17 @@ impl Draft {
             Some(Prompt::Saved(entry)) => (String::new(), Some(entry)),
             None => Default::default(),
         };
+        let must_pass = fields.must_pass.value == Some(true);
         Some(Self {
-            scenario: Scenario { id, prompt, checks: builder.checks, setup, teardown, ..Scenario::default() },
+            scenario: Scenario {
+                id,
+                prompt,
+                checks: builder.checks,
+                setup,
+                teardown,
+                must_pass,
+                ..Scenario::default()
+            },
             dataset: fields.dataset.value.map(|dataset| Box::new(Placed(dataset, fields.dataset.at))),
             saved_prompt,
             templates: builder.templates,

@@ -93,7 +93,7 @@ impl<'a> Servers<'a> {
         let mut settings = Settings { server: id, literals: Vec::new(), report };
         let url = settings.url("--server-url", url, At::NOWHERE);
         let transport = Transport::Http { url, headers: BTreeMap::new(), oauth: None };
-        let server = Server { id: id.to_owned(), transport, shared_session: false };
+        let server = Server::new(id, transport);
         Some(Rc::new(Definition { server, pool: None, literals: settings.literals, at }))
     }
 
@@ -165,9 +165,11 @@ impl<'a> Servers<'a> {
         let id = entry.required_id("a server", report)?;
         let pool = fields.pool.value.take().inspect(|pool| verify_pool(pool, fields.pool.at, report));
         let shared_session = fields.session.value == Some(SessionKind::Shared);
+        let withholds_instructions = fields.instructions.value == Some(false);
+        let isolated = fields.isolated.value == Some(true);
         let mut settings = Settings { server: id, literals: Vec::new(), report };
         let transport = settings.transport(fields, self.url_option(id))?;
-        let server = Server { id: id.to_owned(), transport, shared_session };
+        let server = Server { id: id.to_owned(), transport, shared_session, withholds_instructions, isolated };
         Some(Rc::new(Definition { server, pool, literals: settings.literals, at: entry.node.at }))
     }
 }

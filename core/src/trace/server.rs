@@ -1,0 +1,57 @@
+//! The events of an MCP server's session and its tool calls.
+
+use serde::{Deserialize, Serialize};
+
+use super::Raw;
+use crate::step::Phase;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Session {
+    pub at_ms: f64,
+    pub duration_ms: f64,
+    pub server: String,
+    pub server_name: String,
+    pub server_version: String,
+    pub protocol: String,
+    pub tools: Vec<String>,
+    /// How names and schemas were changed so that the provider accepts them, such as `a.b: offered as a_b`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub at_ms: f64,
+    pub duration_ms: f64,
+    pub id: String,
+    /// `None` when the model named a tool that no server offers.
+    pub server: Option<String>,
+    /// The server's own name for the tool.
+    pub tool: String,
+    /// Compact JSON in the model's key order. Arguments that were not JSON are kept as a string.
+    pub arguments: Raw,
+    pub is_error: bool,
+    /// The result's text, as the model was given it.
+    pub text: String,
+    /// The result's `structuredContent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub structured: Option<Raw>,
+    /// The result's content blocks other than text, in MCP's form.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_content: Vec<Raw>,
+}
+
+impl ToolCall {
+    /// A call that no tool has answered yet.
+    pub fn asked(id: String, tool: String, arguments: Raw) -> Self {
+        let (at_ms, duration_ms, server, text, structured, other_content) = Default::default();
+        Self { at_ms, duration_ms, id, server, tool, arguments, is_error: true, text, structured, other_content }
+    }
+}
+
+/// A call that the scenario made, and not the agent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StepCall {
+    pub phase: Phase,
+    pub call: ToolCall,
+}

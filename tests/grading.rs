@@ -1,0 +1,1 @@
+//! Verdicts on answers and rows as models and users really write them.

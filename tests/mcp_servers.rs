@@ -1,0 +1,1 @@
+//! What MCP servers may send, beyond plain tools and results.
