@@ -65,6 +65,7 @@ async fn open_sessions(
             protocol: identity.protocol,
             tools: offered.names.clone(),
             repairs: offered.repairs.clone(),
+            ..trace::Session::default()
         }));
     }
     Ok((sessions, toolbox))

@@ -60,6 +60,7 @@ async fn catalogue(shared: &Shared, server: &Server, access: &Arc<dyn Access>) -
         version: redact::text(identity.version, access),
         protocol: identity.protocol,
         tools: tools.collect(),
+        ..Catalogue::default()
     })
 }
 

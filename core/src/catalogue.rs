@@ -11,7 +11,20 @@ pub struct Catalogue {
     pub name: String,
     pub version: String,
     pub protocol: String,
+    /// Empty when the server gives none. `None` in a catalogue that was stored without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
     pub tools: Vec<ToolInfo>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+}
+
+/// A tool that its server lists, but that no model is offered.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub name: String,
+    /// Follows "because", such as "it can only run as a task, which evalfarm does not support".
+    pub reason: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -19,6 +19,16 @@ pub struct Listing {
     pub tools: Arc<[Tool]>,
 }
 
+impl Listing {
+    pub fn new(server_id: &str, tools: Vec<Tool>) -> Self {
+        Self { server_id: server_id.into(), tools: tools.into() }
+    }
+
+    pub fn instructions(&self) -> Option<&str> {
+        None
+    }
+}
+
 impl PartialEq for Listing {
     fn eq(&self, other: &Self) -> bool {
         self.server_id == other.server_id && (Arc::ptr_eq(&self.tools, &other.tools) || self.tools == other.tools)

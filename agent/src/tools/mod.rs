@@ -31,6 +31,15 @@ pub struct Offered {
     pub repairs: Vec<String>,
 }
 
+/// What the servers add to the system prompt. Empty when none has instructions for the model.
+pub fn instructions(listings: &[Listing], access: &dyn Access) -> String {
+    let section = |listing: &Listing| {
+        let text = access.redact(listing.instructions()?.trim());
+        Some(format!("# Instructions from the MCP server `{}`\n\n{text}", listing.server_id))
+    };
+    listings.iter().filter_map(section).collect::<Vec<_>>().join("\n\n")
+}
+
 impl Toolbox {
     pub fn new(listings: Vec<Listing>, access: &dyn Access, open: impl FnOnce(&[ToolDefinition]) -> Opening) -> Self {
         let tools: Vec<_> = (listings.iter().enumerate())

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Raw;
 use crate::step::Phase;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Session {
     pub at_ms: f64,
     pub duration_ms: f64,
@@ -17,6 +17,15 @@ pub struct Session {
     /// How names and schemas were changed so that the provider accepts them, such as `a.b: offered as a_b`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repairs: Vec<String>,
+    /// The server's instructions, which the model is given after the agent's system prompt.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub instructions: String,
+    /// The eval file keeps the instructions from the model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub instructions_withheld: bool,
+    /// The session was open already, and a call has changed its tools. Only the first event has the instructions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tools_changed: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
