@@ -145,7 +145,7 @@ mod tests {
                 input_schema,
             });
             let (server, name, protocol) = ("s".to_owned(), String::new(), String::new());
-            [Catalogue { server, name, version: version.into(), protocol, tools: tools.collect() }]
+            [Catalogue { server, name, version: version.into(), protocol, tools: tools.collect(), ..Default::default() }]
         };
         let before =
             catalogue("1", &[("a", "old", json!({"x": 1, "y": 2})), ("b", "", json!({})), ("c", "", json!({}))]);
