@@ -19,7 +19,7 @@ pub async fn take(shared: &Shared, model: &Model, errand: NextTurn, access: &dyn
         .tools
         .into_iter()
         .map(|tool| Tool::new(tool.name, tool.description, tool.input_schema.as_object().cloned().unwrap_or_default()));
-    let toolbox = model.toolbox(vec![Listing { server_id: "evalfarm".into(), tools: tools.collect() }], access);
+    let toolbox = model.toolbox(vec![Listing::new("evalfarm", tools.collect())], access);
     let mut conversation = Conversation::new(&toolbox.opening, model.user_message(&errand.prompt, &[])?);
     for turn in &errand.earlier {
         conversation.push(&turn.message);

@@ -18,6 +18,13 @@ const TOKENS_PER_MEDIUM: u64 = 1500;
 #[derive(Clone)]
 pub struct Opening(pub(super) Arc<[(Api, Form)]>);
 
+impl Opening {
+    fn form(&self, api: Api) -> &Form {
+        let (_, form) = self.0.iter().find(|(of, _)| *of == api).expect("an opening has all of its model's APIs");
+        form
+    }
+}
+
 /// An opening in one API.
 pub struct Form {
     body: Vec<u8>,
@@ -67,6 +74,8 @@ pub struct Conversation {
     /// What it takes to start again in another API. Gone after the first turn, whose state no other API can read.
     pub(super) origin: Option<(Opening, Source)>,
     body: Bytes,
+    /// Where the first user message begins.
+    history_at: usize,
     last_message_at: usize,
     reserved_tokens: u64,
 }
@@ -74,12 +83,14 @@ pub struct Conversation {
 impl Conversation {
     pub fn new(opening: &Opening, first: UserMessage) -> Self {
         let UserMessage { api, json, media, source } = first;
-        let (_, form) = opening.0.iter().find(|(of, _)| *of == api).expect("an opening has all of its model's APIs");
+        let form = opening.form(api);
         let mut body = Vec::with_capacity(form.body.len() + json.get().len() + 1);
         body.extend_from_slice(&form.body);
         let (body, reserved_tokens) = (body.into(), form.reserved_tokens);
-        let mut conversation = Self { api, media, origin: None, body, last_message_at: 0, reserved_tokens };
+        let mut conversation =
+            Self { api, media, origin: None, body, history_at: 0, last_message_at: 0, reserved_tokens };
         conversation.append(&json);
+        conversation.history_at = conversation.last_message_at;
         conversation.origin = source.map(|source| (opening.clone(), source));
         conversation
     }
@@ -106,6 +117,23 @@ impl Conversation {
         body.extend_from_slice(CLOSING);
         self.body = body.into();
         self.origin = None;
+    }
+
+    /// The messages since the opening, byte for byte.
+    pub(super) fn history(&self) -> Vec<Raw> {
+        let messages = &self.body[self.history_at..self.body.len() - CLOSING.len()];
+        serde_json::from_slice(&[b"[", messages, b"]"].concat()).expect("only whole messages are appended")
+    }
+
+    /// Starts again from another opening, with these messages.
+    pub(super) fn reopen(&mut self, opening: &Opening, history: &[Raw]) {
+        self.body = opening.form(self.api).body.clone().into();
+        for (index, message) in history.iter().enumerate() {
+            self.append(message);
+            if index == 0 {
+                self.history_at = self.last_message_at;
+            }
+        }
     }
 
     pub(super) fn last_message(&self) -> &[u8] {

@@ -96,7 +96,13 @@ impl Codec for Gemini {
         let mut fields = request.settings("max_tokens", None);
         fields.shift_remove("model");
         params::for_gemini(&mut fields);
-        fields.extend(request.system.map(|system| ("systemInstruction".into(), json!({"parts": [self.text(system)]}))));
+        if let Some(system) = request.system {
+            let own = fields.get("systemInstruction").and_then(|instruction| instruction.get("parts"));
+            // The API takes one part in place of a list.
+            let mut parts = own.map_or(Vec::new(), |own| own.as_array().cloned().unwrap_or_else(|| vec![own.clone()]));
+            parts.push(self.text(system));
+            params::set(&mut fields, "systemInstruction.parts", parts.into());
+        }
         if !request.tools.is_empty() {
             // `parameters` takes only a subset of OpenAPI, without `$schema` or `additionalProperties`.
             let tools = request.tools.iter().map(

@@ -75,7 +75,9 @@ impl Codec for Messages {
     fn opening(&self, request: &Request) -> Form {
         let default_cap = if request.is_judge { JUDGE_MAX_TOKENS } else { AGENT_MAX_TOKENS };
         let mut fields = request.settings("max_tokens", Some(default_cap));
-        fields.extend(request.system.map(|system| ("system".into(), system.into())));
+        if let Some(system) = request.system {
+            params::add_system(&mut fields, "system", system, self.text(system));
+        }
         if !request.tools.is_empty() {
             let tools = (request.tools.iter())
                 .map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema}));

@@ -16,6 +16,7 @@ mod responses;
 mod retry;
 mod review;
 mod send;
+mod thinking;
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -105,8 +106,11 @@ impl Model {
         if let Some(known) = cached.iter().rev().find(|known| known.listings == listings) {
             return known.clone();
         }
+        let instructions = crate::tools::instructions(&listings, access);
+        let system = [self.agent.system.as_deref().unwrap_or_default(), &instructions];
+        let system = system.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
         let toolbox = Arc::new(Toolbox::new(listings, access, |tools| {
-            self.opening(&Request { tools, ..self.request(self.agent.system.as_deref()) })
+            self.opening(&Request { tools, ..self.request(Some(&system)) })
         }));
         if cached.len() == CACHED_TOOLBOXES {
             cached.remove(0);
@@ -143,6 +147,15 @@ impl Model {
             *conversation = Conversation::new(&opening, self.user_message(&source.prompt, &source.attachments)?);
         }
         Ok(())
+    }
+
+    /// Offers the tools of `opening` from the next request on.
+    pub(crate) fn change_tools(&self, conversation: &mut Conversation, opening: &Opening) {
+        let mut history = conversation.history();
+        if conversation.api == api::Api::Messages && thinking::may_be_bound(&self.agent) {
+            history = history.into_iter().filter_map(thinking::removed_from).collect();
+        }
+        conversation.reopen(opening, &history);
     }
 
     pub(crate) fn push_results(&self, conversation: &mut Conversation, results: &[ToolResult]) {

@@ -68,8 +68,12 @@ pub fn for_responses(fields: &mut Fields) {
 
 pub fn for_gemini(fields: &mut Fields) {
     // The API takes both spellings, but not both at once.
-    if let Some(config) = fields.shift_remove("generation_config") {
-        fields.insert("generationConfig".into(), config);
+    for (snake_case, camel_case) in
+        [("generation_config", "generationConfig"), ("system_instruction", "systemInstruction")]
+    {
+        if let Some(value) = fields.shift_remove(snake_case) {
+            fields.insert(camel_case.into(), value);
+        }
     }
     if let Some(stop) = fields.get_mut("stop").filter(|stop| stop.is_string()) {
         *stop = json!([stop]);
@@ -85,6 +89,16 @@ fn relocate(fields: &mut Fields, moves: &[(&str, &str)]) {
         {
             *place = value;
         }
+    }
+}
+
+/// Adds to the system prompt at a dotted path, after one that `params` may have put there as text or as parts.
+pub fn add_system(fields: &mut Fields, path: &str, text: &str, as_part: Value) {
+    match place(fields, path) {
+        Some(Value::String(own)) => *own = format!("{own}\n\n{text}"),
+        Some(Value::Array(parts)) => parts.push(as_part),
+        Some(place) => *place = text.into(),
+        None => {}
     }
 }
 

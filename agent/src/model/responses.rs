@@ -66,7 +66,9 @@ impl Codec for Responses {
         if !NEVER_REASON.iter().any(|family| request.model.trim_start_matches("ft:").starts_with(family)) {
             fields.entry("include").or_insert(json!(["reasoning.encrypted_content"]));
         }
-        fields.extend(request.system.map(|system| ("instructions".into(), system.into())));
+        if let Some(system) = request.system {
+            params::add_system(&mut fields, "instructions", system, self.text(system));
+        }
         if !request.tools.is_empty() {
             // Without `strict: false`, the API would make every optional parameter a required one.
             let tools = request.tools.iter().map(|tool| {

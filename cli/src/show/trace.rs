@@ -48,7 +48,11 @@ pub fn event(event: &Event) -> String {
                 format!("Run {run}, job {job}: {}, by {} ({model}), repeat {}", start.case, start.agent, start.repeat);
             excerpt(&line, 1000) + "\n"
         }
-        Event::Session(session) => block(&format!("Server {}", session.server), &figures::session(session), ""),
+        Event::Session(session) => {
+            let lines: Vec<_> =
+                session.instructions.lines().chain(session.repairs.iter().map(String::as_str)).collect();
+            block(&format!("Server {}", session.server), &figures::session(session), &lines.join("\n"))
+        }
         Event::Prompt(prompt) => {
             let attached: Vec<_> =
                 prompt.attachments.iter().map(|attachment| format!("+ {}", attachment.name)).collect();

@@ -121,8 +121,11 @@ pub fn event(event: &Event, line: usize, room: Room, job_address: &str) -> Marku
     match event {
         Event::Start(_) | Event::Result(_) => nothing(),
         Event::Session(session) => {
-            let repairs = texts.block("data", "Changed for the provider", &session.repairs.join("\n"));
-            turn(line, "minor", html! { "Server " (name(&session.server)) }, &figures::session(session), repairs)
+            let body = html! {
+                (texts.block("said", "Instructions", &session.instructions))
+                (texts.block("data", "Changed or left out", &session.repairs.join("\n")))
+            };
+            turn(line, "minor", html! { "Server " (name(&session.server)) }, &figures::session(session), body)
         }
         Event::Prompt(prompt) => {
             let attached = Vec::from_iter(prompt.attachments.iter().map(|file| format!("+ {}", file.name))).join(" ");
