@@ -39,8 +39,8 @@ fn overview(catalogue: &Catalogue) -> ServerTools {
         protocol: excerpt(&catalogue.protocol, 200),
         tool_count: catalogue.tools.len() as u64,
         tokens: catalogue.tools.iter().map(ToolInfo::tokens).sum(),
-        tools: Vec::new(),
         tools_hash: tools_hash(catalogue),
+        ..ServerTools::default()
     }
 }
 

@@ -128,11 +128,21 @@ pub struct Server {
     /// Its sessions share no state, so the jobs of one case need not take turns.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub isolated: bool,
+    /// Tools that it lists only after some call, and that preflight therefore cannot see.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later_tools: Vec<String>,
 }
 
 impl Server {
     pub fn new(id: &str, transport: Transport) -> Self {
-        Self { id: id.to_owned(), transport, shared_session: false, withholds_instructions: false, isolated: false }
+        Self {
+            id: id.to_owned(),
+            transport,
+            shared_session: false,
+            withholds_instructions: false,
+            isolated: false,
+            later_tools: Vec::new(),
+        }
     }
 }
 

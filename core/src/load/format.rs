@@ -120,6 +120,8 @@ record!(ServerEntry, "a server" {
     instructions: bool,
     /// `true` says that its sessions share no state, so the jobs of one case may run at the same time.
     isolated: bool,
+    /// Tools that the server lists only after some call, and that checks and steps may name.
+    later_tools: Vec<String>,
     /// The pool of workers that can reach this server.
     pool: String,
 });

@@ -167,9 +167,11 @@ impl<'a> Servers<'a> {
         let shared_session = fields.session.value == Some(SessionKind::Shared);
         let withholds_instructions = fields.instructions.value == Some(false);
         let isolated = fields.isolated.value == Some(true);
+        let later_tools = fields.later_tools.value.take().unwrap_or_default();
         let mut settings = Settings { server: id, literals: Vec::new(), report };
         let transport = settings.transport(fields, self.url_option(id))?;
-        let server = Server { id: id.to_owned(), transport, shared_session, withholds_instructions, isolated };
+        let server =
+            Server { id: id.to_owned(), transport, shared_session, withholds_instructions, isolated, later_tools };
         Some(Rc::new(Definition { server, pool, literals: settings.literals, at: entry.node.at }))
     }
 }

@@ -9,7 +9,7 @@ use super::secrets::{Settings, is_secret_name, verify_http_url, verify_plain_url
 use super::shape::{Field, Placed};
 use crate::spec::{OAuth, Part, Setting, Transport};
 
-const COMMON_KEYS: &[&str] = &["id", "name", "transport", "session", "pool"];
+const COMMON_KEYS: &[&str] = &["id", "name", "transport", "session", "pool", "instructions", "isolated", "later_tools"];
 
 impl Settings<'_> {
     /// `url_option` is from `--server-url`, and turns a stdio server into an HTTP one.

@@ -96,18 +96,9 @@ impl Project {
 }
 
 fn call(server: &str, tool: &str, arguments: &str, text: &str) -> ToolCall {
-    ToolCall {
-        at_ms: 0.0,
-        duration_ms: 0.0,
-        id: String::new(),
-        server: Some(server.into()),
-        tool: tool.into(),
-        arguments: RawValue::from_string(arguments.into()).unwrap(),
-        is_error: false,
-        text: text.into(),
-        structured: None,
-        other_content: Vec::new(),
-    }
+    let arguments = RawValue::from_string(arguments.into()).unwrap();
+    let asked = ToolCall::asked(String::new(), tool.into(), arguments);
+    ToolCall { server: Some(server.into()), is_error: false, text: text.into(), ..asked }
 }
 
 fn strings(items: &[&str]) -> Vec<String> {
