@@ -105,7 +105,7 @@ impl Progress {
     fn waiting_for(&mut self, reason: &str) -> bool {
         let is_new = self.waiting_for != reason;
         if is_new && !reason.is_empty() {
-            self.say(format!("Run {} is waiting for {}", self.run_id, excerpt(reason, 500)));
+            self.say(format!("Run {} is waiting for {}", self.run_id, excerpt(reason, 1000)));
         }
         reason.clone_into(&mut self.waiting_for);
         is_new

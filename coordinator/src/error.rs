@@ -59,7 +59,10 @@ pub enum Error {
     #[error("{0}")]
     Model(String),
 
-    #[error("this farm needs a valid token. Set EVALFARM_TOKEN, or send the header `authorization: Bearer <token>`")]
+    #[error(
+        "this needs a valid token. Set EVALFARM_TOKEN, or send the header `authorization: Bearer <token>`. \
+         Until a token is created, use the one that `evalfarm serve` named when it started"
+    )]
     Unauthenticated,
     #[error("this needs a token with the role `{needed}`, and yours has `{held}`")]
     Forbidden { needed: &'static str, held: &'static str },

@@ -30,6 +30,14 @@ fn caller<T>(request: &Request<T>) -> String {
     request.extensions().get::<Caller>().map(|caller| caller.name.clone()).unwrap_or_default()
 }
 
+/// A version's number would be given out again, and an eval file that names it would then run other content.
+fn name_to_delete(request: &SavedRequest) -> crate::Result<&str> {
+    match request.version {
+        Some(_) => Err(Error::Request("one `version` cannot be deleted. Leave it out to delete all".to_owned())),
+        None => Ok(&request.name),
+    }
+}
+
 impl Coordinator {
     pub fn service(&self) -> FarmServer<Self> {
         FarmServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES)
@@ -195,7 +203,7 @@ impl Farm for Coordinator {
     }
 
     async fn delete_prompt(&self, request: Request<SavedRequest>) -> Reply<DeletedVersions> {
-        reply(self.delete_saved::<SavedPrompt>(&request.get_ref().name).await)
+        reply(self.delete_saved::<SavedPrompt>(name_to_delete(request.get_ref())?).await)
     }
 
     async fn save_dataset(&self, request: Request<SavedDataset>) -> Reply<SavedDataset> {
@@ -212,7 +220,7 @@ impl Farm for Coordinator {
     }
 
     async fn delete_dataset(&self, request: Request<SavedRequest>) -> Reply<DeletedVersions> {
-        reply(self.delete_saved::<SavedDataset>(&request.get_ref().name).await)
+        reply(self.delete_saved::<SavedDataset>(name_to_delete(request.get_ref())?).await)
     }
 
     async fn generate_dataset(&self, request: Request<GenerateDatasetRequest>) -> Reply<SavedDataset> {

@@ -41,6 +41,7 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
     let is_cancelled = state == state::CANCELLED;
     Run {
         id: row.id,
+        uid: row.folder,
         kind: row.kind.name().to_owned(),
         parent_run: row.parent_id,
         baseline_run: row.baseline_id,

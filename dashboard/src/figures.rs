@@ -113,7 +113,11 @@ pub fn model_call(call: &ModelCall) -> String {
 
 pub fn session(session: &Session) -> String {
     let tools = counted(session.tools.len() as u64, "tool");
-    format!("{} {}, MCP {}, {tools}", session.server_name, session.server_version, session.protocol)
+    if session.tools_changed {
+        return format!("its tools have changed: now {tools}");
+    }
+    let withheld = if session.instructions_withheld { ", instructions withheld" } else { "" };
+    format!("{} {}, MCP {}, {tools}{withheld}", session.server_name, session.server_version, session.protocol)
 }
 
 /// Such as `38 passed, 2 failed`.

@@ -68,7 +68,7 @@ pub fn summary(run: &Run) -> String {
         format!("Run {}, {}: {}{}\n", run.id, full_name(run), standing.bold(), took(run).unwrap_or_default());
     text += &format!("{}\n", totals(run));
     if !run.waiting_for.is_empty() {
-        text += &format!("Waiting for {}\n", excerpt(&run.waiting_for, 500));
+        text += &format!("Waiting for {}\n", excerpt(&run.waiting_for, 1000));
     }
     text += &format!("\n{}", table(AGENT_COLUMNS, run.agents.iter().map(agent_cells)));
     if let Some(gate) = &run.gate {

@@ -22,7 +22,7 @@ use crate::address;
 #[derive(Clone)]
 pub struct Visit {
     client: Client,
-    /// `None` while there are no tokens, and all is allowed.
+    /// `None` for the user who started a server that has no tokens yet, who may do all.
     pub caller: Option<Caller>,
     pub site: Arc<Site>,
 }
