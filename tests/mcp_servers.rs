@@ -1,1 +1,111 @@
 //! What MCP servers may send, beyond plain tools and results.
+
+use serde_json::{Value, json};
+
+use crate::official_servers::{python, serving, stdio, typescript};
+use crate::support::Desk;
+
+fn python_vault() -> Value {
+    let command = python("vault");
+    json!({ "command": command[0], "args": [command[1], "stdio"] })
+}
+
+fn typescript_vault() -> Value {
+    let command = typescript("vault");
+    json!({ "command": command[0], "args": [command[1]] })
+}
+
+fn write_eval(desk: &Desk, server: &Value, prompt: &str, checks: Value) {
+    let scenario = json!({ "id": "vault", "servers": ["vault"], "prompt": prompt, "eval": checks });
+    let file = json!({ "agents": ["anthropic:scripted"], "servers": { "vault": server }, "scenarios": [scenario] });
+    desk.write("eval.yaml", file);
+}
+
+fn answers(text: &str) -> Value {
+    json!({ "response_assertions": [{ "type": "contains", "value": text }] })
+}
+
+/// The events of one kind in the first job of the first run.
+fn traced(desk: &Desk, kind: &str) -> Vec<Value> {
+    desk.run("results show 1 --runs-dir out").exits(0);
+    let events = desk.read("out/1/trace.jsonl");
+    events.lines().filter_map(|line| line.parse::<Value>().unwrap().get(kind).cloned()).collect()
+}
+
+fn offers_the_added_tool(server: &Value, protocol: &str) {
+    let desk = Desk::local();
+    write_eval(&desk, server, "CALL unlock {}\nCALL take {}", answers("gold"));
+    desk.run("run -c eval.yaml").exits(0).says("1 passed");
+    let [first, changed] = &traced(&desk, "session")[..] else { panic!("the tools should change once") };
+    assert_eq!(first["protocol"], protocol);
+    assert_eq!(first["instructions"], "Unlock the vault first.");
+    assert_eq!(changed["tools"].as_array().unwrap().last().unwrap(), "take");
+}
+
+#[test]
+fn a_tool_that_a_python_server_adds_is_offered() {
+    offers_the_added_tool(&python_vault(), "2026-07-28");
+    let (_server, origin) = serving(&python("vault"), &["streamable-http"]);
+    offers_the_added_tool(&json!({ "url": origin + "/mcp" }), "2026-07-28");
+}
+
+#[test]
+fn a_tool_that_a_typescript_server_announces_on_the_get_stream_is_offered() {
+    offers_the_added_tool(&typescript_vault(), "2025-11-25");
+    let (_server, origin) = serving(&typescript("vault"), &[]);
+    offers_the_added_tool(&json!({ "url": origin + "/mcp" }), "2025-11-25");
+}
+
+#[test]
+fn checks_may_name_a_tool_that_the_file_says_comes_later() {
+    let desk = Desk::local();
+    let mut server = typescript_vault();
+    let checks = json!({
+        "tool_constraints": { "required_tools": ["take"] },
+        "state_assertions": [{ "tool": "take", "type": "contains", "value": "gold" }],
+    });
+    write_eval(&desk, &server, "CALL unlock {}\nCALL take {}", checks.clone());
+    desk.run("run -c eval.yaml").exits(2).says("`later_tools`");
+    server["later_tools"] = json!(["take"]);
+    write_eval(&desk, &server, "CALL unlock {}\nCALL take {}", checks);
+    desk.run("run -c eval.yaml").exits(0).says("1 passed");
+}
+
+#[test]
+fn a_result_that_breaks_its_output_schema_fails_no_tool_errors() {
+    let desk = Desk::local();
+    write_eval(&desk, &typescript_vault(), "CALL weigh {}", json!({ "tool_constraints": { "no_tool_errors": true } }));
+    desk.run("run -c eval.yaml").exits(1).says("1 failed");
+    desk.run("trace 1 0").says("does not match the tool's output schema").says("#/grams");
+}
+
+#[test]
+fn a_null_schema_is_repaired_by_name_and_half_a_character_is_read() {
+    let desk = Desk::local();
+    write_eval(&desk, &typescript_vault(), "CALL label {}", answers("cut off: \u{fffd}"));
+    desk.run("validate --connect -c eval.yaml").exits(0).says("Tool `label`: offered without parameters");
+    desk.run("run -c eval.yaml").exits(0).says("1 passed");
+}
+
+#[test]
+fn a_tool_that_runs_only_as_a_task_is_left_out_and_no_agent_is_asked_for_it() {
+    let desk = Desk::local();
+    let mut server = stdio("server-everything", "stdio");
+    server.as_object_mut().unwrap().remove("id");
+    let checks = json!({ "tool_constraints": { "required_tools": ["simulate-research-query"] } });
+    write_eval(&desk, &server, "SAY hi", checks);
+    let notice = "Tool `simulate-research-query`: left out because it can only run as a task";
+    desk.run("validate --connect -c eval.yaml").exits(2).says(notice);
+    desk.run("run -c eval.yaml").exits(2);
+    assert_eq!(desk.sim.stats().model_calls, 0);
+}
+
+#[test]
+fn the_summary_of_a_crash_shows_the_end_of_stderr() {
+    for server in [python_vault(), typescript_vault()] {
+        let desk = Desk::local();
+        write_eval(&desk, &server, "CALL crash {}", answers("gold"));
+        desk.run("run -c eval.yaml").exits(3).says("the hinge broke");
+        assert!(traced(&desk, "tool_call")[0]["stderr"].as_str().unwrap().contains("the hinge broke"));
+    }
+}

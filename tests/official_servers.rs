@@ -12,7 +12,7 @@ fn script(package: &str) -> String {
         .to_owned()
 }
 
-fn stdio(package: &str, argument: &str) -> Value {
+pub fn stdio(package: &str, argument: &str) -> Value {
     json!({ "id": "official", "command": tool("node").get_program().to_str(), "args": [script(package), argument] })
 }
 
@@ -96,16 +96,16 @@ fn keeps_notes(server: Value, protocol: &str) -> Desk {
     desk
 }
 
-fn python() -> Vec<String> {
-    vec![tools().join("python/bin/python").to_str().unwrap().to_owned(), fixture("servers/notes.py")]
+pub fn python(file: &str) -> Vec<String> {
+    vec![tools().join("python/bin/python").to_str().unwrap().to_owned(), fixture(&format!("servers/{file}.py"))]
 }
 
-fn typescript() -> Vec<String> {
-    vec![tool("node22").get_program().to_str().unwrap().to_owned(), fixture("servers/notes.mjs")]
+pub fn typescript(file: &str) -> Vec<String> {
+    vec![tool("node22").get_program().to_str().unwrap().to_owned(), fixture(&format!("servers/{file}.mjs"))]
 }
 
 /// The server's process, and its origin.
-fn serving(command: &[String], transport: &[&str]) -> (Process, String) {
+pub fn serving(command: &[String], transport: &[&str]) -> (Process, String) {
     let port = free_port().to_string();
     let mut server =
         Process::start(std::process::Command::new(&command[0]).env_clear().arg(&command[1]).args(transport).arg(&port));
@@ -115,7 +115,7 @@ fn serving(command: &[String], transport: &[&str]) -> (Process, String) {
 
 #[test]
 fn python_sdk_over_http_and_its_state_regraded_from_traces() {
-    let (server, origin) = serving(&python(), &["streamable-http"]);
+    let (server, origin) = serving(&python("notes"), &["streamable-http"]);
     let desk = keeps_notes(json!({ "url": origin + "/mcp" }), "2026-07-28");
 
     drop(server);
@@ -128,18 +128,21 @@ fn python_sdk_over_http_and_its_state_regraded_from_traces() {
 
 #[test]
 fn python_sdk_over_stdio() {
-    keeps_notes(json!({ "command": python()[0], "args": [python()[1], "stdio"], "session": "shared" }), "2026-07-28");
+    keeps_notes(
+        json!({ "command": python("notes")[0], "args": [python("notes")[1], "stdio"], "session": "shared" }),
+        "2026-07-28",
+    );
 }
 
 #[test]
 fn typescript_sdk_over_http_and_stdio() {
-    let (_server, origin) = serving(&typescript(), &[]);
+    let (_server, origin) = serving(&typescript("notes"), &[]);
     keeps_notes(json!({ "url": origin + "/mcp" }), "2026-07-28");
-    keeps_notes(json!({ "command": typescript()[0], "args": [typescript()[1]] }), "2026-07-28");
+    keeps_notes(json!({ "command": typescript("notes")[0], "args": [typescript("notes")[1]] }), "2026-07-28");
 }
 
 #[test]
 fn a_server_with_only_the_old_sse_transport_is_named_as_such() {
-    let (_server, origin) = serving(&python(), &["sse"]);
+    let (_server, origin) = serving(&python("notes"), &["sse"]);
     Desk::local().run(&format!("tools {origin}/sse")).exits(3).says("deprecated HTTP+SSE transport");
 }

@@ -6,33 +6,33 @@ use std::time::Duration;
 use evalfarm_core::result::JobError;
 use evalfarm_core::trace::{self, End, Ending, Event};
 use futures::StreamExt;
-use futures::future::try_join_all;
 use futures::stream::FuturesOrdered;
 
-use crate::mcp::Session;
 use crate::model::{Call, Conversation, Next, Sent, ToolResult};
 use crate::recorder::millis;
 use crate::runtime::Shared;
 use crate::steps::Stage;
-use crate::tools::{Caller, Toolbox};
-use crate::{Attempt, Model, Recorder, redact};
+use crate::tools::{Caller, Servers};
+use crate::{Access, Attempt, Model, Recorder};
 
 pub async fn run(shared: &Arc<Shared>, attempt: Attempt<'_>, trace: &mut Recorder) -> Result<(), JobError> {
     let Attempt { model, access, prompt, attachments, .. } = attempt;
     let first_message = model.user_message(prompt, attachments)?;
-    let (sessions, toolbox) = open_sessions(shared, &attempt, trace).await?;
-    let stage = Stage::new(shared, &attempt, &sessions, &toolbox)?;
+    let servers = Servers::open(shared, &attempt, trace).await?;
+    let mut stage = Stage::new(shared, &attempt, servers)?;
     let working = async {
         stage.set_up(trace).await?;
+        let servers = &mut stage.servers;
+        servers.refresh(trace).await?;
         trace.events.push(Event::Prompt(trace::Prompt {
             system: model.agent().system.clone(),
             text: prompt.to_owned(),
             attachments: attachments.iter().map(|(attachment, _)| attachment.clone()).collect(),
         }));
 
-        let conversation = Conversation::new(&toolbox.opening, first_message);
-        let caller = Caller { quota: &*shared.quota, sessions: &sessions, toolbox: &toolbox, access: &**access };
-        let mut turns = Turns { shared, model, caller, conversation, trace, worked: Duration::ZERO };
+        let conversation = Conversation::new(&servers.toolbox.opening, first_message);
+        let mut turns =
+            Turns { shared, model, access: &**access, servers, conversation, trace, worked: Duration::ZERO };
         let ending = turns.take().await?;
         let working_ms = millis(turns.worked);
         trace.events.push(Event::End(End { at_ms: trace.now_ms(), ending, working_ms }));
@@ -43,51 +43,27 @@ pub async fn run(shared: &Arc<Shared>, attempt: Attempt<'_>, trace: &mut Recorde
     worked
 }
 
-async fn open_sessions(
-    shared: &Arc<Shared>,
-    attempt: &Attempt<'_>,
-    trace: &mut Recorder,
-) -> Result<(Vec<Arc<Session>>, Arc<Toolbox>), JobError> {
-    let (at_ms, access) = (trace.now_ms(), &**attempt.access);
-    let opening: Vec<_> =
-        attempt.servers.iter().map(|server| Session::for_job(shared, server, attempt.access)).collect();
-    let (sessions, listings, waits): (Vec<_>, Vec<_>, Vec<_>) = try_join_all(opening).await?.into_iter().collect();
-    let toolbox = attempt.model.toolbox(listings, access);
-
-    for ((session, offered), waited) in sessions.iter().zip(&toolbox.servers).zip(waits) {
-        let identity = session.identity();
-        trace.events.push(Event::Session(trace::Session {
-            at_ms,
-            duration_ms: millis(waited),
-            server: session.server_id.to_string(),
-            server_name: redact::text(identity.name, access),
-            server_version: redact::text(identity.version, access),
-            protocol: identity.protocol,
-            tools: offered.names.clone(),
-            repairs: offered.repairs.clone(),
-            ..trace::Session::default()
-        }));
-    }
-    Ok((sessions, toolbox))
-}
-
-struct Turns<'a> {
+struct Turns<'a, 'job> {
     shared: &'a Shared,
     model: &'a Model,
-    caller: Caller<'a>,
+    access: &'a dyn Access,
+    servers: &'a mut Servers<'job>,
     conversation: Conversation,
     trace: &'a mut Recorder,
     /// The agent's clock, which runs only during successful model requests and during tool calls.
     worked: Duration,
 }
 
-impl Turns<'_> {
+impl Turns<'_, '_> {
     fn time_left(&self) -> Duration {
         self.model.timeout().saturating_sub(self.worked)
     }
 
     async fn take(&mut self) -> Result<Ending, JobError> {
         for _ in 0..self.model.agent().max_turns {
+            if self.servers.refresh(self.trace).await? {
+                self.model.change_tools(&mut self.conversation, &self.servers.toolbox.opening);
+            }
             let time_left = self.time_left();
             let sent = self.model.send(self.shared, &mut self.conversation, time_left, self.trace).await;
             let (call, next) = match sent.map_err(|failed| failed.error)? {
@@ -118,7 +94,10 @@ impl Turns<'_> {
     }
 
     async fn call_tools(&mut self, calls: Vec<Call>) -> Result<(), JobError> {
-        let (caller, time_left) = (self.caller, self.time_left());
+        let Servers { sessions, toolbox, .. } = &*self.servers;
+        let caller = Caller { quota: &*self.shared.quota, sessions, toolbox, access: self.access };
+        let time_left = self.time_left();
+        let mut called = Vec::new();
         let first_event = self.trace.events.len();
         let mut images = Vec::with_capacity(calls.len());
         let mut longest = Duration::ZERO;
@@ -128,7 +107,10 @@ impl Turns<'_> {
             self.trace.events.push(Event::ToolCall(done.event));
             images.push(done.images?);
             longest = longest.max(done.took);
+            called.extend(done.server);
         }
+        drop(running);
+        called.into_iter().for_each(|server| self.servers.note_call(server));
         self.worked += longest;
 
         let results = self.trace.events[first_event..].iter().zip(&images).filter_map(|(event, images)| match event {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use evalfarm_core::catalogue::{Catalogue, ToolInfo};
+use evalfarm_core::catalogue::{Catalogue, LeftOut, ToolInfo};
 use evalfarm_core::errand::{Inspect, Inspection};
 use evalfarm_core::result::{ErrorKind, JobError};
 use evalfarm_core::spec::Server;
@@ -23,13 +23,18 @@ pub async fn inspect(shared: &Shared, errand: &Inspect, access: &Arc<dyn Access>
         if Instant::now() >= deadline {
             return (place, Err(late()));
         }
-        (place, timeout_at(deadline, Box::pin(catalogue(shared, server, access))).await.unwrap_or_else(|_| Err(late())))
+        (place, timeout_at(deadline, Box::pin(list(shared, server, access))).await.unwrap_or_else(|_| Err(late())))
     };
     let listing: Vec<_> = errand.servers.iter().enumerate().map(in_time).collect();
     let mut listed: Vec<_> = futures::stream::iter(listing).buffer_unordered(SERVERS_AT_ONCE).collect().await;
     listed.sort_by_key(|(place, _)| *place);
-    let catalogues = listed.into_iter().map(|(_, catalogue)| catalogue).collect();
-    let mut inspection = Inspection { catalogues, ..Inspection::default() };
+    let mut inspection = Inspection::default();
+    for (_, listed) in listed {
+        inspection.catalogues.push(listed.map(|Listed { catalogue, notices }| {
+            inspection.notices.extend(notices);
+            catalogue
+        }));
+    }
 
     for (index, agent) in errand.agents.iter().enumerate() {
         match Model::new(agent, access.clone(), &shared.clients) {
@@ -45,23 +50,39 @@ pub async fn inspect(shared: &Shared, errand: &Inspect, access: &Arc<dyn Access>
     inspection
 }
 
-async fn catalogue(shared: &Shared, server: &Server, access: &Arc<dyn Access>) -> Result<Catalogue, JobError> {
+struct Listed {
+    catalogue: Catalogue,
+    /// What was left out or repaired.
+    notices: Vec<String>,
+}
+
+async fn list(shared: &Shared, server: &Server, access: &Arc<dyn Access>) -> Result<Listed, JobError> {
     let (session, listing) = Session::open(shared, server, access).await?;
-    let (identity, access) = (session.identity(), &**access);
-    let tools = listing.tools.iter().map(|tool| ToolInfo {
-        name: access.redact(&tool.name).into_owned(),
-        description: access.redact(tool.description.as_deref().unwrap_or_default()).into_owned(),
+    let access = &**access;
+    let redacted = |text: &str| access.redact(text).into_owned();
+    let tools = listing.list.tools.iter().map(|tool| ToolInfo {
+        name: redacted(&tool.name),
+        description: redacted(tool.description.as_deref().unwrap_or_default()),
         input_schema: serde_json::from_str(redact::json(&redact::raw(&tool.input_schema), access).get())
             .unwrap_or_default(),
     });
-    Ok(Catalogue {
+    let left_out = listing.list.left_out.iter().map(|tool| LeftOut { name: redacted(&tool.name), ..tool.clone() });
+    let identity = session.identity();
+    let catalogue = Catalogue {
         server: server.id.clone(),
-        name: redact::text(identity.name, access),
-        version: redact::text(identity.version, access),
-        protocol: identity.protocol,
+        name: redacted(&identity.name),
+        version: redacted(&identity.version),
+        protocol: identity.protocol.clone(),
+        instructions: Some(redacted(&identity.instructions)),
         tools: tools.collect(),
-        ..Catalogue::default()
-    })
+        left_out: left_out.collect(),
+    };
+
+    let left_out =
+        catalogue.left_out.iter().map(|tool| format!("Tool `{}`: left out because {}", tool.name, tool.reason));
+    let repaired =
+        listing.list.repairs.iter().map(|repair| format!("Tool `{}`: {}", redacted(&repair.tool), repair.what));
+    Ok(Listed { notices: left_out.chain(repaired).collect(), catalogue })
 }
 
 fn review(model: &Model, servers: &[usize], inspection: &mut Inspection) {

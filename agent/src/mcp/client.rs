@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rmcp::model::{
-    CallToolResult, ClientCapabilities, DiscoverResult, ErrorCode, Implementation, InitializeResult, JsonObject,
-    ProtocolVersion, RequestMetaObject, ServerPeerInfo, Tool,
+    ClientCapabilities, ErrorCode, Implementation, JsonObject, ProtocolVersion, RequestMetaObject, Tool,
 };
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -21,16 +19,20 @@ use super::{Era, Fault};
 
 const STATELESS: &ProtocolVersion = &ProtocolVersion::V_2026_07_28;
 const CALL: &str = "tools/call";
-const MOST_ROUNDS: u32 = 10;
+const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+const URL_ELICITATION_REQUIRED: ErrorCode = ErrorCode(-32042);
+const MAX_ROUNDS: u32 = 10;
 /// Times the number of rounds so far, when a server asks only to be called again.
 const ROUND_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Client {
-    link: Link,
+    pub link: Link,
     next_id: AtomicU64,
     /// Empty until the server is greeted.
     pub identity: Identity,
     pub offers_tools: bool,
+    /// It declares the capability `tools.listChanged`.
+    pub announces_changes: bool,
     version: ProtocolVersion,
 }
 
@@ -40,6 +42,35 @@ pub struct Identity {
     pub name: String,
     pub version: String,
     pub protocol: String,
+    pub instructions: String,
+}
+
+/// The result of a call. Its content blocks are as the server wrote them, and may be of any form.
+#[derive(Default)]
+pub struct ToolOutput {
+    pub content: Vec<Value>,
+    pub structured: Option<Value>,
+    pub is_error: bool,
+}
+
+impl ToolOutput {
+    /// `None` for a result that has fields, but none of a call's.
+    fn read(result: Value) -> Option<Self> {
+        let Value::Object(mut fields) = result else { return None };
+        fields.retain(|name, _| name != "resultType" && name != "_meta");
+        if !fields.is_empty()
+            && !["content", "structuredContent", "isError"].iter().any(|name| fields.contains_key(*name))
+        {
+            return None;
+        }
+        let content = match fields.remove("content") {
+            Some(Value::Array(blocks)) => blocks,
+            None | Some(Value::Null) => Vec::new(),
+            Some(single) => vec![single],
+        };
+        let is_error = fields.get("isError").is_some_and(|flag| flag == true || flag == "true");
+        Some(Self { content, structured: fields.remove("structuredContent"), is_error })
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -67,16 +98,20 @@ struct Round {
     request_state: Option<String>,
 }
 
-/// A call's result that has no content.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Bare {
-    result_type: Option<String>,
-    #[serde(default)]
-    input_requests: BTreeMap<String, Value>,
-    request_state: Option<String>,
-    #[serde(rename = "_meta")]
-    _meta: Option<IgnoredAny>,
+impl Round {
+    /// What to send after a result of the type `input_required`.
+    fn after(result: &Value) -> Result<Self, Fault> {
+        let mut input_responses = BTreeMap::new();
+        for (key, request) in result["inputRequests"].as_object().into_iter().flatten() {
+            let response = rpc::response_to(request["method"].as_str().unwrap_or_default());
+            input_responses.insert(key.clone(), response.map_err(|_| Fault::NeedsCapability)?);
+        }
+        let request_state = result["requestState"].as_str().map(str::to_owned);
+        if input_responses.is_empty() && request_state.is_none() {
+            return Err(Fault::NotMcp("a call needs input, but does not say which".into()));
+        }
+        Ok(Self { input_responses, request_state })
+    }
 }
 
 /// Tells the server when a call's answer is no longer awaited.
@@ -96,7 +131,14 @@ fn evalfarm() -> Implementation {
 
 impl Client {
     pub fn new(link: Link) -> Self {
-        Self { link, next_id: 0.into(), identity: Identity::default(), offers_tools: false, version: STATELESS.clone() }
+        Self {
+            link,
+            next_id: 0.into(),
+            identity: Identity::default(),
+            offers_tools: false,
+            announces_changes: false,
+            version: STATELESS.clone(),
+        }
     }
 
     pub fn era(&self) -> Era {
@@ -130,39 +172,48 @@ impl Client {
         let version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         let params = json!({"protocolVersion": version, "capabilities": {}, "clientInfo": evalfarm()});
         let result = self.link.send(&Outgoing::new(self.next_id(), INITIALIZE, params, None)).await?;
-        self.meet(rpc::parse::<InitializeResult>(INITIALIZE, &result)?.into())?;
+        let result = rpc::parse(INITIALIZE, &result)?;
+        let agreed = &result["protocolVersion"];
+        let known = ProtocolVersion::deserialize(agreed).ok().filter(|it| ProtocolVersion::KNOWN_VERSIONS.contains(it));
+        let version = known.ok_or_else(|| Fault::NotMcp(format!("it speaks the unknown revision {agreed}")))?;
+        self.meet(version, &result["serverInfo"], &result);
         let ready = Outgoing::new(None, "notifications/initialized", Params::default(), Some(&self.version));
         self.link.send(&ready).await.map(drop)
     }
 
     async fn discover(&mut self) -> Result<(), Fault> {
         let ask = async || self.link.send(&self.request(DISCOVER, Params::default())).await;
-        let lists_ours = |data: &Value| data["supported"].as_array().is_some_and(|all| all.contains(&json!(STATELESS)));
+        let lists_ours = |versions: &Value| versions.as_array().is_some_and(|all| all.contains(&json!(STATELESS)));
         let result = match ask().await {
             Err(Fault::Rpc(error))
                 if error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION
-                    && error.data.as_ref().is_some_and(lists_ours) =>
+                    && error.data.as_ref().is_some_and(|data| lists_ours(&data["supported"])) =>
             {
                 ask().await?
             }
             other => other?,
         };
-        let found: DiscoverResult = rpc::parse(DISCOVER, &result)?;
-        if !found.supported_versions.contains(STATELESS) {
+        let result = rpc::parse(DISCOVER, &result)?;
+        if !lists_ours(&result["supportedVersions"]) {
             return Err(Fault::NotMcp(format!("it does not offer revision {STATELESS}")));
         }
-        self.meet(ServerPeerInfo::from_discover_result(STATELESS.clone(), found))
+        self.meet(STATELESS.clone(), &result["_meta"][SERVER_INFO], &result);
+        Ok(())
     }
 
-    fn meet(&mut self, server: ServerPeerInfo) -> Result<(), Fault> {
-        let protocol = server.protocol_version.as_str().to_owned();
-        if !ProtocolVersion::KNOWN_VERSIONS.contains(&server.protocol_version) {
-            return Err(Fault::NotMcp(format!("it speaks the unknown revision {protocol}")));
-        }
-        let (name, version) = server.server_info.map(|it| (it.name, it.version)).unwrap_or_default();
-        self.identity = Identity { name, version, protocol };
-        (self.version, self.offers_tools) = (server.protocol_version, server.capabilities.tools.is_some());
-        Ok(())
+    /// `greeting` is the result of `initialize` or `server/discover`.
+    fn meet(&mut self, version: ProtocolVersion, server_info: &Value, greeting: &Value) {
+        let text = |field: &Value| field.as_str().unwrap_or_default().to_owned();
+        self.identity = Identity {
+            name: text(&server_info["name"]),
+            version: text(&server_info["version"]),
+            protocol: version.as_str().to_owned(),
+            instructions: text(&greeting["instructions"]),
+        };
+        let tools = &greeting["capabilities"]["tools"];
+        self.offers_tools = !tools.is_null();
+        self.announces_changes = tools["listChanged"] == true;
+        self.version = version;
     }
 
     /// One page, as JSON.
@@ -170,9 +221,23 @@ impl Client {
         self.link.send(&self.request("tools/list", Params { cursor, ..Params::default() })).await
     }
 
-    pub async fn call_tool(&self, tool: &Tool, arguments: &JsonObject) -> Result<CallToolResult, Fault> {
+    pub async fn call_tool(&self, tool: &Tool, arguments: &JsonObject) -> Result<ToolOutput, Fault> {
+        let refused_before = self.link.signals().refused_requests();
+        let outcome = self.call_in_rounds(tool, arguments).await;
+        let was_refused = self.link.signals().refused_requests() > refused_before;
+        let names_capability =
+            |code| [ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY, URL_ELICITATION_REQUIRED].contains(&code);
+        // As a tool error, what evalfarm lacks would count against the agent.
+        match outcome {
+            Ok(output) if output.is_error && was_refused => Err(Fault::NeedsCapability),
+            Err(Fault::Rpc(error)) if was_refused || names_capability(error.code) => Err(Fault::NeedsCapability),
+            outcome => outcome,
+        }
+    }
+
+    async fn call_in_rounds(&self, tool: &Tool, arguments: &JsonObject) -> Result<ToolOutput, Fault> {
         let mut round = None;
-        for rounds in 1..=MOST_ROUNDS {
+        for rounds in 1..=MAX_ROUNDS {
             let params = Params {
                 name: Some(&tool.name),
                 arguments: Some(arguments),
@@ -183,26 +248,19 @@ impl Client {
             let mut awaited = Awaited(self, request.id);
             let answer = self.link.send(&request).await;
             awaited.1 = None;
-            let answer = answer?;
-            let fault = match rpc::parse(CALL, &answer) {
-                Ok(result) => return Ok(result),
-                Err(fault) => fault,
-            };
-            let Ok(bare) = serde_json::from_slice::<Bare>(&answer) else { return Err(fault) };
-            match bare.result_type.as_deref() {
-                None | Some("complete") => return Ok(CallToolResult::default()),
-                Some("input_required") if !bare.input_requests.is_empty() => {}
-                Some("input_required") if bare.request_state.is_some() => {
-                    tokio::time::sleep(ROUND_PAUSE * rounds).await
+            let result = rpc::parse(CALL, &answer?)?;
+            let next = match result["resultType"].as_str() {
+                None | Some("complete") => {
+                    return ToolOutput::read(result).ok_or_else(|| Fault::NotMcp("a result has no `content`".into()));
                 }
-                Some(_) => return Err(fault),
+                Some("input_required") => Round::after(&result)?,
+                Some(other) => return Err(Fault::NotMcp(format!("a result has the unknown type `{other}`"))),
+            };
+            if next.input_responses.is_empty() {
+                tokio::time::sleep(ROUND_PAUSE * rounds).await;
             }
-            let responses = bare.input_requests.into_iter().map(|(key, request)| {
-                Ok((key, rpc::response_to(request["method"].as_str().unwrap_or_default()).map_err(Fault::Rpc)?))
-            });
-            let input_responses = responses.collect::<Result<_, Fault>>()?;
-            round = Some(Round { input_responses, request_state: bare.request_state });
+            round = Some(next);
         }
-        Err(Fault::NotMcp(format!("a call still needed input after {MOST_ROUNDS} rounds")))
+        Err(Fault::NotMcp(format!("a call still needed input after {MAX_ROUNDS} rounds")))
     }
 }

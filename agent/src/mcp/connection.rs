@@ -11,6 +11,7 @@ use serde_json::json;
 use super::fault::Fault;
 use super::http::{Endpoint, HttpLink};
 use super::rpc::Outgoing;
+use super::signals::Signals;
 use super::stdio::{Stderr, StdioLink};
 use crate::runtime::Shared;
 use crate::{Access, Launch};
@@ -61,6 +62,13 @@ impl Link {
             // Boxed, so that a job has no room for it while it waits for its model.
             Self::Http(link) => Box::pin(link.send(message)).await,
             Self::Stdio(link) => link.lines.send(message).await,
+        }
+    }
+
+    pub fn signals(&self) -> &Signals {
+        match self {
+            Self::Http(link) => &link.signals,
+            Self::Stdio(link) => &link.lines.signals,
         }
     }
 

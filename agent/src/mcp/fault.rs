@@ -40,6 +40,8 @@ pub enum Fault {
     },
     NotMcp(String),
     EndlessListing,
+    /// A call failed for want of a client capability.
+    NeedsCapability,
     /// HTTP+SSE.
     OldTransport,
     /// There is no token that the server takes. This one is redacted.
@@ -62,6 +64,7 @@ impl Fault {
             Self::Status { status: StatusCode::TOO_MANY_REQUESTS, retry_after, .. } => {
                 Observation { throttled: true, retry_after, ..Observation::default() }
             }
+            Self::NeedsCapability => Observation::default(),
             _ => Observation { failed: true, ..Observation::default() },
         }
     }
@@ -125,6 +128,10 @@ impl Fault {
             Self::OldTransport => {
                 let what = "speaks the deprecated HTTP+SSE transport at this URL, which is not supported";
                 (Setup, what.into(), "Give its streamable HTTP endpoint, often /mcp, or run it over stdio.")
+            }
+            Self::NeedsCapability => {
+                let what = "needs sampling, elicitation or another client capability that evalfarm does not have";
+                (Rejected, what.into(), "Let the tool work without it, or leave the tool out of the eval.")
             }
             Self::EndlessListing => (Setup, "lists tools without end".into(), "Check its `nextCursor`."),
         };

@@ -5,11 +5,15 @@ mod client;
 mod connection;
 mod fault;
 mod http;
+mod json_repair;
 mod listing;
+pub mod output_schema;
 mod rpc;
 mod session;
 mod sharing;
+mod signals;
 mod stdio;
+mod tool_list;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -18,6 +22,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+pub use client::ToolOutput;
 pub use fault::{Fault, server_error};
 pub use listing::Listing;
 pub use session::Session;
@@ -43,6 +48,7 @@ pub struct Sessions {
 struct Known {
     era: OnceCell<Era>,
     listed: listing::LastListed,
+    standing_stream: http::StandingStream,
 }
 
 /// Counts a connection as open, until what closes it has ended.

@@ -2,15 +2,16 @@
 
 use bytes::Bytes;
 use rmcp::model::{ErrorCode, ErrorData, JsonObject, ProtocolVersion, Tool};
-use serde::de::DeserializeOwned;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Fault;
+use super::{Fault, json_repair};
 
 pub const INITIALIZE: &str = "initialize";
 pub const DISCOVER: &str = "server/discover";
+const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
 /// A request, or without an id a notification.
 pub struct Outgoing<'a> {
@@ -49,37 +50,69 @@ impl<'a> Outgoing<'a> {
 
 pub enum Incoming {
     /// A result stays JSON, since only the caller knows its type.
-    Answer { id: Option<u64>, outcome: Result<Bytes, ErrorData> },
+    Answer {
+        id: Option<u64>,
+        outcome: Result<Bytes, ErrorData>,
+    },
     /// A request of the server's, and what to send back.
-    Question { reply: Bytes },
+    Question {
+        reply: Bytes,
+        is_refused: bool,
+    },
+    ToolsChanged,
+    /// It was meant as JSON-RPC, and may have been an answer.
+    Unreadable,
+    /// Any other notification, or a line of a log.
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    jsonrpc: Option<IgnoredAny>,
+    id: Option<Value>,
+    method: Option<String>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    error: Option<Value>,
 }
 
 impl Incoming {
-    /// `None` for a notification, and for what is not JSON-RPC.
-    pub fn read(message: &Bytes) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Envelope<'a> {
-            id: Option<Value>,
-            method: Option<String>,
-            #[serde(borrow)]
-            result: Option<&'a RawValue>,
-            error: Option<ErrorData>,
+    pub fn read(message: &Bytes) -> Self {
+        if let Some(incoming) = Self::read_json(message) {
+            return incoming;
         }
+        let repaired = json_repair::repaired(message);
+        let otherwise = if repaired.contains(r#""jsonrpc""#) { Self::Unreadable } else { Self::Other };
+        Self::read_json(&repaired.into()).unwrap_or(otherwise)
+    }
+
+    fn read_json(message: &Bytes) -> Option<Self> {
         let json = message.strip_prefix("\u{feff}".as_bytes()).unwrap_or(message);
-        let Envelope { id, method, result, error } = serde_json::from_slice(json).ok()?;
-        let outcome = match (error, result) {
-            (Some(error), _) => Err(error),
-            (None, Some(result)) => Ok(message.slice_ref(result.get().as_bytes())),
-            (None, None) => {
-                let reply = match response_to(&method?) {
-                    Ok(result) => json!({"jsonrpc": "2.0", "id": id?, "result": result}),
-                    Err(error) => json!({"jsonrpc": "2.0", "id": id?, "error": error}),
-                };
-                return Some(Self::Question { reply: reply.to_string().into() });
-            }
+        let Envelope { jsonrpc, id, method, result, error } = serde_json::from_slice(json).ok()?;
+        let outcome = match (error, result, method) {
+            (Some(error), ..) => match ErrorData::deserialize(&error) {
+                Ok(error) => Err(error),
+                Err(_) if jsonrpc.is_some() => Err(ErrorData::internal_error(error.to_string(), None)),
+                Err(_) => return Some(Self::Other),
+            },
+            (None, Some(result), _) => Ok(message.slice_ref(result.get().as_bytes())),
+            (None, None, Some(method)) => return Some(Self::unasked(&method, id)),
+            (None, None, None) if jsonrpc.is_some() => Ok(Bytes::from_static(b"null")),
+            (None, None, None) => return Some(Self::Other),
         };
         // Some servers give a number back as text.
         Some(Self::Answer { id: id.and_then(|id| id.as_u64().or_else(|| id.as_str()?.parse().ok())), outcome })
+    }
+
+    fn unasked(method: &str, id: Option<Value>) -> Self {
+        let Some(id) = id else { return if method == TOOLS_CHANGED { Self::ToolsChanged } else { Self::Other } };
+        let response = response_to(method);
+        let is_refused = response.is_err();
+        let reply = match response {
+            Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
+            Err(error) => json!({"jsonrpc": "2.0", "id": id, "error": error}),
+        };
+        Self::Question { reply: reply.to_string().into(), is_refused }
     }
 }
 
@@ -93,11 +126,11 @@ pub fn response_to(method: &str) -> Result<Value, ErrorData> {
     }
 }
 
-/// The error gives only the place, as serde would quote a value with escapes that could hide a secret from redaction.
-pub fn parse<T: DeserializeOwned>(method: &str, result: &[u8]) -> Result<T, Fault> {
-    serde_json::from_slice(result).map_err(|error| {
-        let said = error.to_string();
-        let why = if said.starts_with("missing field") { said } else { format!("see its byte {}", error.column()) };
-        Fault::NotMcp(format!("the result of {method} has another form: {why}"))
-    })
+/// A result is read field by field, so that a flaw in one of them does not void the others.
+pub fn parse(method: &str, result: &[u8]) -> Result<Value, Fault> {
+    match serde_json::from_slice(result).or_else(|_| json_repair::repaired(result).parse()) {
+        Ok(object @ Value::Object(_)) => Ok(object),
+        Ok(_) => Err(Fault::NotMcp(format!("the result of {method} is not an object"))),
+        Err(error) => Err(Fault::NotMcp(format!("the result of {method} cannot be read: {error}"))),
+    }
 }

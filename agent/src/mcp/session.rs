@@ -6,22 +6,23 @@ use std::time::Duration;
 
 use evalfarm_core::result::JobError;
 use evalfarm_core::spec::Server;
-use rmcp::model::{CallToolResult, ErrorCode, JsonObject, Tool};
+use rmcp::model::{ErrorCode, JsonObject, Tool};
 use tokio::time::{Instant, timeout};
 
 use super::client::{Client, Identity};
-use super::connection::Target;
+use super::connection::{Link, Target};
 use super::fault::{Fault, Stage};
 use super::stdio::Stderr;
-use super::{Era, Known, Listing};
+use super::{Era, Known, Listing, ToolOutput};
 use crate::Access;
 use crate::runtime::Shared;
 
 pub struct Session {
     pub server_id: Arc<str>,
     pub setup_time: Duration,
+    pub stderr: Stderr,
     client: Client,
-    stderr: Stderr,
+    known: Arc<Known>,
     is_retired: AtomicBool,
 }
 
@@ -30,17 +31,21 @@ impl Session {
         let (target, access) = (Target::resolve(shared, server, access)?, &**access);
         shared.sessions.room().await;
         let (started, limit, stderr) = (Instant::now(), shared.limits.session_setup, Stderr::default());
+        let known = shared.sessions.known(&target.address());
         let setup = async {
-            let known = shared.sessions.known(&target.address());
             let client = Way { shared, target: &target, stderr: &stderr }.connect(&known).await?;
-            let tools = known.listed.list(&client).await?;
-            Ok((client, tools))
+            let list = known.listed.list(&client).await?;
+            Ok((client, list))
         };
         match timeout(limit, setup).await.unwrap_or(Err(Fault::TooSlow { limit })) {
-            Ok((client, tools)) => {
-                let (server_id, setup_time) = (Arc::<str>::from(server.id.as_str()), started.elapsed());
-                let listing = Listing { server_id: server_id.clone(), tools };
-                Ok((Self { server_id, setup_time, client, stderr, is_retired: false.into() }, listing))
+            Ok((client, list)) => {
+                let server_id = Arc::<str>::from(server.id.as_str());
+                let instructions = client.identity.instructions.trim();
+                let is_given = !instructions.is_empty() && !server.withholds_instructions;
+                let listing =
+                    Listing { server_id: server_id.clone(), list, instructions: is_given.then(|| instructions.into()) };
+                let setup_time = started.elapsed();
+                Ok((Self { server_id, setup_time, stderr, client, known, is_retired: false.into() }, listing))
             }
             Err(fault) => {
                 let fault = match &target {
@@ -56,7 +61,7 @@ impl Session {
         }
     }
 
-    /// Keeps further jobs from sharing it, after a call was lost or left unanswered.
+    /// Keeps further jobs from sharing it, after a call was lost, left unanswered or changed the tools.
     pub fn retire(&self) {
         self.is_retired.store(true, Ordering::Relaxed);
     }
@@ -65,12 +70,48 @@ impl Session {
         self.is_retired.load(Ordering::Relaxed)
     }
 
-    pub fn identity(&self) -> Identity {
-        self.client.identity.clone()
+    pub fn identity(&self) -> &Identity {
+        &self.client.identity
     }
 
-    pub async fn call(&self, tool: &Tool, arguments: JsonObject) -> Result<CallToolResult, Fault> {
+    pub async fn call(&self, tool: &Tool, arguments: JsonObject) -> Result<ToolOutput, Fault> {
         self.client.call_tool(tool, &arguments).await
+    }
+
+    /// The server's tools, if they are no longer those of `before`.
+    ///
+    /// `tools/list_changed` may follow the answer to the call that caused it, or travel on another connection.
+    /// Waiting for it would make verdicts depend on timing, so every server that can send it is asked instead.
+    pub async fn changed_listing(&self, before: &Listing, limit: Duration) -> Result<Option<Listing>, Fault> {
+        if !self.can_announce_changes().await {
+            return Ok(None);
+        }
+        let listing = Box::pin(timeout(limit, self.known.listed.list(&self.client)));
+        let list = listing.await.unwrap_or(Err(Fault::TooSlow { limit }))?;
+        let is_same = Arc::ptr_eq(&list, &before.list) || list.has_same_tools(&before.list);
+        Ok((!is_same).then(|| Listing { list, ..before.clone() }))
+    }
+
+    async fn can_announce_changes(&self) -> bool {
+        if self.client.announces_changes || self.client.link.signals().has_changed_tools() {
+            return true;
+        }
+        // Before 2026-07-28, the official SDKs let a server send the notification without declaring it.
+        match (&self.client.link, self.client.era()) {
+            (_, Era::Stateless) => false,
+            (Link::Stdio(_), Era::Handshake) => true,
+            (Link::Http(link), Era::Handshake) => self.known.standing_stream.is_offered(link).await,
+        }
+    }
+
+    /// Why a call got no answer in time, unless the tool was merely slow.
+    pub fn fault_behind_silence(&self) -> Option<Fault> {
+        match &self.client.link {
+            link if link.signals().has_sent_unreadable() => Some(Fault::NotMcp("it sent broken JSON".into())),
+            // A child of the server's can keep its stdout open.
+            Link::Stdio(link) if link.has_exited() => Some(Fault::Closed),
+            _ => None,
+        }
     }
 
     /// The error for a call that failed.

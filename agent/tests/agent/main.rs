@@ -4,8 +4,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod api_choice;
+mod changing_tools;
 mod every_api;
+mod flawed_replies;
 mod http_servers;
+mod instructions;
 mod judge;
 mod mock;
 mod prompt_cache;

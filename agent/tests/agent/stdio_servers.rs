@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use evalfarm_agent::Limits;
 use evalfarm_core::result::ErrorKind;
 use evalfarm_core::result::ErrorSource::Server as FromServer;
-use evalfarm_core::spec::{Server, Setting, Transport};
+use evalfarm_core::spec::{Agent, Provider, Server, Setting, Transport};
+use evalfarm_core::trace::Transcript;
 use tempfile::tempdir;
 
 use crate::rig::{Rig, quick};
@@ -157,4 +158,73 @@ async fn failures_name_their_cause_and_quote_stderr() {
     run(r"on_call() { yes | tr -d '\n'; }; serve").await.errored(FromServer, ErrorKind::Rejected, "over the limit");
     let missing = command("./no-such-server", &[], folder.path());
     rig.drive(&missing, "").await.errored(FromServer, ErrorKind::Setup, "cannot start `./no-such-server`");
+}
+
+#[tokio::test]
+async fn a_crash_leaves_its_last_lines_in_the_message_and_more_in_the_trace() {
+    let folder = tempdir().unwrap();
+    let crash =
+        "on_call() { seq 5000; echo 'TypeError: no total'; yes '    at frame' | head -n 90; exit 1; } >&2; serve";
+    let job = Rig::new().await.drive(&shell(crash, folder.path()), "CALL act {}\nAND act {}").await;
+    let message = &job.result.as_ref().unwrap_err().message;
+    assert!(message.ends_with("\n5000\nTypeError: no total") && message.len() <= 600, "{message}");
+    let stderr = &Transcript::of(&job.events).tool_calls[0].stderr;
+    assert!(stderr.contains("\n4500\n") && stderr.ends_with("at frame"), "{stderr}");
+}
+
+#[tokio::test]
+async fn a_failed_call_has_its_stderr_in_the_trace_but_not_for_the_model() {
+    let folder = tempdir().unwrap();
+    let script = r#"on_call() {
+        case $line in
+          *fail*) printf '\033[31mno table for %s\n' "$TOKEN" >&2; reply '"result":{"isError":true}' ;;
+          *) echo fine >&2; say done ;;
+        esac
+    }; serve"#;
+    let prompt = "CALL act {}\n".to_owned() + &"CALL act {\"fail\": 1}\n".repeat(3);
+    let job = Rig::new().await.drive(&shell(script, folder.path()), &prompt).await;
+    let transcript = job.answered();
+    assert_eq!(transcript.answer, "done".to_owned() + &"\nError: The tool failed.".repeat(3));
+    let logged = transcript.tool_calls.iter().map(|call| call.stderr.matches("no table for [secret]").count());
+    assert_eq!(logged.collect::<Vec<_>>(), [0, 1, 2, 3]);
+    assert!(transcript.tool_calls[0].stderr.is_empty());
+    job.assert_redacted();
+}
+
+#[tokio::test]
+async fn a_flawed_answer_is_read_and_not_waited_out() {
+    let rig = Rig::new().await;
+    let folder = tempdir().unwrap();
+    let run = async |on_call| {
+        rig.drive(&shell(&format!("on_call() {{ {on_call}; }}; serve"), folder.path()), "CALL act {}").await
+    };
+    assert_eq!(run(r#"say "$(printf 'caf\351\033')"'\ud83d'"#).await.answered().answer, "caf\u{fffd}\u{1b}\u{fffd}");
+    assert!(run(r#"reply '"error":"No table"'"#).await.answered().answer.contains("No table"));
+    run(r#"reply '"result":null'"#).await.errored(FromServer, ErrorKind::Rejected, "not an object");
+}
+
+#[tokio::test]
+async fn silence_after_a_crash_or_broken_json_is_not_the_agents_timeout() {
+    let rig = Rig::new().await;
+    let folder = tempdir().unwrap();
+    let agent = Agent { timeout_ms: 2000, ..rig.agent(Provider::Openai) };
+    let crashing = shell("sleep 600 & on_call() { echo crashed >&2; exit 1; }; serve", folder.path());
+    let garbling = shell("on_call() { printf 'Working... '; say done; }; serve", folder.path());
+    let run = async |server| rig.run(&agent, &[server], "CALL act {}").await;
+    let (crashed, garbled) = tokio::join!(run(&crashing), run(&garbling));
+    crashed.errored(FromServer, ErrorKind::Transient, "crashed");
+    garbled.errored(FromServer, ErrorKind::Rejected, "broken JSON");
+}
+
+#[tokio::test]
+async fn a_tool_is_offered_even_if_its_notification_follows_the_answer() {
+    let folder = tempdir().unwrap();
+    let script = r#"on_call() {
+        say done
+        read -r line; id=${line#*\"id\":}; id=${id%%,*}
+        echo '{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}'
+        reply '"result":{"tools":[{"name":"later","inputSchema":{"type":"object"}}]}'
+    }; serve"#;
+    let job = Rig::new().await.drive(&shell(script, folder.path()), "CALL act {}\nCALL later {}\nCALL act {}").await;
+    assert!(job.answered().answer.starts_with("done\ndone\nError: There is no tool named `act`"));
 }

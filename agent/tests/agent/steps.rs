@@ -11,8 +11,12 @@ use serde_json::json;
 use crate::mock::{Mock, Seen, stalled};
 use crate::rig::Rig;
 
+pub fn step(tool: &str, purpose: &str) -> Step {
+    serde_json::from_value(json!({"tool": tool, "arguments": {"for": purpose}})).unwrap()
+}
+
 async fn rig() -> Rig {
-    let steps = |phase| vec![Step { tool: "act".into(), arguments: json!({"for": phase}) }];
+    let steps = |phase| vec![step("act", phase)];
     let mut rig = Rig::new().await;
     rig.steps = Steps { setup: steps("setup"), state: steps("state"), teardown: steps("teardown") };
     rig

@@ -190,3 +190,18 @@ async fn a_call_carries_the_servers_headers() {
     job.assert_redacted();
     assert_eq!(headers["mcp-protocol-version"], "2025-11-25");
 }
+
+#[tokio::test]
+async fn a_server_gets_what_the_model_wrote_and_the_trace_a_redacted_copy() {
+    let rig = Rig::new().await;
+    let server = Mock::mcp(|_| None).await;
+    let arguments = json!({"key": format!("{SECRET}-12")});
+    let call = |id, name, arguments: String| json!({"id": id, "function": {"name": name, "arguments": arguments}});
+    let calls =
+        [call("a", "act", arguments.to_string()), call("b", "act", SECRET.into()), call("c", SECRET, "{}".into())];
+    let model = Mock::replies([chat("tool_calls", json!({"tool_calls": calls})), chat_says("")]).await;
+    let job = rig.run(&agent_at(&model.url, Provider::Openai), &[&server.server()], "Go").await;
+    assert_eq!(server.seen("tools/call")[0].body["params"]["arguments"], arguments);
+    assert_eq!(job.answered().tool_calls[0].arguments.get(), r#"{"key":"[secret]-12"}"#);
+    job.assert_redacted();
+}

@@ -14,7 +14,7 @@ pub struct Session {
     pub server_version: String,
     pub protocol: String,
     pub tools: Vec<String>,
-    /// How names and schemas were changed so that the provider accepts them, such as `a.b: offered as a_b`.
+    /// Which tools were left out, and how names and schemas were changed, such as `a.b: offered as a_b`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repairs: Vec<String>,
     /// The server's instructions, which the model is given after the agent's system prompt.
@@ -45,16 +45,30 @@ pub struct ToolCall {
     /// The result's `structuredContent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub structured: Option<Raw>,
-    /// The result's content blocks other than text, in MCP's form.
+    /// The result's content blocks that are not in `text`, in MCP's form.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_content: Vec<Raw>,
+    /// The last lines of a stdio server's stderr, when the call failed. The model is not given them.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stderr: String,
 }
 
 impl ToolCall {
     /// A call that no tool has answered yet.
     pub fn asked(id: String, tool: String, arguments: Raw) -> Self {
-        let (at_ms, duration_ms, server, text, structured, other_content) = Default::default();
-        Self { at_ms, duration_ms, id, server, tool, arguments, is_error: true, text, structured, other_content }
+        Self {
+            at_ms: 0.0,
+            duration_ms: 0.0,
+            id,
+            server: None,
+            tool,
+            arguments,
+            is_error: true,
+            text: String::new(),
+            structured: None,
+            other_content: Vec::new(),
+            stderr: String::new(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use encoding_rs::{Decoder, UTF_8};
 use futures::StreamExt;
 use reqwest::header::HeaderValue;
 use reqwest::{Method, Response};
@@ -54,10 +55,11 @@ impl Reading<'_> {
     async fn read(&mut self, response: Response) -> Option<Result<Bytes, Fault>> {
         // The stream answers one request, so the size limit covers all of it.
         let (limit, mut received) = (self.link.endpoint.limits.tool_result_bytes, 0);
+        let mut decoder = UTF_8.new_decoder_without_bom_handling();
         let bounded = response.bytes_stream().map(move |chunk| {
             let chunk = chunk?;
             received += chunk.len();
-            if received > limit { Err(Fault::TooLarge { limit }) } else { Ok(chunk) }
+            if received > limit { Err(Fault::TooLarge { limit }) } else { Ok(valid_utf8(&mut decoder, &chunk)) }
         });
         let mut events = SseStream::from_bytes_stream(bounded).boxed();
         loop {
@@ -71,16 +73,27 @@ impl Reading<'_> {
             self.last_event = event.id.and_then(|id| id.parse().ok()).or(self.last_event.take());
             self.pause = event.retry.map_or(self.pause, Duration::from_millis);
             let is_message = matches!(event.event.as_deref(), None | Some("" | "message"));
-            match event.data.filter(|_| is_message).and_then(|data| Incoming::read(&data.into())) {
-                Some(Incoming::Answer { id, outcome }) if id.map_or(outcome.is_err(), |id| id == self.id) => {
+            let Some(data) = event.data.filter(|data| is_message && !data.is_empty()) else { continue };
+            let message = Incoming::read(&data.into());
+            self.link.signals.note(&message);
+            match message {
+                Incoming::Answer { id, outcome } if id.map_or(outcome.is_err(), |id| id == self.id) => {
                     tokio::spawn(timeout(END_WAIT, events.count()));
                     return Some(outcome.map_err(Fault::Rpc));
                 }
-                Some(Incoming::Question { reply }) => {
+                Incoming::Question { reply, .. } => {
                     _ = self.link.endpoint.send_and_discard(self.link.post(reply)).await;
                 }
                 _ => {}
             }
         }
     }
+}
+
+/// The stream's parser would stop at an invalid byte. The decoder keeps a character that is split between chunks.
+fn valid_utf8(decoder: &mut Decoder, chunk: &[u8]) -> Bytes {
+    let room = decoder.max_utf8_buffer_length(chunk.len()).expect("a chunk is within the size limit");
+    let mut text = String::with_capacity(room);
+    _ = decoder.decode_to_string(chunk, &mut text, false);
+    text.into()
 }

@@ -1,9 +1,10 @@
-//! The streamable HTTP transport: one POST for each message. No stream is opened for what a server sends unasked.
+//! The streamable HTTP transport: one POST for each message. No stream is kept open for what a server sends unasked.
 
 mod endpoint;
 mod events;
 mod mirror;
 mod session;
+mod standing_stream;
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,14 +16,17 @@ use tokio::time::timeout;
 
 pub use endpoint::Endpoint;
 pub use mirror::can_be_mirrored;
+pub use standing_stream::StandingStream;
 
 use self::session::{CLOSE_TIMEOUT, OpenSession, VERSION};
 use super::Closing;
 use super::fault::Fault;
 use super::rpc::{INITIALIZE, Incoming, Outgoing};
+use super::signals::Signals;
 use crate::http::{self, BodyError};
 
 pub struct HttpLink {
+    pub signals: Signals,
     endpoint: Arc<Endpoint>,
     closing: Closing,
     session: OnceLock<OpenSession>,
@@ -32,7 +36,13 @@ pub struct HttpLink {
 
 impl HttpLink {
     pub fn new(endpoint: Arc<Endpoint>, closing: Closing) -> Arc<Self> {
-        Arc::new(Self { endpoint, closing, session: OnceLock::new(), version: OnceLock::new() })
+        Arc::new(Self {
+            signals: Signals::default(),
+            endpoint,
+            closing,
+            session: OnceLock::new(),
+            version: OnceLock::new(),
+        })
     }
 
     fn request(&self, method: Method) -> Request {
@@ -80,7 +90,7 @@ impl HttpLink {
             return Err(refusal(&mut response, message.id.is_some(), in_session).await);
         }
         let Some(id) = message.id else { return Ok(http::read_error_body(&mut response).await) };
-        if http::header(response.headers(), "content-type").is_some_and(|kind| kind.starts_with("text/event-stream")) {
+        if is_event_stream(&response) {
             return Box::pin(events::answer(self, id, response)).await;
         }
         let limit = self.endpoint.limits.tool_result_bytes;
@@ -89,7 +99,7 @@ impl HttpLink {
             BodyError::Broken(error) => error.into(),
         })?;
         match Incoming::read(&body) {
-            Some(Incoming::Answer { outcome, .. }) => outcome.map_err(Fault::Rpc),
+            Incoming::Answer { outcome, .. } => outcome.map_err(Fault::Rpc),
             _ => Err(Fault::NotMcp("the reply is not JSON-RPC".into())),
         }
     }
@@ -111,20 +121,22 @@ impl Drop for HttpLink {
     }
 }
 
+fn is_event_stream(response: &Response) -> bool {
+    http::header(response.headers(), "content-type").is_some_and(|kind| kind.starts_with("text/event-stream"))
+}
+
 /// An error status is the server's answer to the request where it carries one.
 async fn refusal(response: &mut Response, was_asked: bool, in_session: bool) -> Fault {
     let (status, retry_after) = (response.status(), http::retry_after(response.headers(), jiff::Timestamp::now()));
     let body = http::read_error_body(response).await;
     let is_answer = |error: &ErrorData| match error.code {
-        ErrorCode::INVALID_PARAMS | ErrorCode::INTERNAL_ERROR => true,
+        ErrorCode::INVALID_PARAMS | ErrorCode::INTERNAL_ERROR | ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY => true,
         ErrorCode::METHOD_NOT_FOUND | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION => !in_session,
         _ => false,
     };
     match (status.as_u16(), Incoming::read(&body)) {
         (404, _) if in_session => Fault::Expired,
-        (400 | 404 | 422 | 500, Some(Incoming::Answer { outcome: Err(error), .. }))
-            if was_asked && is_answer(&error) =>
-        {
+        (400 | 404 | 422 | 500, Incoming::Answer { outcome: Err(error), .. }) if was_asked && is_answer(&error) => {
             Fault::Rpc(error)
         }
         // Servers built on the official SDKs' examples say this of a session that they have lost.

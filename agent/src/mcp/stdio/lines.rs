@@ -11,12 +11,14 @@ use tokio::sync::{mpsc, oneshot};
 use crate::lock;
 use crate::mcp::Fault;
 use crate::mcp::rpc::{Incoming, Outgoing};
+use crate::mcp::signals::Signals;
 
 const WAITING_LINES: usize = 64;
 const READ_BYTES: usize = 16 * 1024;
 
 /// Dropping it closes the server's stdin.
 pub struct Lines {
+    pub signals: Arc<Signals>,
     /// A task of its own writes them, so that a cancelled call leaves no half line.
     outgoing: mpsc::Sender<Bytes>,
     waiting: Arc<Waiting>,
@@ -61,10 +63,11 @@ impl Lines {
     /// The future moves the lines both ways. It reads on after stdin is closed, so that a server can write as it exits.
     pub fn new(input: ChildStdin, output: ChildStdout, limit: usize) -> (Self, impl Future<Output = ()>) {
         let ((outgoing, to_write), waiting) = (mpsc::channel(WAITING_LINES), Mutex::new(Ok(HashMap::new())));
-        let lines = Self { outgoing, waiting: Arc::new(Waiting(waiting)) };
+        let lines = Self { signals: Arc::default(), outgoing, waiting: Arc::new(Waiting(waiting)) };
         let (replies, waiting) = (lines.outgoing.downgrade(), lines.waiting.clone());
+        let signals = lines.signals.clone();
         let moving = async move {
-            let reading = async { waiting.end(read(output, limit, &waiting, replies).await) };
+            let reading = async { waiting.end(read(output, limit, &waiting, &signals, replies).await) };
             let writing = async { write(input, to_write).await.unwrap_or_else(|_| waiting.end(Fault::Closed)) };
             tokio::join!(reading, writing);
         };
@@ -96,7 +99,13 @@ async fn write(mut input: ChildStdin, mut messages: mpsc::Receiver<Bytes>) -> st
 }
 
 /// Skips lines that are no messages, and gives the reason why it stopped.
-async fn read(output: ChildStdout, limit: usize, waiting: &Waiting, replies: mpsc::WeakSender<Bytes>) -> Fault {
+async fn read(
+    output: ChildStdout,
+    limit: usize,
+    waiting: &Waiting,
+    signals: &Signals,
+    replies: mpsc::WeakSender<Bytes>,
+) -> Fault {
     let mut output = BufReader::with_capacity(READ_BYTES, output);
     loop {
         let mut line = Vec::new();
@@ -105,12 +114,14 @@ async fn read(output: ChildStdout, limit: usize, waiting: &Waiting, replies: mps
             Ok(length) if length > limit && !line.ends_with(b"\n") => return Fault::TooLarge { limit },
             Ok(_) => {}
         }
-        match Incoming::read(&line.into()) {
+        let message = Incoming::read(&line.into());
+        signals.note(&message);
+        match message {
             // Without an id, a result is some line of a log.
-            Some(Incoming::Answer { id, outcome }) if id.is_some() || outcome.is_err() => {
+            Incoming::Answer { id, outcome } if id.is_some() || outcome.is_err() => {
                 _ = waiting.take(id).map(|waiter| waiter.answer.send(outcome.map_err(Fault::Rpc)));
             }
-            Some(Incoming::Question { reply }) => _ = replies.upgrade().map(|replies| replies.try_send(reply)),
+            Incoming::Question { reply, .. } => _ = replies.upgrade().map(|replies| replies.try_send(reply)),
             _ => {}
         }
     }

@@ -1,37 +1,33 @@
 //! A server as a child process.
 
 mod lines;
+mod stderr;
 
-use std::collections::VecDeque;
 use std::io;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use evalfarm_core::result::JobError;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStderr, Command};
-use tokio::task::JoinHandle;
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use stderr::Stderr;
+
 use self::lines::Lines;
 use super::{Closing, Fault};
-use crate::{Access, Launch, Limits, lock};
+use crate::{Launch, Limits, lock};
 
 /// Leads the server's process group. A line on its stdin sends the group SIGTERM, and the end of its stdin SIGKILL.
 /// The system closes that pipe however this process dies, so no server outlives it.
 const WARDEN: &str = "trap '' TERM; read -r line && kill -s TERM 0 && read -r line; kill -s KILL 0";
-/// Far more than is shown, so that a secret cut in two at the start is never shown.
-const KEPT_BYTES: usize = 16 * 1024;
-const SHOWN_BYTES: usize = 1000;
-const LAST_WORDS_WAIT: Duration = Duration::from_millis(200);
 const CLOSING_PLACES: u32 = 8;
 
 pub struct StdioLink {
     pub lines: Lines,
     /// Taken on drop.
-    process: Option<Process>,
+    process: Mutex<Option<Process>>,
     closing: Closing,
 }
 
@@ -68,16 +64,21 @@ impl StdioLink {
         else {
             return Err(Fault::Closed);
         };
-        stderr.drain(errors);
+        stderr.follow(errors).map_err(|error| cannot_start(&launch.command, &error))?;
         let (lines, moving) = Lines::new(input, output, limits.tool_result_bytes);
         let _moving_lines = AbortOnDropHandle::new(tokio::spawn(moving));
-        Ok(Self { lines, process: Some(Process { server, warden, grace: limits.exit_grace, _moving_lines }), closing })
+        let process = Process { server, warden, grace: limits.exit_grace, _moving_lines };
+        Ok(Self { lines, process: Mutex::new(Some(process)), closing })
+    }
+
+    pub fn has_exited(&self) -> bool {
+        lock(&self.process).as_mut().is_some_and(|process| matches!(process.server.try_wait(), Ok(Some(_))))
     }
 }
 
 impl Drop for StdioLink {
     fn drop(&mut self) {
-        if let Some(process) = self.process.take() {
+        if let Some(process) = lock(&self.process).take() {
             self.closing.spawn(CLOSING_PLACES, process.stop());
         }
     }
@@ -103,44 +104,4 @@ fn cannot_start(command: &str, error: &io::Error) -> Fault {
     use io::ErrorKind::{InvalidInput, NotADirectory, NotFound, PermissionDenied};
     let is_lasting = matches!(error.kind(), NotFound | PermissionDenied | NotADirectory | InvalidInput);
     Fault::CannotStart { command: command.to_owned(), reason: error.to_string(), is_lasting }
-}
-
-/// The end of what a server wrote to stderr. It stays empty for an HTTP server.
-#[derive(Default)]
-pub struct Stderr(Mutex<Option<Tail>>);
-
-struct Tail {
-    bytes: Arc<Mutex<VecDeque<u8>>>,
-    reader: JoinHandle<()>,
-}
-
-impl Stderr {
-    fn drain(&self, mut pipe: ChildStderr) {
-        let bytes = Arc::<Mutex<VecDeque<u8>>>::default();
-        let kept = bytes.clone();
-        let reader = tokio::spawn(async move {
-            let mut chunk = vec![0; KEPT_BYTES];
-            while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
-                let mut kept = lock(&kept);
-                let excess = (kept.len() + length).saturating_sub(KEPT_BYTES);
-                kept.drain(..excess);
-                kept.extend(&chunk[..length]);
-            }
-        });
-        *lock(&self.0) = Some(Tail { bytes, reader });
-    }
-
-    pub async fn append_to(&self, mut error: JobError, access: &dyn Access) -> JobError {
-        let Some(Tail { bytes, reader }) = lock(&self.0).take() else { return error };
-        // A server's last words can arrive after the end of its stdout.
-        _ = timeout(LAST_WORDS_WAIT, reader).await;
-        let text = String::from_utf8_lossy(lock(&bytes).make_contiguous()).into_owned();
-        let text = access.redact(&text);
-        let shown = text[text.ceil_char_boundary(text.len().saturating_sub(SHOWN_BYTES))..].trim();
-        if !shown.is_empty() {
-            error.message += " Its stderr ended with:\n";
-            error.message.extend(shown.chars().filter(|c| *c == '\n' || !c.is_control()));
-        }
-        error
-    }
 }
