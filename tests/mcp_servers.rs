@@ -3,16 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::official_servers::{python, serving, stdio, typescript};
-use crate::support::Desk;
+use crate::support::{Desk, fixture};
 
-fn python_vault() -> Value {
-    let command = python("vault");
-    json!({ "command": command[0], "args": [command[1], "stdio"] })
-}
-
-fn typescript_vault() -> Value {
-    let command = typescript("vault");
-    json!({ "command": command[0], "args": [command[1]] })
+fn over_stdio(command: &[String]) -> Value {
+    json!({ "command": command[0], "args": command[1..] })
 }
 
 fn write_eval(desk: &Desk, server: &Value, prompt: &str, checks: Value) {
@@ -44,22 +38,47 @@ fn offers_the_added_tool(server: &Value, protocol: &str) {
 
 #[test]
 fn a_tool_that_a_python_server_adds_is_offered() {
-    offers_the_added_tool(&python_vault(), "2026-07-28");
-    let (_server, origin) = serving(&python("vault"), &["streamable-http"]);
+    offers_the_added_tool(&over_stdio(&python("vault")), "2026-07-28");
+    let (_server, origin) = serving(&python("vault"), &[]);
     offers_the_added_tool(&json!({ "url": origin + "/mcp" }), "2026-07-28");
 }
 
 #[test]
 fn a_tool_that_a_typescript_server_announces_on_the_get_stream_is_offered() {
-    offers_the_added_tool(&typescript_vault(), "2025-11-25");
+    offers_the_added_tool(&over_stdio(&typescript("vault")), "2025-11-25");
     let (_server, origin) = serving(&typescript("vault"), &[]);
     offers_the_added_tool(&json!({ "url": origin + "/mcp" }), "2025-11-25");
 }
 
 #[test]
+fn instructions_are_listed_and_a_change_to_them_is_compared() {
+    let desk = Desk::local();
+    let mut server = over_stdio(&python("vault"));
+    let script = fixture("servers/vault.py");
+    for instructions in ["Knock twice.", "Knock once."] {
+        // The server changes while the eval file stays the same.
+        desk.write(
+            "vault.py",
+            std::fs::read_to_string(&script).unwrap().replace("Unlock the vault first.", instructions),
+        );
+        server["args"][0] = json!(desk.path("vault.py"));
+        write_eval(&desk, &server, "CALL unlock {}", answers("open"));
+        desk.run("run -c eval.yaml").exits(0);
+    }
+    desk.run("tools vault").exits(0).says("Instructions:\n    Knock once.");
+    desk.run("trace 1 0").says("Knock twice.");
+    desk.run("compare 1 2").says("instructions").says("Knock twice.").says("Knock once.");
+
+    server["instructions"] = json!(false);
+    write_eval(&desk, &server, "CALL unlock {}", answers("open"));
+    desk.run("run -c eval.yaml").exits(0);
+    desk.run("trace 3 0").says("instructions withheld");
+}
+
+#[test]
 fn checks_may_name_a_tool_that_the_file_says_comes_later() {
     let desk = Desk::local();
-    let mut server = typescript_vault();
+    let mut server = over_stdio(&typescript("vault"));
     let checks = json!({
         "tool_constraints": { "required_tools": ["take"] },
         "state_assertions": [{ "tool": "take", "type": "contains", "value": "gold" }],
@@ -74,7 +93,12 @@ fn checks_may_name_a_tool_that_the_file_says_comes_later() {
 #[test]
 fn a_result_that_breaks_its_output_schema_fails_no_tool_errors() {
     let desk = Desk::local();
-    write_eval(&desk, &typescript_vault(), "CALL weigh {}", json!({ "tool_constraints": { "no_tool_errors": true } }));
+    write_eval(
+        &desk,
+        &over_stdio(&typescript("vault")),
+        "CALL weigh {}",
+        json!({ "tool_constraints": { "no_tool_errors": true } }),
+    );
     desk.run("run -c eval.yaml").exits(1).says("1 failed");
     desk.run("trace 1 0").says("does not match the tool's output schema").says("#/grams");
 }
@@ -82,7 +106,7 @@ fn a_result_that_breaks_its_output_schema_fails_no_tool_errors() {
 #[test]
 fn a_null_schema_is_repaired_by_name_and_half_a_character_is_read() {
     let desk = Desk::local();
-    write_eval(&desk, &typescript_vault(), "CALL label {}", answers("cut off: \u{fffd}"));
+    write_eval(&desk, &over_stdio(&typescript("vault")), "CALL label {}", answers("cut off: \u{fffd}"));
     desk.run("validate --connect -c eval.yaml").exits(0).says("Tool `label`: offered without parameters");
     desk.run("run -c eval.yaml").exits(0).says("1 passed");
 }
@@ -96,13 +120,14 @@ fn a_tool_that_runs_only_as_a_task_is_left_out_and_no_agent_is_asked_for_it() {
     write_eval(&desk, &server, "SAY hi", checks);
     let notice = "Tool `simulate-research-query`: left out because it can only run as a task";
     desk.run("validate --connect -c eval.yaml").exits(2).says(notice);
-    desk.run("run -c eval.yaml").exits(2);
+    desk.run("run -c eval.yaml").exits(2).says("which is left out because");
+    desk.run("tools vault").exits(0).says("`simulate-research-query` is left out");
     assert_eq!(desk.sim.stats().model_calls, 0);
 }
 
 #[test]
 fn the_summary_of_a_crash_shows_the_end_of_stderr() {
-    for server in [python_vault(), typescript_vault()] {
+    for server in [over_stdio(&python("vault")), over_stdio(&typescript("vault"))] {
         let desk = Desk::local();
         write_eval(&desk, &server, "CALL crash {}", answers("gold"));
         desk.run("run -c eval.yaml").exits(3).says("the hinge broke");

@@ -1,11 +1,11 @@
-"""A server whose tools change, on the official Python SDK. It takes a transport, and for HTTP a port."""
+"""A server whose tools change, on the official Python SDK. With a port it serves HTTP, else stdio."""
 
 import os
 import sys
 
 from mcp.server.mcpserver import Context, MCPServer
 
-server = MCPServer("vault", instructions=os.environ.get("INSTRUCTIONS", "Unlock the vault first."))
+server = MCPServer("vault", instructions="Unlock the vault first.")
 
 
 def take() -> str:
@@ -25,7 +25,7 @@ def crash() -> str:
     os._exit(1)
 
 
-if len(sys.argv) > 2:
-    server.run(sys.argv[1], host="127.0.0.1", port=int(sys.argv[2]))
+if len(sys.argv) > 1:
+    server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
 else:
-    server.run(sys.argv[1])
+    server.run("stdio")

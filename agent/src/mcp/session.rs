@@ -93,14 +93,20 @@ impl Session {
     }
 
     async fn can_announce_changes(&self) -> bool {
-        if self.client.announces_changes || self.client.link.signals().has_changed_tools() {
+        if self.client.link.signals().has_changed_tools() {
             return true;
         }
+        let is_declared = self.client.announces_changes;
         // Before 2026-07-28, the official SDKs let a server send the notification without declaring it.
+        // They also declare it for servers that have no way to send it, except before a call's result.
         match (&self.client.link, self.client.era()) {
-            (_, Era::Stateless) => false,
+            (_, Era::Stateless) => is_declared,
             (Link::Stdio(_), Era::Handshake) => true,
-            (Link::Http(link), Era::Handshake) => self.known.standing_stream.is_offered(link).await,
+            (Link::Http(link), Era::Handshake) => match (is_declared, link.has_session()) {
+                (true, true) => true,
+                (false, false) => false,
+                _ => self.known.standing_stream.is_offered(link).await,
+            },
         }
     }
 

@@ -97,13 +97,21 @@ async fn only_thinking_that_was_signed_for_the_old_tools_is_dropped() {
 #[tokio::test]
 async fn a_server_that_cannot_announce_changes_is_not_asked_again() {
     let rig = Rig::new().await;
-    let mock = Mock::mcp_on("GET", |_| status(405, json!("No"))).await;
-    let server = mock.server();
-    for job in futures::future::join_all((0..8).map(|_| rig.drive(&server, "CALL act {}\nCALL act {}"))).await {
-        job.answered();
+    let without_sessions = json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {"listChanged": true}}});
+    for greeting in [None, Some(without_sessions)] {
+        let mock = Mock::mcp(move |seen| match seen.method.as_str() {
+            "initialize" => greeting.clone().map(|greeting| seen.reply(greeting)),
+            "GET" => Some(status(405, json!("No"))),
+            _ => None,
+        })
+        .await;
+        let server = mock.server();
+        for job in futures::future::join_all((0..8).map(|_| rig.drive(&server, "CALL act {}\nCALL act {}"))).await {
+            job.answered();
+        }
+        assert_eq!(mock.seen("tools/list").len(), 8);
+        assert!(mock.seen("GET").len() < 8);
     }
-    assert_eq!(mock.seen("tools/list").len(), 8);
-    assert!(mock.seen("GET").len() < 8);
 }
 
 #[tokio::test]

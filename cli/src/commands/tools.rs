@@ -6,6 +6,7 @@ use std::sync::Arc;
 use evalfarm_coordinator::Submission;
 use evalfarm_core::files::{Disk, Files};
 use evalfarm_core::load::{Options, UsedServers, load_server};
+use evalfarm_core::text::printable;
 use evalfarm_dashboard::figures::{count, counted};
 use evalfarm_proto::{ListToolsRequest, RunOptions, ServerTools, SubmitRunRequest};
 
@@ -86,8 +87,18 @@ pub async fn list(which: Which, farm: &Farm) -> Result<ServerTools> {
 }
 
 pub async fn tools(which: Which, farm: &Farm, format: Format) -> Result<()> {
-    format.print(&farm.with_worker(list(which, farm)).await?, |server| {
-        let rows = server.tools.iter().map(|tool| [tool.name.clone(), count(tool.tokens), tool.flaws.join("; ")]);
-        format!("{}\n\n{}", evalfarm_core::text::printable(&heading(server)), table(["tool", "tokens", "flaws"], rows))
-    })
+    format.print(&farm.with_worker(list(which, farm)).await?, text)
+}
+
+fn text(server: &ServerTools) -> String {
+    let rows = server.tools.iter().map(|tool| [tool.name.clone(), count(tool.tokens), tool.flaws.join("; ")]);
+    let mut text = format!("{}\n\n{}", printable(&heading(server)), table(["tool", "tokens", "flaws"], rows));
+    for (title, body) in [("Left out", &server.left_out.join("\n")), ("Instructions", &server.instructions)] {
+        if !body.is_empty() {
+            text += &format!("\n{title}:\n");
+            // Indented, so that a server's text cannot pass for ours.
+            text.extend(printable(body).lines().map(|line| format!("    {line}\n")));
+        }
+    }
+    text
 }

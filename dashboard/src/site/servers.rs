@@ -22,8 +22,8 @@ pub struct Form {
 
 fn catalogues(servers: &[ServerTools]) -> Markup {
     let each = MOST_TOOLS / servers.len().max(1);
-    let room = Room::for_texts(servers.iter().map(|server| 2 * server.tools.len().min(each)).sum());
-    let fitted = |text| match room.fit(text) {
+    let room = Room::for_texts(servers.iter().map(|server| 2 * server.tools.len().min(each) + 2).sum());
+    let fitted = |text: &str| match room.fit(text) {
         (shown, true) => shown,
         (shown, false) => shown + "…",
     };
@@ -34,6 +34,12 @@ fn catalogues(servers: &[ServerTools]) -> Markup {
                 counted(server.tokens, "token")
         );
         (card(name(&server.server), about, html! {
+            @if !server.instructions.is_empty() {
+                details { summary { "Instructions" } pre.said { (fitted(&server.instructions)) } }
+            }
+            @if !server.left_out.is_empty() {
+                details { summary { "Left out" } pre.said { (fitted(&server.left_out.join("\n"))) } }
+            }
             ul.items { @for tool in server.tools.iter().take(each) { li {
                 p { strong { code { (name(&tool.name)) } } span.quiet { " " (count(tool.tokens)) " tokens" } }
                 p { (fitted(&tool.description)) }

@@ -45,6 +45,10 @@ impl HttpLink {
         })
     }
 
+    pub fn has_session(&self) -> bool {
+        self.session.get().is_some()
+    }
+
     fn request(&self, method: Method) -> Request {
         let mut request = self.endpoint.request(method);
         request.headers_mut().extend(self.version.get().map(|version| (VERSION, version.clone())));
@@ -74,7 +78,7 @@ impl HttpLink {
     }
 
     pub async fn send(&self, message: &Outgoing<'_>) -> Result<Bytes, Fault> {
-        let in_session = self.session.get().is_some();
+        let in_session = self.has_session();
         let mut response = if message.is_greeting() {
             let (response, opened) = session::greet(&self.endpoint, self.request_for(message), &self.closing).await?;
             // Some servers open a session even for a probe that they refuse. Dropping it closes it.

@@ -26,10 +26,6 @@ enum Probed {
 
 impl StandingStream {
     pub async fn is_offered(&self, link: &HttpLink) -> bool {
-        // Without a session, a server could not tell whose stream it is.
-        if link.session.get().is_none() {
-            return false;
-        }
         let mut probed = self.0.lock().await;
         match *probed {
             Probed::Offered => true,
