@@ -83,7 +83,11 @@ fn with_no_concurrency_given_a_server_that_takes_three_sessions_errors_no_job() 
     server.refuse(503, "busy", move |body| {
         use std::sync::atomic::Ordering::Relaxed;
         match body {
-            "" => open.fetch_sub(1, Relaxed) == 0,
+            // A DELETE, or now and then the GET that looks for a notification stream.
+            "" => {
+                _ = open.fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1));
+                false
+            }
             _ => {
                 body.contains(r#""initialize""#)
                     && open.fetch_update(Relaxed, Relaxed, |open| (open < 3).then_some(open + 1)).is_err()
