@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
-use super::{Workspace, guard};
+use super::{Workspace, allowlist, view};
 use crate::error::unknown;
 use crate::{Error, Result};
 
@@ -57,7 +57,7 @@ pub struct Entry {
     pub path: String,
 }
 
-/// A file's text without the settings that could hold a secret.
+/// A file's text, with only what is known to be safe.
 #[derive(Serialize)]
 pub struct Shown {
     pub path: String,
@@ -125,7 +125,7 @@ impl Workspace {
         Ok((text, file))
     }
 
-    fn name_of(&self, path: &Path) -> String {
+    pub(crate) fn name_of(&self, path: &Path) -> String {
         self.shown(path).to_string_lossy().into_owned()
     }
 
@@ -135,6 +135,7 @@ impl Workspace {
         for path in self.open.iter().flat_map(|folder| files_below(folder)).filter(|path| is_yaml(path)) {
             let (file, name) = (self.parsed(&path).map_or(Value::Null, |(_, file)| file), self.name_of(&path));
             let Some(kind) = Kind::of(&path, &file) else { continue };
+            let file = allowlist::masked(kind, &file);
             if matches!(kind, Kind::TestCase | Kind::EvalFile) {
                 entries.push(Entry::new(kind, &name, &file));
                 continue;
@@ -162,21 +163,11 @@ impl Workspace {
         Err(unknown("test case", id, ids.iter().map(String::as_str)))
     }
 
-    /// As it is written, unless it has settings that could hold a secret.
     pub(crate) fn safe_to_show(&self, path: &Path, text: &str) -> Result<Shown> {
         let file = yaml_as_json(self.shown(path), text)?;
-        let masked = match Kind::of(path, &file) {
-            Some(Kind::Servers) => {
-                let mut servers = file;
-                servers.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| !key.starts_with("x-")));
-                let wrapped = json!({ "servers": servers });
-                Some(guard::masked(&wrapped).unwrap_or(wrapped)["servers"].take())
-            }
-            Some(_) => guard::masked(&file),
-            None => return Err(Error::Input("that is no test case, eval file, library file or report".to_owned())),
-        };
-        let yaml = masked.as_ref().map_or(Ok(text.to_owned()), yaml_serde::to_string).unwrap_or_default();
-        Ok(Shown { path: self.name_of(path), yaml, is_verbatim: masked.is_none(), checksum: None })
+        let other_kind = || Error::Input("that is no test case, eval file, library file or report".to_owned());
+        let yaml = view::safe_text(Kind::of(path, &file).ok_or_else(other_kind)?, path, text, &file);
+        Ok(Shown { path: self.name_of(path), is_verbatim: yaml == text, yaml, checksum: None })
     }
 
     pub fn show(&self, path: &Path) -> Result<Shown> {

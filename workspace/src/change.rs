@@ -9,7 +9,8 @@ use evalfarm_core::load::{Options, Problem, Problems, TEST_CASE_FOLDERS, yaml_as
 use evalfarm_proto::client::Client;
 use serde_json::{Value, json};
 
-use super::browse::{Kind, REPORTS, checksum};
+use super::allowlist::HIDDEN;
+use super::browse::{Kind, REPORTS, Shown, checksum};
 use super::submit::around;
 use super::{Edit, Snapshot, Workspace, guard};
 use crate::error::needed;
@@ -66,7 +67,9 @@ impl Workspace {
             files = files.with(&config, &around(needed(file["id"].as_str(), "id")?, Some(ANY_MODEL)));
             options.agents = vec![ANY_MODEL.to_owned()];
         }
-        Ok(Arc::new(files).load(&config, &options, client.clone()).err().map_or(Vec::new(), |problems| problems.0))
+        let files = Arc::new(files);
+        let problems = files.load(&config, &options, client.clone()).err();
+        Ok(problems.map_or(Vec::new(), |problems| files.safe_problems(problems).0))
     }
 
     /// A change may leave the problems that the file had, and may add none.
@@ -79,13 +82,22 @@ impl Workspace {
     ) -> Result<Change> {
         let read = |text: &str| yaml_as_json(self.shown(&path), text);
         guard::verify(&before.as_deref().map(read).transpose()?.unwrap_or_default(), &read(&after)?)?;
+        if after.matches(HIDDEN).count() > before.as_ref().map_or(0, |before| before.matches(HIDDEN).count()) {
+            let advice = "Edit only the values that you mean to change";
+            return Err(Error::Input(format!("`{HIDDEN}` stands for a value that was not shown. {advice}")));
+        }
         let known = before.as_ref().map(|text| self.problems(&path, text, client)).transpose()?.unwrap_or_default();
         let mut problems = self.problems(&path, &after, client)?;
         problems.retain(|problem| known.iter().all(|known| known.message != problem.message));
         if !problems.is_empty() {
             return Err(Problems(problems).into());
         }
-        Ok(Change { preview: json!(self.safe_to_show(&path, &after)?), path, before, after })
+        let preview = match before {
+            Some(_) => self.safe_to_show(&path, &after)?,
+            // All of a new file is the caller's own text.
+            None => Shown { path: self.name_of(&path), yaml: after.clone(), is_verbatim: true, checksum: None },
+        };
+        Ok(Change { preview: json!(preview), path, before, after })
     }
 
     fn new_file(&self, path: &Path) -> Result<PathBuf> {
@@ -105,6 +117,8 @@ impl Workspace {
             library
                 .join("evals")
                 .join(format!("{}.yaml", verify_name(needed(name.or(file["name"].as_str()), "name")?)?))
+        } else if name.is_some() {
+            return Err(Error::Input("`name` is for an eval file. A test case's file is named by its `id`".to_owned()));
         } else {
             let [usual, older] = TEST_CASE_FOLDERS.map(|name| library.join(name));
             let id = verify_name(needed(file["id"].as_str(), "id")?)?;

@@ -190,6 +190,10 @@ fn remove(file: &mut Value, steps: &[Component]) {
 }
 
 impl Edit {
+    pub(crate) fn set(pointer: &str, value: Value) -> Self {
+        Self { op: Op::Set, pointer: pointer.to_owned(), value: Some(value) }
+    }
+
     /// The result is read back, and refused unless it differs in just the way that was asked for.
     pub fn apply(&self, path: &Path, text: &str) -> Result<String> {
         let before = yaml_as_json(path, text)?;

@@ -89,22 +89,6 @@ pub fn verify(before: &Value, after: &Value) -> Result<()> {
     }
 }
 
-/// The file without the settings in which a secret could have been typed. `None` when it has none.
-pub fn masked(file: &Value) -> Option<Value> {
-    let mut masked = file.clone();
-    for server in sensitive(file).iter().filter(|found| found.risk == SERVER) {
-        for (key, value) in masked.pointer_mut(&server.place).and_then(Value::as_object_mut).into_iter().flatten() {
-            let is_open = NAMING_KEYS.contains(&&**key) || ["ref", "transport", "session", "pool"].contains(&&**key);
-            if !(is_open || (key == "url" && value.as_str().is_some_and(is_plain_url))) {
-                *value = "[hidden]".into();
-            }
-        }
-    }
-    // Such keys hold anchors, and so perhaps what was just hidden.
-    masked.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| !key.starts_with("x-")));
-    (masked != *file).then_some(masked)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -151,14 +135,11 @@ mod tests {
             "scenarios": [{ "mcp_servers": ["a", { "ref": "shop" }], "dataset": "./data/rows.csv" }],
         });
         assert!(verify(&Value::Null, &file).is_ok());
-        assert_eq!(masked(&file), None);
     }
 
     #[test]
-    fn the_users_server_cannot_be_pointed_elsewhere_or_read() {
+    fn the_users_server_cannot_be_pointed_elsewhere() {
         let file = |url| json!({ "servers": [{ "id": "a", "url": url, "auth": { "token": "typed" } }] });
         assert!(verify(&file("https://own.example"), &file("https://other.example")).is_err());
-        let shown = json!({ "servers": [{ "id": "a", "url": "[hidden]", "auth": "[hidden]" }] });
-        assert_eq!(masked(&file("https://own.example?key=typed")), Some(shown));
     }
 }

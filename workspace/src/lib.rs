@@ -1,5 +1,6 @@
 //! The user's folders. The MCP server and the dashboard read and write nothing outside them, and nothing hidden in them.
 
+mod allowlist;
 mod browse;
 mod change;
 mod edit;
@@ -7,6 +8,7 @@ mod error;
 pub mod git;
 mod guard;
 mod submit;
+mod view;
 
 use std::collections::BTreeMap;
 use std::io::{self, Cursor, Read};
@@ -14,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use evalfarm_core::files::{Disk, Files, normalize, read_at_most};
-use evalfarm_core::load::{LIBRARY_SETTINGS, library_root};
+use evalfarm_core::load::{LIBRARY_SETTINGS, Problems, is_yaml, library_root};
 
 pub use crate::browse::{Entry, Kind, Mention, Shown};
 pub use crate::change::Change;
@@ -121,6 +123,16 @@ impl Snapshot {
 
     fn files(&self) -> std::sync::MutexGuard<'_, BTreeMap<PathBuf, Vec<u8>>> {
         self.read.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The loader quotes what it does not understand, which may be a secret in the wrong place.
+    fn safe_problems(&self, problems: Problems) -> Problems {
+        let files = self.files();
+        let yaml_files = files.iter().filter(|(path, _)| is_yaml(path));
+        view::safe_problems(
+            problems,
+            yaml_files.filter_map(|(path, bytes)| Some((&**path, str::from_utf8(bytes).ok()?))),
+        )
     }
 
     /// As though the file were on the disk.
