@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use axum::Extension;
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use evalfarm_proto::{Caller, DESCRIPTORS, MOST_MESSAGE_BYTES, http_status};
@@ -82,9 +82,13 @@ pub fn refusal(status: &Status) -> Response {
 pub async fn call(
     State(coordinator): State<Coordinator>,
     Path(name): Path<String>,
+    RawQuery(query): RawQuery,
     caller: Option<Extension<Caller>>,
     body: Bytes,
 ) -> Response {
+    if query.is_some_and(|query| !query.is_empty()) {
+        return refusal(&Status::invalid_argument("a call takes its fields in the JSON body, and none in the URL"));
+    }
     translate(coordinator, &name, caller.map(|caller| caller.0), &body).await.unwrap_or_else(|status| refusal(&status))
 }
 

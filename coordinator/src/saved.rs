@@ -18,6 +18,7 @@ const MOST_NAME_CHARS: usize = 128;
 const MOST_BYTES: usize = 32 << 20;
 const MOST_HEAD_BYTES: usize = 64 << 10;
 const NAMES_OFFERED: u32 = 20;
+const HEADS_A_READ: u32 = 500;
 
 pub trait Item: Serialize + DeserializeOwned + Send + Sync {
     const KIND: &str;
@@ -25,6 +26,7 @@ pub trait Item: Serialize + DeserializeOwned + Send + Sync {
     fn stamp(&mut self) -> &mut Option<Stamp>;
     /// What a list shows of it.
     fn head(&self) -> Self;
+    fn tags(&self) -> &[String];
 }
 
 impl Item for SavedPrompt {
@@ -40,6 +42,10 @@ impl Item for SavedPrompt {
 
     fn head(&self) -> Self {
         Self { content: String::new(), ..self.clone() }
+    }
+
+    fn tags(&self) -> &[String] {
+        &self.tags
     }
 }
 
@@ -57,6 +63,10 @@ impl Item for SavedDataset {
     fn head(&self) -> Self {
         Self { cases: Vec::new(), ..self.clone() }
     }
+
+    fn tags(&self) -> &[String] {
+        &self.tags
+    }
 }
 
 impl Item for ToolReview {
@@ -72,6 +82,10 @@ impl Item for ToolReview {
 
     fn head(&self) -> Self {
         Self { findings: Vec::new(), ..self.clone() }
+    }
+
+    fn tags(&self) -> &[String] {
+        &[]
     }
 }
 
@@ -97,7 +111,7 @@ impl Coordinator {
     }
 
     async fn not_saved<T: Item>(&self, name: &str, version: Option<u32>) -> Result<Error> {
-        let (heads, _) = self.list_saved::<T>(ListSavedRequest { limit: NAMES_OFFERED, offset: 0 }).await?;
+        let (heads, _) = self.heads::<T>(NAMES_OFFERED, 0).await?;
         let names: Vec<_> = heads.iter().map(T::name).collect();
         let choices =
             if names.is_empty() { "Save one first".to_owned() } else { format!("Choose from: {}", names.join(", ")) };
@@ -105,9 +119,33 @@ impl Coordinator {
         Ok(Error::NotSaved { kind: T::KIND, name: format!("`{}`{version}", excerpt(name, MOST_NAME_CHARS)), choices })
     }
 
-    pub(crate) async fn list_saved<T: Item>(&self, request: ListSavedRequest) -> Result<(Vec<T>, u64)> {
-        let (heads, total) = self.store.saved_heads(T::KIND, page_size(request.limit, 20, 200), request.offset).await?;
+    async fn heads<T: Item>(&self, limit: u32, offset: u32) -> Result<(Vec<T>, u64)> {
+        let (heads, total) = self.store.saved_heads(T::KIND, limit, offset).await?;
         Ok((heads.iter().map(|head| serde_json::from_str(head)).collect::<serde_json::Result<_>>()?, total))
+    }
+
+    /// One page, and how many match in all.
+    pub(crate) async fn list_saved<T: Item>(&self, request: ListSavedRequest) -> Result<(Vec<T>, u64)> {
+        let limit = page_size(request.limit, 20, 200);
+        if request.tags.is_empty() {
+            return self.heads(limit, request.offset).await;
+        }
+        // Tags are inside each head's JSON, so every head is read.
+        let mut page = Vec::new();
+        let mut total = 0;
+        for offset in (0..).step_by(HEADS_A_READ as usize) {
+            let (heads, _) = self.heads::<T>(HEADS_A_READ, offset).await?;
+            if heads.is_empty() {
+                break;
+            }
+            for head in heads.into_iter().filter(|head| request.tags.iter().all(|tag| head.tags().contains(tag))) {
+                if total >= u64::from(request.offset) && page.len() < limit as usize {
+                    page.push(head);
+                }
+                total += 1;
+            }
+        }
+        Ok((page, total))
     }
 
     pub(crate) async fn delete_saved<T: Item>(&self, name: &str) -> Result<DeletedVersions> {

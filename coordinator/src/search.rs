@@ -16,9 +16,11 @@ use crate::views::page_size;
 use crate::{Coordinator, Error, Result};
 
 const PAGE_JOBS: u32 = 500;
-/// A search first indexes so many pages, so that the run that just ended is found.
-const PAGES_BEFORE_SEARCH: usize = 4;
-const PAGES_OF_A_CALL: usize = 50;
+/// A search first indexes so many jobs, so that the runs that just ended are found.
+const JOBS_BEFORE_SEARCH: usize = 2000;
+const JOBS_OF_A_CALL: usize = 25_000;
+/// A page takes a transaction however few jobs it has, so it counts as at least so many.
+const MIN_PAGE_COST: usize = 10;
 const INDEX_EVERY: Duration = Duration::from_secs(2);
 /// When no job has all words, this many times the limit are read to find those with most.
 const PARTIAL_CANDIDATES: usize = 5;
@@ -75,7 +77,7 @@ impl Coordinator {
         let (mut hits, unindexed_runs) = match request.run_id {
             Some(run) => (self.scan(run, &request, &query, limit).await?, 0),
             None => {
-                let unindexed_runs = self.catch_up(PAGES_BEFORE_SEARCH).await?;
+                let unindexed_runs = self.catch_up(JOBS_BEFORE_SEARCH).await?;
                 (self.look_up(&request, &query, limit).await?, unindexed_runs)
             }
         };
@@ -138,13 +140,13 @@ impl Coordinator {
         if request.rebuild {
             self.store.index_all_again().await?;
         }
-        Ok(IndexResponse { unindexed_runs: self.catch_up(PAGES_OF_A_CALL).await? })
+        Ok(IndexResponse { unindexed_runs: self.catch_up(JOBS_OF_A_CALL).await? })
     }
 
     /// For a process that serves. Other local ones index when they search, so that runs do not pay for it.
     pub async fn keep_index(self) {
         loop {
-            match self.catch_up(1).await {
+            match self.catch_up(PAGE_JOBS as usize).await {
                 Ok(1..) => {}
                 Ok(0) => tokio::time::sleep(INDEX_EVERY).await,
                 Err(error) => {
@@ -155,15 +157,17 @@ impl Coordinator {
         }
     }
 
-    /// Gives the number of runs that are left.
-    async fn catch_up(&self, pages: usize) -> Result<u64> {
-        for _ in 0..pages {
+    /// Indexes about `max_jobs`, and gives the number of runs that are left.
+    async fn catch_up(&self, max_jobs: usize) -> Result<u64> {
+        let mut done = 0;
+        while done < max_jobs {
             let Some(cursor) = self.store.index_cursor().await? else { return Ok(0) };
             let filter = ResultFilter { from_job: cursor.next_job, limit: PAGE_JOBS, ..ResultFilter::default() };
             let rows = self.page(cursor.run, &filter).await?;
             let jobs = lost_as_none(self.map_traces(&rows, |row, events| (row.job, search::terms(events))).await)?;
             let passed_over = || rows.iter().map(|row| (row.job, Vec::new())).collect();
             self.store.index(cursor, jobs.unwrap_or_else(passed_over)).await?;
+            done += rows.len().max(MIN_PAGE_COST);
         }
         self.store.unindexed_runs().await
     }

@@ -15,6 +15,8 @@ pub enum Error {
     Unconfirmed { preview: Value },
     #[error("the run is paused: {reason}")]
     Paused { reason: String, run_id: u64, so_far: Value },
+    #[error("the search index does not have all runs yet: {runs} are left")]
+    Indexing { runs: u64 },
     #[error("the call was cancelled")]
     Cancelled,
     #[error("the MCP session failed: {0}")]
@@ -42,6 +44,7 @@ impl Error {
                 );
             }
             Self::Workspace(OfFiles::Missing(field)) => return format!("Call again with `{field}`."),
+            Self::Indexing { .. } => "Call again, which goes on indexing, or search one run with `run_id`.",
             Self::Unconfirmed { .. } => "Show the user the preview. If they agree, call again with confirm: true.",
             Self::Workspace(OfFiles::Untrusted { .. }) => {
                 "Refer to a server or agent of the library as {ref: ID}; eval_library `list` shows them. \

@@ -4,11 +4,13 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A page stays below the whole, so that the rest of its reply fits too.
 const PAGE_BYTES: usize = 24_000;
 const MOST_BYTES: usize = 32_000;
+/// The most that the service gives.
+const MAX_SEARCH_HITS: usize = 200;
 /// JSON of ids and numbers can cost a token for every two bytes.
 pub const SUMMARY_BYTES: usize = 3_400;
 /// Ever tighter limits on the characters of a text and the items of a list.
@@ -106,6 +108,17 @@ impl Paging {
     /// How many items, from the first on, tell the page and whether another follows.
     pub fn reach(self) -> usize {
         self.offset + self.limit + 1
+    }
+
+    /// The limit to ask a search for. One that was cut at the service's own limit must not pass for all there is.
+    pub fn search_limit(self) -> Result<u32> {
+        if self.reach() > MAX_SEARCH_HITS {
+            let last = MAX_SEARCH_HITS - 1;
+            return Err(Error::Input(format!(
+                "a search reaches its first {last} hits. Lower `limit` or `offset`, or narrow it"
+            )));
+        }
+        Ok(self.reach() as u32)
     }
 
     pub fn of_all(self, all: impl IntoIterator<Item = Value>) -> Page {

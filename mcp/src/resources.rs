@@ -14,7 +14,7 @@ const DATASETS: &str = "prompt-lab://datasets";
 const RUN: &str = "prompt-lab://runs/{runId}";
 const JSON: &str = "application/json";
 const RUNS_OFFERED: usize = 50;
-const LISTED: ListSavedRequest = ListSavedRequest { limit: 200, offset: 0 };
+const LISTED: ListSavedRequest = ListSavedRequest { limit: 200, offset: 0, tags: Vec::new() };
 
 pub fn fixed() -> Vec<Resource> {
     let resource = |uri, name, about| Resource::new(uri, name).with_description(about).with_mime_type(JSON);

@@ -99,7 +99,7 @@ impl ServerHandler for Server {
     }
 
     async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Answer<CallToolResponse> {
-        let arguments = request.arguments.unwrap_or_default().into();
+        let arguments = request.arguments.unwrap_or_default();
         let calling = async { tools::call(&request.name, arguments, &self.call(context).await?).await };
         Ok(reply::result(Box::pin(calling).await).into())
     }

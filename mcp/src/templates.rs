@@ -30,6 +30,11 @@ pub fn all() -> Vec<Prompt> {
 
 pub fn fill(name: &str, arguments: &JsonObject) -> Result<String> {
     let given = |name: &str| arguments.get(name).and_then(Value::as_str).filter(|text| !text.trim().is_empty());
+    if let Some(known) = all().into_iter().find(|template| template.name == name).and_then(|found| found.arguments)
+        && let Some(other) = arguments.keys().find(|given| known.iter().all(|argument| argument.name != **given))
+    {
+        return Err(unknown("argument", other, known.iter().map(|argument| &*argument.name)));
+    }
     match name {
         QUICK_EVAL => {
             let (mut prompt, input) =

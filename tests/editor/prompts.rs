@@ -151,6 +151,47 @@ fn texts_and_inline_cases_need_nothing_saved() {
 }
 
 #[test]
+fn a_case_added_at_the_front_leaves_the_others_paired() {
+    let desk = Desk::local();
+    let mut editor = Editor::over_stdio(&desk);
+    let mut cases: Vec<_> =
+        (0..12).map(|n| json!({ "vars": { "n": n }, "description": format!("case {n}") })).collect();
+    cases.extend([json!({ "vars": { "n": 0 } }), json!({ "vars": { "n": 0 } })]);
+    for word in ["yes", "no"] {
+        let run = json!({
+            "prompt": format!("SAY {word} {{{{n}}}}"), "cases": cases, "providers": [MODEL, OTHER],
+            "assertions": [{ "type": "starts-with", "value": "yes" }],
+        });
+        editor.call("eval_run", run);
+        cases.insert(0, json!({ "vars": { "n": "new" } }));
+    }
+    let compared = editor.call("eval_results", json!({ "action": "compare", "run_ids": [1, 2] }));
+    let agent = &compared["comparisons"][0]["agents"][0];
+    assert_eq!([&agent["paired_cases"], &agent["added"]["count"]], [14, 1]);
+    assert_eq!(agent["verdict"], "regression");
+    let page = json!({ "action": "get_run", "run_id": 2, "provider": OTHER, "limit": 3 });
+    let results = editor.call("eval_analyze", page)["results"].take();
+    assert_eq!(each(&results, "caseIndex"), json!([0, 1, 2]));
+    assert_eq!(each(&results, "description"), json!(["", "case 0", "case 1"]));
+}
+
+#[test]
+fn a_case_that_no_assertion_can_grade_is_unscored() {
+    let desk = Desk::local();
+    let mut editor = Editor::over_stdio(&desk);
+    let run = json!({
+        "prompt": "SAY {{day}}", "providers": [MODEL], "grader_provider": MODEL,
+        "cases": [{ "vars": { "day": "Friday" } }, { "vars": { "day": "Sunday" }, "expected": "Sunday" }],
+        "assertions": [{ "type": "factuality" }],
+    });
+    let ran = editor.call("eval_run", run);
+    assert_eq!([&ran["jobs"]["planned"], &ran["jobs"]["passed"]], [1, 1]);
+    assert_eq!(ran["unscoredCases"], json!([0]));
+    let results = editor.call("eval_analyze", json!({ "action": "get_run", "run_id": 1 }))["results"].take();
+    assert_eq!([each(&results, "output"), each(&results, "caseIndex")], [json!(["Sunday"]), json!([null])]);
+}
+
+#[test]
 fn an_eval_file_uses_what_the_cli_saved() {
     let desk = Desk::local();
     desk.write("prompt.txt", "SAY {{word}}!");

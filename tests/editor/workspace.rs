@@ -29,7 +29,9 @@ fn a_test_case_is_mended_from_its_trace_and_run_again(desk: &Desk) {
         json!(["careful", "library", "fee"])
     );
     let read = editor.call("eval_library", json!({ "action": "read", "test_case": "fee" }));
-    assert_eq!(read["yaml"], TEST_CASE);
+    let comments = ["Guards the fee's arithmetic.", "Never from memory.", "The unit matters."];
+    let shown = |text: &str| comments.iter().fold(text.to_owned(), |text, comment| text.replace(comment, "[hidden]"));
+    assert_eq!(read["yaml"], shown(TEST_CASE));
     let run = json!({ "action": "run", "test_case": "fee", "agents": ["careful"] });
     assert_eq!(editor.call("eval_launch", run.clone())["verdict"], "failed");
 
@@ -55,7 +57,7 @@ fn a_test_case_is_mended_from_its_trace_and_run_again(desk: &Desk) {
     let edits = json!([{ "op": "set", "pointer": "/eval/response_assertions/0/value", "value": "cents" }]);
     let mut update = json!({ "action": "update", "test_case": "fee", "edits": edits, "checksum": read["checksum"] });
     let mended = TEST_CASE.replace("dollars", "cents");
-    assert_eq!(editor.refused("eval_library", update.clone(), "confirm")["preview"]["yaml"], mended);
+    assert_eq!(editor.refused("eval_library", update.clone(), "confirm")["preview"]["yaml"], shown(&mended));
     assert_eq!(desk.read("test-cases/fee.yaml"), TEST_CASE);
     update["confirm"] = true.into();
     editor.call("eval_library", update.clone());
@@ -129,10 +131,10 @@ fn a_tools_text_gets_no_command_no_secret_and_no_file_outside() {
         let case = json!({ "id": "new", "prompt": "SAY hi", key: value });
         let config = json!({ "agents": [MODEL], "scenarios": [case] }).to_string();
         editor.refused("eval_launch", json!({ "action": "run", "config": config }), words);
-        for content in [case.to_string(), config] {
+        for (name, content) in [(None, case.to_string()), (Some("new"), config)] {
             editor.refused(
                 "eval_library",
-                json!({ "action": "create", "name": "new", "content": content, "confirm": true }),
+                json!({ "action": "create", "name": name, "content": content, "confirm": true }),
                 words,
             );
         }

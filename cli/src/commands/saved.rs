@@ -62,6 +62,9 @@ pub struct Listing {
     limit: u32,
     #[arg(long, default_value_t = 0)]
     offset: u32,
+    /// Only those with this tag
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -120,8 +123,8 @@ fn said(line: String) -> String {
 pub async fn prompts(command: Prompts, farm: &Farm, format: Format) -> Result<()> {
     let mut client = farm.client();
     match command {
-        Prompts::List(Listing { limit, offset }) => {
-            format.print(client.list_prompts(ListSavedRequest { limit, offset }).await?.get_ref(), |listed| {
+        Prompts::List(Listing { limit, offset, tags }) => {
+            format.print(client.list_prompts(ListSavedRequest { limit, offset, tags }).await?.get_ref(), |listed| {
                 let row = |prompt: &SavedPrompt| {
                     [
                         prompt.name.clone(),
@@ -153,14 +156,17 @@ pub async fn prompts(command: Prompts, farm: &Farm, format: Format) -> Result<()
 pub async fn datasets(command: Datasets, farm: &Farm, format: Format) -> Result<()> {
     let mut client = farm.client();
     let saved = match command {
-        Datasets::List(Listing { limit, offset }) => {
-            return format.print(client.list_datasets(ListSavedRequest { limit, offset }).await?.get_ref(), |listed| {
-                let row = |dataset: &SavedDataset| {
-                    let SavedDataset { name, case_count, tags, written_by_model, .. } = dataset.clone();
-                    [name, dataset.version().to_string(), count(case_count), tags.join(", "), written_by_model]
-                };
-                table(["name", "version", "cases", "tags", "model-written by"], listed.datasets.iter().map(row))
-            });
+        Datasets::List(Listing { limit, offset, tags }) => {
+            return format.print(
+                client.list_datasets(ListSavedRequest { limit, offset, tags }).await?.get_ref(),
+                |listed| {
+                    let row = |dataset: &SavedDataset| {
+                        let SavedDataset { name, case_count, tags, written_by_model, .. } = dataset.clone();
+                        [name, dataset.version().to_string(), count(case_count), tags.join(", "), written_by_model]
+                    };
+                    table(["name", "version", "cases", "tags", "model-written by"], listed.datasets.iter().map(row))
+                },
+            );
         }
         Datasets::Show(Which { name, version }) => {
             let dataset = client.get_dataset(SavedRequest { name, version }).await?.into_inner();

@@ -102,7 +102,8 @@ fn stamp_cells(stamp: &Option<Stamp>) -> Markup {
 
 /// With how many there are in all.
 async fn saved(visit: &Visit, shelf: &str, from: usize) -> Result<(Markup, u64)> {
-    let request = ListSavedRequest { limit: PAGE as u32, offset: from.try_into().unwrap_or(u32::MAX) };
+    let request =
+        ListSavedRequest { limit: PAGE as u32, offset: from.try_into().unwrap_or(u32::MAX), tags: Vec::new() };
     let row = |path, saved: &str, about: String, tags: &[String], stamp| {
         html! { tr {
             th scope="row" { a href=(address::with(path, &[("name", saved)])) { (name(saved)) } }
@@ -188,7 +189,7 @@ pub async fn file(visit: Visit, Given(Query { path, .. }): Given<Query>) -> Resu
     let body = html! {
         (heading(&crumbs(""), name(&shown.path), "", ""))
         @if !shown.is_verbatim {
-            (notice("plain", "Settings that could hold a secret are hidden, and comments with them."))
+            (notice("plain", "Comments are hidden, and so is every setting that could hold a secret."))
         }
         (text("the file", &shown.yaml))
     };

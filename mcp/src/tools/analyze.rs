@@ -2,55 +2,66 @@
 
 use evalfarm_core::result::{CheckResult, Outcome};
 use evalfarm_core::trace::{Event, Transcript};
-use evalfarm_proto::{CompareRequest, JobResult, ListResultsRequest, Run, RunRequest, client, rounded, state};
+use evalfarm_proto::{JobResult, ListResultsRequest, Run, RunRequest, client, rounded, state};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Input;
 use super::assert::reason;
+use super::case_ids::Label;
+use super::compare::compare_runs;
 use super::figures::{self, PROMPT_TAG};
-use super::run::place_of;
+use crate::Result;
 use crate::call::Call;
-use crate::error::needed;
 use crate::reply::{Paging, Reply, clipped};
-use crate::{Error, Result};
-
-/// The least change that shows in two decimals.
-const VISIBLE_CHANGE: f64 = 0.005;
 
 /// Look at stored runs.
-/// get_run: each case's output and assertions, for run_id.
-/// compare_runs: the last of run_ids against the first.
-/// list_runs, trends: optionally of a prompt_name or tag.
-/// delete_run: run_id.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Arguments {
-    action: Action,
-    run_id: Option<u64>,
-    /// Two or more, the oldest first.
-    run_ids: Option<Vec<u64>>,
-    prompt_name: Option<String>,
-    tag: Option<String>,
-    /// Default 20.
-    limit: Option<u32>,
-    offset: Option<u32>,
-    /// For get_run: only this provider's results.
-    provider: Option<String>,
-    /// For get_run: only those that failed or errored.
-    #[serde(default)]
-    only_failed: bool,
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Arguments {
+    /// Each case's output and assertions.
+    GetRun {
+        run_id: u64,
+        /// Only this provider's results.
+        #[serde(default)]
+        provider: String,
+        /// Only those that failed or errored.
+        #[serde(default)]
+        only_failed: bool,
+        /// Default 20.
+        limit: Option<u32>,
+        offset: Option<u32>,
+    },
+    /// Each run against the first.
+    CompareRuns {
+        /// Two or more, the oldest first.
+        run_ids: Vec<u64>,
+    },
+    ListRuns(RunFilter),
+    DeleteRun {
+        run_id: u64,
+    },
+    Trends(RunFilter),
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    GetRun,
-    CompareRuns,
-    ListRuns,
-    DeleteRun,
-    Trends,
+#[serde(deny_unknown_fields)]
+pub struct RunFilter {
+    prompt_name: Option<String>,
+    tag: Option<String>,
+    limit: Option<u32>,
+    offset: Option<u32>,
+}
+
+impl RunFilter {
+    fn paging(&self) -> Paging {
+        Paging::new(self.limit, self.offset)
+    }
+
+    fn tags(&self) -> Vec<String> {
+        self.prompt_name.iter().map(|name| format!("{PROMPT_TAG}{name}")).chain(self.tag.clone()).collect()
+    }
 }
 
 /// The first `most` that match.
@@ -86,13 +97,13 @@ pub async fn read_job(call: &Call, run_id: u64, job: u64) -> Result<(String, Vec
     Ok((answer, if let Some(Event::Result(result)) = events.pop() { result.grade.checks } else { Vec::new() }))
 }
 
-async fn in_detail(call: &Call, run_id: u64, job: &JobResult) -> Result<Value> {
-    let (output, checks) = read_job(call, run_id, job.job).await?;
+async fn in_detail(call: &Call, run: &Run, job: &JobResult) -> Result<Value> {
+    let (output, checks) = read_job(call, run.id, job.job).await?;
     let checks = checks.iter().map(|check| {
         let (score, reason) = (rounded(check.score), clipped(&reason(&check.expected, &check.actual), 600));
         json!({ "type": check.label, "pass": check.passed, "score": score, "reason": reason, "weight": check.weight })
     });
-    let (index, description) = place_of(&job.case_id).map_or((None, &*job.case_id), |(at, text)| (Some(at), text));
+    let Label { index, description } = Label::of(run, job);
     Ok(json!({
         "job": job.job,
         "caseIndex": index,
@@ -114,39 +125,12 @@ async fn get_run(call: &Call, run: Run, agent: String, only_failed: bool, paging
     };
     let mut results = Vec::new();
     for job in found.iter().skip(paging.offset) {
-        results.push(in_detail(call, run.id, job).await?);
+        results.push(in_detail(call, &run, job).await?);
     }
     let next = "For a whole conversation, call eval_results with action conversation, run_id and job.";
     Ok(Reply::new(figures::run(&run), next)
         .hints(figures::coverage_hint(&run))
         .paged("results", paging.of_rest(results)))
-}
-
-async fn compare(call: &Call, run_ids: Vec<u64>) -> Result<Reply> {
-    let names: Vec<_> = run_ids.iter().map(|id| format!("run_{id}")).collect();
-    let compared = call.farm().compare_runs(CompareRequest { run_ids, agents: Vec::new() }).await?.into_inner();
-    let ([first, .., last], Some(comparison)) = (&compared.runs[..], compared.comparisons.last()) else {
-        return Err(Error::Input("give two or more `run_ids`".to_owned()));
-    };
-    let (mut changes, mut regressions, mut improvements) = (Map::new(), Vec::new(), 0);
-    for agent in &last.agents {
-        let before = first.agents.iter().find(|earlier| earlier.agent == agent.agent);
-        let Some((before, after)) = before.and_then(|before| before.mean_score).zip(agent.mean_score) else { continue };
-        let change = format!("{:+.2} ({before:.2} -> {after:.2})", after - before);
-        regressions.extend((before - after >= VISIBLE_CHANGE).then(|| format!("{}: {change}", agent.agent)));
-        improvements += u32::from(after - before >= VISIBLE_CHANGE);
-        changes.insert(agent.agent.clone(), change.into());
-    }
-    let unpaired = changes.is_empty().then(|| "No provider has a score in both runs.".to_owned());
-    let data = json!({
-        "runs": names,
-        "scoreChanges": changes,
-        "regressions": regressions,
-        "improvements": improvements,
-        "verdict": comparison.verdict,
-    });
-    let next = "Score changes may be noise; `verdict` tests the pass rates. eval_results `compare` names the cases.";
-    Ok(Reply::new(data, next).hints(unpaired).hints([first, last].into_iter().filter_map(figures::coverage_hint)))
 }
 
 fn trend_point(run: &Run) -> Value {
@@ -163,29 +147,27 @@ impl Input for Arguments {
     const TOOL: &str = "eval_analyze";
 
     async fn answer(self, call: &Call) -> Result<Reply> {
-        let (paging, run_id) = (Paging::new(self.limit, self.offset), needed(self.run_id, "run_id"));
-        let tags: Vec<_> =
-            self.prompt_name.map(|name| format!("{PROMPT_TAG}{name}")).into_iter().chain(self.tag).collect();
-        match self.action {
-            Action::GetRun => {
-                get_run(call, call.run(run_id?).await?, self.provider.unwrap_or_default(), self.only_failed, paging)
-                    .await
+        match self {
+            Self::GetRun { run_id, provider, only_failed, limit, offset } => {
+                get_run(call, call.run(run_id).await?, provider, only_failed, Paging::new(limit, offset)).await
             }
-            Action::CompareRuns => compare(call, needed(self.run_ids, "run_ids")?).await,
-            Action::ListRuns => {
-                let runs = call.runs(&tags, paging.reach(), |_| true).await?;
+            Self::CompareRuns { run_ids } => compare_runs(call, run_ids).await,
+            Self::ListRuns(filter) => {
+                let paging = filter.paging();
+                let runs = call.runs(&filter.tags(), paging.reach(), |_| true).await?;
                 let next = "Newest first. Open one with get_run, or pass two to compare_runs.";
                 Ok(Reply::new(json!({}), next).paged("runs", paging.of_all(runs.iter().map(figures::run))))
             }
-            Action::DeleteRun => {
-                let deleted = call.farm().delete_run(RunRequest { run_id: run_id? }).await?.into_inner();
+            Self::DeleteRun { run_id } => {
+                let deleted = call.farm().delete_run(RunRequest { run_id }).await?.into_inner();
                 Ok(Reply::new(
                     json!({ "action": "deleted", "runId": deleted.run_ids.first() }),
                     "list_runs shows the rest.",
                 ))
             }
-            Action::Trends => {
-                let runs = call.runs(&tags, paging.reach(), |run| run.state == state::COMPLETED).await?;
+            Self::Trends(filter) => {
+                let paging = filter.paging();
+                let runs = call.runs(&filter.tags(), paging.reach(), |run| run.state == state::COMPLETED).await?;
                 let next = "The latest completed runs, oldest first. Pass two to compare_runs to test a change.";
                 let mut reply =
                     Reply::new(json!({}), next).paged("trends", paging.of_all(runs.iter().map(trend_point)));

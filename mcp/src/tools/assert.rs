@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::input::refuse_if;
 use super::{Input, as_text};
 use crate::Result;
 use crate::call::Call;
@@ -68,8 +69,25 @@ impl Assertion {
         matches!(self.r#type, Kind::Factuality | Kind::Similarity) && self.value.is_none()
     }
 
+    fn compares_text(&self) -> bool {
+        !self.is_graded() && !matches!(self.r#type, Kind::IsJson | Kind::LengthMax | Kind::LengthMin)
+    }
+
+    fn refuse_unused_keys(&self) -> Result<()> {
+        let has_value = self.value.as_ref().is_some_and(|value| value != "");
+        let takes_value = !matches!(self.r#type, Kind::IsJson | Kind::Relevance);
+        refuse_if(has_value && !takes_value, "value", "assertions other than is-json and relevance")?;
+        refuse_if(self.threshold.is_some() && !self.is_graded(), "threshold", "model-graded assertions")?;
+        refuse_if(
+            self.case_sensitive.is_some() && !self.compares_text(),
+            "case_sensitive",
+            "assertions that match text",
+        )
+    }
+
     /// As an eval file has it. Its label is its type as the caller wrote it.
     pub fn check(&self, expected: Option<&str>, input: Option<&str>) -> Result<Value> {
+        self.refuse_unused_keys()?;
         let mut check = json!({ "type": self.r#type, "label": self.r#type, "weight": self.weight });
         match self.r#type {
             Kind::IsJson => {}
@@ -79,7 +97,7 @@ impl Assertion {
         }
         if self.is_graded() {
             check["threshold"] = json!(self.threshold);
-        } else if !matches!(self.r#type, Kind::IsJson | Kind::LengthMax | Kind::LengthMin) {
+        } else if self.compares_text() {
             check["case_sensitive"] = self.case_sensitive.unwrap_or(true).into();
         }
         check.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
@@ -89,7 +107,13 @@ impl Assertion {
 
 /// `None` when no assertion needs one.
 pub fn grader(assertions: &[Assertion], named: Option<String>) -> Result<Option<String>> {
-    assertions.iter().any(Assertion::is_graded).then(|| needed(named, "grader_provider")).transpose()
+    let is_needed = assertions.iter().any(Assertion::is_graded);
+    refuse_if(!is_needed && has_text(&named), "grader_provider", "model-graded assertions")?;
+    is_needed.then(|| needed(named, "grader_provider")).transpose()
+}
+
+fn has_text(argument: &Option<String>) -> bool {
+    argument.as_ref().is_some_and(|text| !text.is_empty())
 }
 
 pub fn reason(expected: &str, actual: &str) -> String {
@@ -101,9 +125,13 @@ impl Input for Arguments {
 
     async fn answer(self, call: &Call) -> Result<Reply> {
         let Self { output: text, assertions, expected, input, grader_provider } = self;
-        if input.is_none() && assertions.iter().any(|assertion| assertion.r#type == Kind::Relevance) {
+        let needs_input = assertions.iter().any(|assertion| assertion.r#type == Kind::Relevance);
+        if needs_input && input.is_none() {
             return Err(evalfarm_workspace::Error::Missing("input").into());
         }
+        refuse_if(!needs_input && has_text(&input), "input", "relevance")?;
+        let needs_expected = assertions.iter().any(Assertion::needs_expected);
+        refuse_if(!needs_expected && has_text(&expected), "expected", "factuality and similarity without a `value`")?;
         let checks = assertions.iter().map(|assertion| assertion.check(expected.as_deref(), input.as_deref()));
         let checks_yaml = json!({ "response_assertions": checks.collect::<Result<Value>>()? }).to_string();
         let graded = match grader(&assertions, grader_provider)? {

@@ -1,18 +1,15 @@
 //! `eval_run`: prompt × providers × cases, as an ordinary run.
 
-use std::collections::BTreeMap;
-
 use evalfarm_core::load::load_model;
 use evalfarm_core::template::{fill, variables};
-use evalfarm_core::text::excerpt;
 use evalfarm_proto::{DatasetCase, RunOptions, SavedRequest, SubmitRunRequest, state};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::analyze::{not_passed, read_job};
 use super::assert::{Assertion, grader, reason};
+use super::case_ids::{Label, REGROUPED_TAG, SCENARIO, SCENARIO_WITHOUT_EXPECTED, SUITE, row_id, row_ids};
 use super::figures::{self, PROMPT_TAG};
 use super::suite::Case;
 use super::{Input, launch};
@@ -47,7 +44,7 @@ pub struct Arguments {
     tags: Vec<String>,
     /// Sent only when given.
     temperature: Option<f64>,
-    /// Default 1024.
+    /// The most tokens in a reply. The default leaves room for a model that reasons.
     max_tokens: Option<u32>,
     /// Requests in flight. Default 3.
     concurrency: Option<u32>,
@@ -55,36 +52,23 @@ pub struct Arguments {
     grader_provider: Option<String>,
 }
 
-/// Holds the place and description for replies, and a hash so that comparisons pair only the same inputs.
-fn row_id(index: usize, case: &DatasetCase) -> String {
-    let hash = Sha256::digest(json!(case.vars.iter().collect::<BTreeMap<_, _>>()).to_string());
-    let description: String = excerpt(&case.description, 150).chars().take(160).collect();
-    format!("{index}#{} {description}", hex::encode(&hash[..4]))
-}
-
-/// The place and description in the id of one of these runs' cases.
-pub fn place_of(case_id: &str) -> Option<(u64, &str)> {
-    let (index, rest) = case_id.split_once('/')?.1.split_once('#')?;
-    Some((index.parse().ok()?, rest.split_once(' ').map_or("", |(_, description)| description)))
-}
-
 fn template(text: &str) -> String {
     fill(text, |name, out| out.extend(["{{", if name == "id" { OWN_ID } else { name }, "}}"]))
 }
 
-fn row(index: usize, case: &DatasetCase) -> Value {
+fn row(id: &str, case: &DatasetCase) -> Value {
     let mut row = json!(case.vars);
     case.expected.iter().for_each(|expected| row[EXPECTED] = json!(expected));
     if let Some(expected) = case.expected.as_ref().filter(|_| !case.vars.contains_key("expected")) {
         row["expected"] = json!(expected);
     }
     case.vars.get("id").into_iter().for_each(|id| row[OWN_ID] = json!(id));
-    (row["id"], row[NOTHING]) = (row_id(index, case).into(), "".into());
+    row["id"] = id.into();
+    row[NOTHING] = "".into();
     row
 }
 
-/// Cases without `expected` form a scenario of their own, which leaves out the assertions that need it.
-fn scenarios(prompt: &str, cases: &[DatasetCase], assertions: &[Assertion]) -> Result<(Vec<Value>, Option<String>)> {
+fn verify_variables(prompt: &str, cases: &[DatasetCase]) -> Result<()> {
     let names = variables(prompt);
     for (index, case) in cases.iter().enumerate() {
         if let Some(name) = names.iter().find(|name| !case.vars.contains_key(*name)) {
@@ -94,37 +78,68 @@ fn scenarios(prompt: &str, cases: &[DatasetCase], assertions: &[Assertion]) -> R
             )));
         }
     }
+    Ok(())
+}
+
+fn scenario<'a>(
+    id: &str,
+    prompt: &str,
+    rows: Value,
+    assertions: impl IntoIterator<Item = &'a Assertion>,
+) -> Result<Value> {
+    let mut checks = Vec::new();
+    for assertion in assertions {
+        let mut check = assertion.check(Some(&format!("{{{{{EXPECTED}}}}}")), None)?;
+        if let Some(Value::String(value)) = check.get_mut("value") {
+            *value = template(value);
+        }
+        checks.push(check);
+    }
     // A scenario must use a column of its dataset.
-    let prompt = if names.is_empty() { format!("{prompt}{{{{{NOTHING}}}}}") } else { template(prompt) };
-    let needs_expected = assertions.iter().any(Assertion::needs_expected);
-    let (whole, lacking): (Vec<_>, Vec<_>) = cases.iter().enumerate().partition(|(_, case)| {
-        !needs_expected || case.expected.as_ref().is_some_and(|expected| !expected.trim().is_empty())
-    });
-    if whole.is_empty() {
-        return Err(Error::Input(
-            "give at least one case, with `expected` if an assertion compares with it".to_owned(),
-        ));
-    }
-    let hint = (!lacking.is_empty())
-        .then(|| format!("Factuality and similarity were left out for the {} without `expected`.", lacking.len()));
-    let mut scenarios = Vec::new();
-    for (id, cases, has_expected) in [("cases", whole, true), ("cases-without-expected", lacking, false)] {
-        let mut checks = Vec::new();
-        for assertion in assertions.iter().filter(|assertion| has_expected || !assertion.needs_expected()) {
-            let mut check = assertion.check(Some(&format!("{{{{{EXPECTED}}}}}")), None)?;
-            if let Some(Value::String(value)) = check.get_mut("value") {
-                *value = template(value);
+    let prompt = if variables(prompt).is_empty() { format!("{prompt}{{{{{NOTHING}}}}}") } else { template(prompt) };
+    Ok(json!({ "id": id, "prompt": prompt, "dataset": rows, "eval": { "response_assertions": checks } }))
+}
+
+struct Plan {
+    scenarios: Vec<Value>,
+    /// The places of the cases that no assertion could grade. They are not run, since they could only pass.
+    unscored: Vec<usize>,
+    /// What became of the cases without `expected`, if an assertion needs it and there are any.
+    hint: Option<String>,
+}
+
+impl Plan {
+    /// Cases without `expected` form a scenario of their own, which leaves out the assertions that need it.
+    fn new(prompt: &str, cases: &[DatasetCase], ids: &[String], assertions: &[Assertion]) -> Result<Self> {
+        verify_variables(prompt, cases)?;
+        let others: Vec<_> = assertions.iter().filter(|assertion| !assertion.needs_expected()).collect();
+        let needs_expected = others.len() < assertions.len();
+        let has_expected = |index: usize| cases[index].expected.as_ref().is_some_and(|text| !text.trim().is_empty());
+        let (whole, lacking): (Vec<_>, Vec<_>) =
+            (0..cases.len()).partition(|&index| !needs_expected || has_expected(index));
+        if whole.is_empty() {
+            return Err(Error::Input(
+                "give at least one case, with `expected` if an assertion compares with it".to_owned(),
+            ));
+        }
+        let rows = |places: &[usize]| places.iter().map(|&index| row(&ids[index], &cases[index])).collect();
+        let scenarios = vec![scenario(SCENARIO, prompt, rows(&whole), assertions)?];
+        let mut plan = Self { scenarios, unscored: Vec::new(), hint: None };
+        match lacking.len() {
+            0 => {}
+            count if others.is_empty() => {
+                plan.hint =
+                    Some(format!("The {count} without `expected` had nothing to be graded by: not run, and unscored."));
+                plan.unscored = lacking;
             }
-            checks.push(check);
+            count => {
+                plan.hint =
+                    Some(format!("Factuality and similarity were left out for the {count} without `expected`."));
+                plan.scenarios.push(scenario(SCENARIO_WITHOUT_EXPECTED, prompt, rows(&lacking), others)?);
+            }
         }
-        let rows: Vec<_> = cases.into_iter().map(|(index, case)| row(index, case)).collect();
-        if !rows.is_empty() {
-            scenarios.push(
-                json!({ "id": id, "prompt": prompt, "dataset": rows, "eval": { "response_assertions": checks } }),
-            );
-        }
+        Ok(plan)
     }
-    Ok((scenarios, hint))
 }
 
 impl Arguments {
@@ -134,9 +149,8 @@ impl Arguments {
         }
         let agent = |id: &String| {
             let agent = load_model(id)?;
-            let max_tokens = self.max_tokens.unwrap_or(1024);
-            let mut entry =
-                json!({ "id": id, "provider": agent.provider, "model": agent.model, "max_tokens": max_tokens });
+            let mut entry = json!({ "id": id, "provider": agent.provider, "model": agent.model });
+            self.max_tokens.into_iter().for_each(|max_tokens| entry["max_tokens"] = max_tokens.into());
             self.temperature.into_iter().for_each(|temperature| entry["temperature"] = temperature.into());
             Ok(entry)
         };
@@ -166,13 +180,15 @@ impl Input for Arguments {
             (None, Some(cases)) => cases.into_iter().map(Into::into).collect(),
             _ => return Err(Error::Input("give exactly one of `dataset_name` and `cases`".to_owned())),
         };
-        let (scenarios, left_out) = scenarios(&prompt, &cases, &self.assertions)?;
+        let ids = row_ids(&cases);
+        let Plan { scenarios, unscored, hint } = Plan::new(&prompt, &cases, &ids, &self.assertions)?;
+        tags.extend(hint.is_some().then(|| REGROUPED_TAG.to_owned()));
         let mut eval = json!({ "name": name, "agents": agents, "scenarios": scenarios });
         judge.into_iter().for_each(|judge| eval["judge"] = judge.into());
         let concurrency = Some(self.concurrency.unwrap_or(3));
         let request = SubmitRunRequest {
             config_yaml: eval.to_string(),
-            config_path: "evals/prompts/eval.yaml".to_owned(),
+            config_path: format!("evals/{SUITE}/eval.yaml"),
             options: Some(RunOptions {
                 tags,
                 note,
@@ -192,10 +208,9 @@ impl Input for Arguments {
                 failed.map(|check| format!("{}: {}", check.label, reason(&check.expected, &check.actual))).collect();
             failed
                 .extend((!job.error_source.is_empty()).then(|| format!("{} error: {}", job.error_source, job.actual)));
-            let (index, description) = place_of(&job.case_id).unzip();
             failures.push(json!({
-                "caseIndex": index,
-                "description": description,
+                "caseIndex": ids.iter().position(|id| Some(&**id) == row_id(&job.case_id)),
+                "description": Label::of(&run, &job).description,
                 "provider": job.agent,
                 "output": clipped(&output, 200),
                 "failedAssertions": failed.iter().map(|failure| clipped(failure, 240)).collect::<Vec<_>>(),
@@ -203,10 +218,13 @@ impl Input for Arguments {
         }
         let mut data = figures::run(&run);
         data["topFailures"] = failures.into();
+        if !unscored.is_empty() {
+            data["unscoredCases"] = unscored.into();
+        }
         if run.state == state::PAUSED {
             return Err(Error::Paused { reason: run.reason, run_id: run.id, so_far: data });
         }
         let next = format!("See each case with eval_analyze: action get_run, run_id {}.", run.id);
-        Ok(Reply::new(data, next).hints(left_out).hints(figures::coverage_hint(&run)).within(SUMMARY_BYTES))
+        Ok(Reply::new(data, next).hints(hint).hints(figures::coverage_hint(&run)).within(SUMMARY_BYTES))
     }
 }
