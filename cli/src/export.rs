@@ -2,6 +2,7 @@
 
 pub mod junit;
 pub mod rows;
+mod run_folder;
 pub mod saved;
 
 use std::fs::File;
@@ -43,7 +44,7 @@ impl Exports {
     pub async fn write(&self, farm: &Farm, runs: &[Run]) -> Result<()> {
         if let Some(folder) = &self.runs_dir {
             for run in runs {
-                write_folder(farm, run, &folder.join(run.id.to_string())).await?;
+                write_folder(farm, run, &run_folder::claim(folder, run)?).await?;
             }
         }
         if let Some(file) = &self.junit {
@@ -86,7 +87,6 @@ pub fn results(farm: &Farm, request: ListResultsRequest) -> impl Stream<Item = R
 }
 
 async fn write_folder(farm: &Farm, run: &Run, folder: &Path) -> Result<()> {
-    std::fs::create_dir_all(folder).map_err(Error::at(folder))?;
     let write = |name, text: String| std::fs::write(folder.join(name), text).map_err(Error::at(folder));
     write("summary.md", markdown(std::slice::from_ref(run)))?;
     write("report.html", Report::of_run(farm.client(), run.id).await?.html())?;
