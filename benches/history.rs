@@ -1,14 +1,14 @@
 //! Queries through each interface on a year of runs, and the dashboard's pages on one large run.
 
-use evalfarm_proto::farm_client::FarmClient;
 use evalfarm_proto::{
     CompareRequest, GetTraceRequest, ListRunsRequest, RunRequest, SearchRequest, TrendsRequest, client,
 };
 use serde_json::{Value, json};
 use tonic::transport::Channel;
+use tower::ServiceExt;
 
 use crate::stored::{History, first_and_median_ms};
-use crate::support::{Editor, RUNTIME, http};
+use crate::support::{Editor, RUNTIME, http, owner_token};
 
 const COMPARED_JOBS: u64 = 50_000;
 /// With the two compared runs, 365 runs hold just over ten million results.
@@ -52,7 +52,16 @@ fn queries(last: u64) -> Vec<Query> {
     ]
 }
 
-async fn over_grpc(mut farm: FarmClient<Channel>, (call, request): &(&str, Value)) {
+fn as_owner(url: &str) -> client::Client {
+    let channel = RUNTIME.block_on(Channel::from_shared(url.to_owned()).unwrap().connect()).unwrap();
+    let bearer = format!("Bearer {}", owner_token(url).unwrap());
+    client::over(channel.map_request(move |mut request: axum::http::Request<tonic::body::Body>| {
+        request.headers_mut().insert("authorization", bearer.parse().unwrap());
+        request
+    }))
+}
+
+async fn over_grpc(mut farm: client::Client, (call, request): &(&str, Value)) {
     fn typed<T: serde::de::DeserializeOwned>(request: &Value) -> T {
         serde_json::from_value(request.clone()).unwrap()
     }
@@ -84,10 +93,8 @@ pub fn year() {
             2 * COMPARED_JOBS + (last - 2) * NIGHTLY_JOBS
         );
         let (desk, url) = (history.desk(), history.url());
-        let (farm, mut editor) = (
-            FarmClient::new(RUNTIME.block_on(Channel::from_shared(url.clone()).unwrap().connect()).unwrap()),
-            Editor::over_stdio(desk),
-        );
+        let farm = as_owner(&url);
+        let mut editor = Editor::over_stdio(desk);
         for Query { name, command, call, tool } in queries(last) {
             let post = |client: &reqwest::Client| client.post(format!("{url}/api/{}", call.0)).json(&call.1);
             let is_answered = || desk.command(&command).output().unwrap().status.code().is_some_and(|code| code < 2);

@@ -1,8 +1,10 @@
 //! The dashboard, in Chromium and over plain HTTP.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
-use crate::support::{Desk, Farm, Output, Process, Setup, fixture, free_port, http, tool, tools};
+use crate::support::{Desk, Farm, Output, Process, Setup, fixture, free_port, http, owner_token, tool, tools, until};
 
 const LIMITS: &str = "limits: [{model: 'anthropic:*', requests_per_minute: 6000}]";
 
@@ -15,6 +17,8 @@ fn served(desk: &Desk, arguments: &str) -> (Process, String) {
 
 fn journey(desk: &Desk, name: &str, url: &str, variables: &[(&str, &str)]) {
     let mut node = desk.program(tool("node22").get_program().to_str().unwrap());
+    // A journey that is given no way in of its own begins signed in.
+    node.envs(owner_token(url).filter(|_| variables.is_empty()).map(|token| ("OWNER_TOKEN", token)));
     node.arg(fixture(&format!("browser/{name}.mjs"))).envs(variables.iter().copied());
     node.env("DASHBOARD", url).env("SIM", desk.sim.url()).env("HOME", desk.path("browser"));
     node.env("CHROMIUM", tool("chromium").get_program()).env("PACKAGES", tools().join("node"));
@@ -112,8 +116,6 @@ fn a_local_port_shows_no_other_file_and_runs_only_an_admins_eval() {
     assert_eq!([get("/runs/x").0, get("/nowhere").0, get("/runs?before=x").0], [404, 404, 400]);
     assert_eq!(http(|client| client.get(&url).header("host", "rebound.example")).unwrap().0, 403);
 
-    desk.set("EVALFARM_URL", &url);
-    desk.run("run -c eval.yaml").exits(2).says("needs an admin token");
     for (role, code) in [("submit", 2), ("admin", 0)] {
         desk.set("EVALFARM_URL", "");
         let token = desk.run(&format!("token create {role} --role {role}")).exits(0).stdout;
@@ -121,6 +123,20 @@ fn a_local_port_shows_no_other_file_and_runs_only_an_admins_eval() {
         desk.set("EVALFARM_TOKEN", token);
         desk.run("run -c eval.yaml").exits(code);
     }
+}
+
+#[test]
+fn open_signs_the_owner_in_and_back_after_signing_out_shows_the_sign_in_page() {
+    let mut desk = Desk::local();
+    stock(&desk);
+    desk.write("browser.sh", "#!/bin/sh\necho \"$@\" > arguments && mv arguments opened\n");
+    std::fs::set_permissions(desk.path("browser.sh"), PermissionsExt::from_mode(0o755)).unwrap();
+    desk.set("BROWSER", desk.path("browser.sh").to_str().unwrap());
+    let (_server, url) = served(&desk, "--open --evals-dir library/evals");
+    until("a browser is started", || desk.path("opened").exists());
+    let opened = desk.read("opened");
+    assert!(!opened.contains(&owner_token(&url).unwrap()), "other users can read a command line");
+    journey(&desk, "signing-out", &url, &[("OPENED", opened.trim())]);
 }
 
 #[test]

@@ -1,12 +1,8 @@
 //! The way to the service: over the network to a coordinator, or to one in this process.
 
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::http::{self, HeaderValue, header};
-use etcetera::BaseStrategy;
 use evalfarm_coordinator::{Coordinator, Parts};
 use evalfarm_core::files::Disk;
 use evalfarm_core::load::load_settings;
@@ -16,13 +12,11 @@ use evalfarm_proto::{Run, RunRequest};
 use evalfarm_queue::{InProcess, Queue};
 use evalfarm_traces::Storage;
 use evalfarm_worker::variable;
-use tonic::body::Body;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
-use tower::ServiceExt;
 
 use crate::args::Global;
 use crate::commands::validate::absolute;
-use crate::{Error, Result};
+pub use crate::home::home;
+use crate::{Error, Result, home, remote};
 
 pub struct Farm {
     client: Client,
@@ -35,19 +29,6 @@ pub struct Local {
     pub queue: Arc<InProcess>,
     pub storage: Storage,
     pub contexts: LocalContexts,
-}
-
-/// The folder of the local history. Traces hold whatever the tools returned, so only its owner may enter it.
-pub fn home() -> Result<PathBuf> {
-    let of_platform = || Some(etcetera::base_strategy::choose_native_strategy().ok()?.data_dir().join("evalfarm"));
-    let home = variable("EVALFARM_HOME").map(PathBuf::from).or_else(of_platform);
-    let home = home.ok_or_else(|| Error::Usage("there is no home folder. Set EVALFARM_HOME".to_owned()))?;
-    std::fs::DirBuilder::new()
-        .mode(0o700)
-        .recursive(true)
-        .create(&home)
-        .and_then(|()| home.canonicalize())
-        .map_err(Error::at(&home))
 }
 
 /// CI systems set a variable that has no value to nothing.
@@ -77,7 +58,7 @@ impl Global {
 impl Farm {
     pub async fn connect(global: &Global) -> Result<Self> {
         let (client, local) = match global.farm_url() {
-            Some(url) => (remote(url, global)?, None),
+            Some(url) => (remote::client(url, global)?, None),
             None => {
                 let local = Local::open(global).await?;
                 (client::over(local.coordinator.service()), Some(local))
@@ -110,42 +91,11 @@ impl Farm {
 impl Local {
     pub async fn open(global: &Global) -> Result<Self> {
         let home = home()?;
+        home::make_history_private(&home)?;
         let (storage, queue) = (Storage::in_folder(&home.join("traces"))?, Arc::new(InProcess::default()));
         let contexts = LocalContexts::default();
         let parts = global.parts(storage.clone(), queue.clone(), Some(home.join("settings.yaml")))?;
         let coordinator = Coordinator::local(&home, parts, contexts.clone()).await?;
         Ok(Self { coordinator, queue, storage, contexts })
     }
-}
-
-fn remote(url: &str, global: &Global) -> Result<Client> {
-    let malformed =
-        || Error::Usage("EVALFARM_URL must be like https://farm.example:8787 or http://127.0.0.1:8787".to_owned());
-    let mut endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| malformed())?;
-    match endpoint.uri().scheme_str() {
-        Some("http") => {}
-        Some("https") => {
-            let tls = match given(&global.ca_file).map(std::path::Path::new) {
-                Some(file) => ClientTlsConfig::new()
-                    .ca_certificate(Certificate::from_pem(std::fs::read(file).map_err(Error::at(file))?)),
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            endpoint = endpoint.tls_config(tls).map_err(|error| Error::Usage(format!("cannot set up TLS: {error}")))?;
-        }
-        _ => return Err(malformed()),
-    }
-    let channel = endpoint
-        .connect_timeout(Duration::from_secs(10))
-        .http2_keep_alive_interval(Duration::from_secs(15))
-        .keep_alive_timeout(Duration::from_secs(15))
-        .http2_adaptive_window(true)
-        .connect_lazy();
-    // Only from the environment, since other users can read a command line.
-    let bearer = variable("EVALFARM_TOKEN").map(|token| HeaderValue::try_from(format!("Bearer {token}"))).transpose();
-    let bearer = bearer.map_err(|_| Error::Usage("EVALFARM_TOKEN holds characters that no token has".to_owned()))?;
-    let with_token = channel.map_request(move |mut request: http::Request<Body>| {
-        request.headers_mut().extend(bearer.clone().map(|bearer| (header::AUTHORIZATION, bearer)));
-        request
-    });
-    Ok(client::over(with_token))
 }

@@ -3,10 +3,14 @@
 mod args;
 mod commands;
 mod engine;
+mod env_file;
 mod error;
 mod export;
 mod farm;
 mod follow;
+mod home;
+mod owner_token;
+mod remote;
 mod show;
 mod signals;
 mod upload;
@@ -15,6 +19,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ErrorKind;
 use console::style;
 use evalfarm_core::text::printable;
 
@@ -36,7 +41,13 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<u8> {
-    read_env_file()?;
+    // Help needs no variable, and would print the values of some.
+    if let Err(text) = Cli::try_parse()
+        && matches!(text.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion)
+    {
+        text.exit();
+    }
+    env_file::load()?;
     let cli = Cli::parse();
     // Each job in flight holds sockets, and the usual limit of 1,024 is far below what the system allows.
     rlimit::increase_nofile_limit(u64::MAX).ok();
@@ -44,18 +55,4 @@ fn run() -> Result<u8> {
     let code = runtime.block_on(commands::dispatch(cli));
     runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     code
-}
-
-/// Variables that are already set win. A folder named `.env` is a Python environment.
-fn read_env_file() -> Result<()> {
-    if !std::path::Path::new(".env").is_file() {
-        return Ok(());
-    }
-    dotenvy::from_path(".env").map_err(|error| match error {
-        // The library's message would quote the line, secret and all.
-        dotenvy::Error::LineParse(..) => {
-            Error::Usage(".env has a line that is not NAME=value. Quote values that hold spaces".into())
-        }
-        other => Error::Usage(format!("cannot read .env: {other}")),
-    })
 }

@@ -57,6 +57,33 @@ fn hash(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))
 }
 
+fn new_secret() -> String {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).expect("the system has a source of randomness");
+    format!("evf_{}", hex::encode(random))
+}
+
+/// Lets in the user who started a coordinator that has no tokens yet.
+///
+/// It ends with the process. A browser or a client may send it to whoever takes the port next.
+#[derive(Clone)]
+pub struct OwnerToken(String);
+
+impl OwnerToken {
+    pub fn generate() -> Self {
+        Self(new_secret())
+    }
+
+    pub fn secret(&self) -> &str {
+        &self.0
+    }
+
+    /// By hash, so that the time it takes says nothing about the secret.
+    pub fn matches(&self, secret: &str) -> bool {
+        hash(secret) == hash(&self.0)
+    }
+}
+
 impl From<TokenRow> for Token {
     fn from(row: TokenRow) -> Self {
         Self {
@@ -79,9 +106,7 @@ impl Tokens<'_> {
         if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c)) {
             return Err(Error::Request("a token's name has 1 to 64 letters, digits and - _ . @".to_owned()));
         }
-        let mut random = [0; 32];
-        getrandom::fill(&mut random).expect("the system has a source of randomness");
-        let secret = format!("evf_{}", hex::encode(random));
+        let secret = new_secret();
         let row = TokenRow {
             sha256: hash(&secret),
             name: name.to_owned(),

@@ -15,7 +15,7 @@ use crate::guard::Guard;
 use crate::{Coordinator, Error};
 
 impl Coordinator {
-    /// Without a caller, the request came to a port that has no tokens.
+    /// Without a caller, the request is the owner's.
     fn client_for(self, caller: Option<Caller>) -> Client {
         client::over(tower::service_fn(move |mut call: http::Request<Body>| {
             let (service, caller) = (self.service(), caller.clone());

@@ -8,13 +8,13 @@ use axum::response::{IntoResponse, Response};
 use evalfarm_proto::{Caller, Role, http_status};
 use tonic::{Code, Status};
 
-use crate::access::{brings_own_files, is_same_origin, names_loopback, role_for};
+use crate::access::{OwnerToken, brings_own_files, is_same_origin, names_loopback, role_for};
 use crate::{Coordinator, Error, Result, json_api};
 
 #[derive(Clone)]
 pub struct Guard {
     pub coordinator: Coordinator,
-    pub on_loopback: bool,
+    pub owner_token: Option<OwnerToken>,
 }
 
 fn header_text(request: &Parts, name: HeaderName) -> Option<&str> {
@@ -22,23 +22,28 @@ fn header_text(request: &Parts, name: HeaderName) -> Option<&str> {
 }
 
 impl Guard {
-    async fn is_open(&self) -> Result<bool> {
-        Ok(self.on_loopback && !self.coordinator.store.has_tokens().await?)
+    /// It stops working when the first token is created.
+    async fn valid_owner_token(&self) -> Result<Option<&OwnerToken>> {
+        match &self.owner_token {
+            Some(token) if !self.coordinator.store.has_tokens().await? => Ok(Some(token)),
+            _ => Ok(None),
+        }
     }
 
-    /// `None` while the port has no tokens.
+    /// `None` for the owner, who may do everything.
     pub async fn identify(&self, secret: Option<&str>, needed: Role) -> Result<Option<Caller>> {
-        if self.is_open().await? {
-            return Ok(None);
+        match self.valid_owner_token().await? {
+            Some(token) if secret.is_some_and(|secret| token.matches(secret)) => Ok(None),
+            Some(_) => Err(Error::Unauthenticated),
+            None => self.coordinator.tokens().authorize(secret, needed).await.map(Some),
         }
-        self.coordinator.tokens().authorize(secret, needed).await.map(Some)
     }
 
     async fn shut_out_other_sites(&self, request: &Parts, needs_token: bool) -> Result<()> {
         let authority = request.uri.authority().map(|authority| authority.as_str());
         let host = authority.or(header_text(request, header::HOST)).unwrap_or_default();
         let is_foreign = header_text(request, header::ORIGIN).is_some_and(|origin| !is_same_origin(origin, host))
-            || (needs_token && !names_loopback(host) && self.is_open().await?);
+            || (needs_token && !names_loopback(host) && self.valid_owner_token().await?.is_some());
         if is_foreign { Err(Error::Foreign) } else { Ok(()) }
     }
 
@@ -50,8 +55,8 @@ impl Guard {
         let secret =
             credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
         let caller = self.identify(secret, needed).await?;
-        // A local worker has no trust file, and anyone on the machine can reach loopback.
-        let is_admin = caller.as_ref().is_some_and(|caller| caller.role == Role::Admin);
+        // A local worker has no trust file, so an eval file can do all that the owner can.
+        let is_admin = caller.as_ref().is_none_or(|caller| caller.role == Role::Admin);
         if self.coordinator.is_local() && brings_own_files(request.uri.path()) && !is_admin {
             return Err(Error::RunsAsOwner);
         }

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
+use crate::access::OwnerToken;
 use crate::guard::{self, Guard};
 use crate::{Coordinator, Error, Result, json_api};
 
@@ -36,9 +37,19 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<RustlsConfig>,
+    owner_token: Option<OwnerToken>,
 }
 
 impl Listener {
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The only way in until a token is created. `None` when one has been.
+    pub fn owner_token(&self) -> Option<&str> {
+        self.owner_token.as_ref().map(OwnerToken::secret)
+    }
+
     /// One that works from this machine.
     pub fn url(&self) -> String {
         let address = match self.address.ip().is_unspecified() {
@@ -64,10 +75,11 @@ impl Coordinator {
             Some(tls) => Some(RustlsConfig::from_pem_file(tls.certificate, tls.key).await.map_err(Error::Tls)?),
             None => None,
         };
+        let owner_token = (!self.store.has_tokens().await?).then(OwnerToken::generate);
         let bind = || {
             let socket = TcpListener::bind(address)?;
             socket.set_nonblocking(true)?;
-            Ok(Listener { address: socket.local_addr()?, socket, tls })
+            Ok(Listener { address: socket.local_addr()?, socket, tls, owner_token })
         };
         bind().map_err(|error| Error::Listen(address, error))
     }
@@ -80,7 +92,7 @@ impl Coordinator {
         pages: impl FnOnce(Arc<dyn Door>) -> Router,
         shutdown: CancellationToken,
     ) -> Result<()> {
-        let Listener { socket, address, tls } = listener;
+        let Listener { socket, address, tls, owner_token } = listener;
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -91,7 +103,7 @@ impl Coordinator {
             .add_service(health_service)
             .add_service(reflection().build_v1().expect("the descriptors are valid"))
             .add_service(reflection().build_v1alpha().expect("the descriptors are valid"));
-        let guard = Guard { coordinator: self.clone(), on_loopback: address.ip().is_loopback() };
+        let guard = Guard { coordinator: self.clone(), owner_token };
         let app = Router::new()
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))

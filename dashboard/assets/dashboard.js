@@ -3,6 +3,7 @@
 
 const REFRESH_MS = 1500;
 const root = document.documentElement;
+const lastSignOut = localStorage.getItem("signedOutAt");
 const localTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 // Before the first paint, so that the other theme does not flash.
@@ -90,6 +91,7 @@ addEventListener("submit", (event) => {
   const button = event.submitter;
   if (button?.ariaDisabled) return event.preventDefault();
   root.classList.add("loading");
+  if (button?.closest(".sign-out")) localStorage.setItem("signedOutAt", String(Date.now()));
   if (!button?.dataset.busy) return;
   button.dataset.idle = button.textContent ?? "";
   button.textContent = button.dataset.busy;
@@ -106,6 +108,13 @@ addEventListener("pageshow", () => {
   }
 });
 
+// Some browsers keep a page in memory for Back, even one that they were told not to store.
+addEventListener("pageshow", () => {
+  if (localStorage.getItem("signedOutAt") === lastSignOut) return;
+  document.body.replaceChildren();
+  location.reload();
+});
+
 addEventListener("keydown", (event) => {
   const isTyping = event.target instanceof Element && event.target.matches("input, textarea, select");
   if (event.key !== "/" || isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -116,6 +125,9 @@ addEventListener("keydown", (event) => {
 });
 
 addEventListener("DOMContentLoaded", () => {
+  // Coming back to a form's reply then fetches it, and does not send the form again.
+  const keptAt = document.body.dataset.keptAt;
+  if (keptAt) history.replaceState(null, "", keptAt);
   enhance(document);
   keepLive();
 });

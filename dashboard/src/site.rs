@@ -10,6 +10,7 @@ mod launch;
 mod layout;
 mod library;
 mod overview;
+mod replies;
 mod reports;
 mod run;
 mod runs;
@@ -26,11 +27,12 @@ use std::sync::Arc;
 use axum::extract::DefaultBodyLimit;
 use axum::response::Redirect;
 use axum::routing::{get, post};
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use evalfarm_proto::client::Door;
 use evalfarm_workspace::Workspace;
 
 use self::failure::{Failure, Result};
+use self::replies::Replies;
 use self::visit::{Given, Visit};
 
 /// Room for a pasted eval file. Larger ones are run from the library or with `evalfarm run`.
@@ -47,6 +49,7 @@ impl Site {
     /// For a router whose guard has checked each request's `Host` and `Origin`.
     pub fn routes(self) -> Router {
         let site = Arc::new(self);
+        let replies = Replies::default();
         let against = "/runs/{run}/jobs/{job}/against/{other_run}/{other_job}";
         Router::new()
             .route("/", get(overview::page))
@@ -80,8 +83,10 @@ impl Site {
             .route("/library/dataset", get(library::dataset))
             .route("/library/tools", post(servers::of_library))
             .route("/farm", get(farm::page))
+            .route("/replies/{id}", get(replies::kept).layer(Extension(replies.clone())))
             .fallback(async || Failure::no_page())
             .layer(middleware::from_fn_with_state(site.clone(), visit::admit))
+            .layer(middleware::from_fn_with_state(replies, replies::keep))
             .route(sign_in::PATH, get(sign_in::form).post(sign_in::sign_in))
             .route("/sign-out", post(sign_in::sign_out))
             .route("/assets/{name}", get(assets::asset))

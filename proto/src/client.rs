@@ -23,7 +23,7 @@ pub type Client = FarmClient<BoxCloneSyncService<http::Request<Body>, http::Resp
 /// Lets in the holder of a token, for a front that asks for it in its own way.
 #[tonic::async_trait]
 pub trait Door: Send + Sync {
-    /// Gives a client that is held to the token's role. There is no caller while the service has no tokens.
+    /// Gives a client that is held to the token's role. The owner token has no caller, and may do everything.
     async fn admit(&self, secret: Option<&str>) -> Result<(Client, Option<Caller>), Status>;
 }
 

@@ -55,6 +55,7 @@ export async function journey(steps) {
     },
   };
   try {
+    if (process.env.OWNER_TOKEN) await page.goto(`/sign-in?token=${process.env.OWNER_TOKEN}`);
     await steps(reader);
     assert.deepEqual(errors, []);
   } catch (error) {

@@ -1,8 +1,10 @@
 //! evalfarm as an MCP server, driven by the official TypeScript client.
 
+mod arguments;
 mod assistants;
 mod prompts;
 mod runs;
+mod shown;
 mod workspace;
 
 use serde_json::Value;

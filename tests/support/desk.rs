@@ -6,6 +6,7 @@ use evalfarm_sim::{Options, Sim, Stats};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::http::HOMES;
 use super::process::{Process, RUNTIME, until};
 
 /// A user's folder and environment, with a scripted model behind every provider.
@@ -58,6 +59,7 @@ impl Desk {
 
     pub fn with_sim(options: Options) -> Self {
         let (sim, folder) = (RUNTIME.block_on(evalfarm_sim::start(options)).unwrap(), TempDir::new().unwrap());
+        HOMES.lock().unwrap().push(folder.path().join("home"));
         let variables = [
             ("PATH", std::env::var("PATH").unwrap()),
             ("EVALFARM_HOME", folder.path().join("home").to_str().unwrap().to_owned()),

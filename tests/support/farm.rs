@@ -5,6 +5,7 @@ use evalfarm_sim::Options;
 use serde_json::Value;
 
 use super::desk::{Desk, Output};
+use super::http::owner_token;
 use super::process::{Process, free_port, tool, until};
 use super::services::{Certificates, Nats, Postgres, S3};
 
@@ -148,7 +149,7 @@ impl Farm {
         grpcurl.args(
             self.tls.as_ref().map_or(vec!["-plaintext".to_owned()], |tls| vec!["-cacert".to_owned(), tls.file("ca")]),
         );
-        if let Some(token) = self.desk.variables.get("EVALFARM_TOKEN") {
+        if let Some(token) = self.desk.variables.get("EVALFARM_TOKEN").cloned().or_else(|| owner_token(&self.url(0))) {
             grpcurl.args(["-H", &format!("authorization: Bearer {token}")]);
         }
         Output::of(Process::start(grpcurl.args(["-d", "@", &format!("127.0.0.1:{}", self.ports[0]), &method])))

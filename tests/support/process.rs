@@ -48,16 +48,6 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(|| next() as u16).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
-/// The status and body of a request, or `None` when nothing answers.
-pub fn http(request: impl FnOnce(&reqwest::Client) -> reqwest::RequestBuilder) -> Option<(u16, String)> {
-    static CLIENT: LazyLock<reqwest::Client> =
-        LazyLock::new(|| reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap());
-    RUNTIME.block_on(async {
-        let response = request(&CLIENT).timeout(Duration::from_secs(20)).send().await.ok()?;
-        Some((response.status().as_u16(), response.text().await.ok()?))
-    })
-}
-
 /// Ends with the test, and shows its last words if the test fails.
 pub struct Process {
     name: String,

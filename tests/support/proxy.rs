@@ -82,3 +82,27 @@ impl Webhook {
         self.received.lock().unwrap().clone()
     }
 }
+
+/// Refuses every request, and keeps its headers.
+pub struct Headers {
+    pub url: String,
+    received: Arc<Mutex<Vec<axum::http::HeaderMap>>>,
+    _serving: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Headers {
+    pub fn start() -> Self {
+        let received = Arc::new(Mutex::new(Vec::new()));
+        let kept = received.clone();
+        let keep = async move |headers: axum::http::HeaderMap| {
+            kept.lock().unwrap().push(headers);
+            StatusCode::FORBIDDEN
+        };
+        let (url, _serving) = serve(Router::new().fallback(keep));
+        Self { url, received, _serving }
+    }
+
+    pub fn received(&self) -> Vec<axum::http::HeaderMap> {
+        self.received.lock().unwrap().clone()
+    }
+}

@@ -9,7 +9,8 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Uid, User};
 use tempfile::TempDir;
 
-use super::process::{Process, free_port, http, tool, until};
+use super::http::http;
+use super::process::{Process, free_port, tool, until};
 
 pub const PASSWORD: &str = "service-password-7f3a";
 

@@ -14,6 +14,7 @@ use super::operate::{Backends, process_name};
 use crate::args::Global;
 use crate::engine::Resident;
 use crate::farm::{Local, given};
+use crate::owner_token::OwnerToken;
 use crate::show::remark;
 use crate::{Error, Result, args, signals};
 
@@ -88,11 +89,12 @@ impl Args {
         &self,
         coordinator: &Coordinator,
         listener: Listener,
+        owner_token: Option<&OwnerToken>,
         workspace: Workspace,
         shutdown: CancellationToken,
     ) -> Result<()> {
         if self.open {
-            let url = listener.url();
+            let url = owner_token.map_or_else(|| Ok(listener.url()), OwnerToken::write_sign_in_page)?;
             let failed = |error| remark(format!("Cannot open a browser: {error}. Open the address yourself."));
             tokio::task::spawn_blocking(move || webbrowser::open(&url).unwrap_or_else(failed));
         }
@@ -103,16 +105,15 @@ impl Args {
     async fn local(&self, global: &Global) -> Result<()> {
         let (workspace, local) = (self.workspace(true)?, Local::open(global).await?);
         let (listener, [shutdown]) = (self.listener(&local.coordinator).await?, signals::listen()?);
+        let owner_token = OwnerToken::store(&listener)?;
         let resident = Resident::start(&local).await?;
         if let Some(url) = global.farm_url() {
             remark(format!("This shows the local history. The farm's own dashboard is at {url}"));
         }
-        remark(format!(
-            "The dashboard is at {}\nCtrl-C stops it. Runs that it started can then be resumed.",
-            listener.url()
-        ));
+        let way_in = owner_token.as_ref().map_or_else(|| listener.url(), OwnerToken::instructions);
+        remark(format!("The dashboard is at {way_in}\nCtrl-C stops it. Runs that it started can then be resumed."));
         let indexing = AbortOnDropHandle::new(tokio::spawn(local.coordinator.clone().keep_index()));
-        let served = self.serve(&local.coordinator, listener, workspace, shutdown).await;
+        let served = self.serve(&local.coordinator, listener, owner_token.as_ref(), workspace, shutdown).await;
         drop(indexing);
         resident.stop().await?;
         local.coordinator.close().await;
@@ -125,9 +126,14 @@ impl Args {
         let parts = global.parts(storage, queue, None)?;
         let coordinator = Coordinator::farm(name.clone(), store, parts, self.lease.unwrap_or(DEFAULT_LEASE));
         let (listener, [shutdown]) = (self.listener(&coordinator).await?, signals::listen()?);
+        let owner_token = OwnerToken::store(&listener)?;
+        if let Some(token) = &owner_token {
+            let file = token.file().display();
+            tracing::info!(%file, "no token has been created, so only the owner token in this file gets in");
+        }
         let coordinating = tokio::spawn(coordinator.start(shutdown.clone()).await?);
         tracing::info!(name, url = listener.url(), "coordinator is listening");
-        let served = self.serve(&coordinator, listener, workspace, shutdown.clone()).await;
+        let served = self.serve(&coordinator, listener, owner_token.as_ref(), workspace, shutdown.clone()).await;
         shutdown.cancel();
         coordinating.await.ok();
         served

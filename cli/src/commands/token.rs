@@ -20,7 +20,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Make a token and print it, this once. From the first token on, `serve` demands one
+    /// Make a token and print it, this once. The first one ends the owner token that `serve` makes for itself
     Create {
         name: String,
         #[arg(long, value_parser = ["read", "submit", "admin"])]

@@ -36,7 +36,7 @@ impl Store {
         Ok(rows(self.select::<TokenRow>("WHERE sha256 = $1").bind(sha256.to_owned()), &self.pool).await?.pop())
     }
 
-    /// Revoked ones count, so that revoking the last token does not open the farm.
+    /// Revoked ones count, so that revoking the last token does not bring the owner token back.
     pub(crate) async fn has_tokens(&self) -> Result<bool> {
         Ok(sqlx::query("SELECT 1 FROM tokens LIMIT 1").fetch_optional(&self.pool).await?.is_some())
     }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use axum::extract::Path;
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use evalfarm_core::rollup::key;
 
@@ -34,14 +34,14 @@ pub async fn asset(Path(name): Path<String>) -> Response {
     }
 }
 
-pub async fn with_policy(method: Method, mut response: Response) -> Response {
+pub async fn with_policy(mut response: Response) -> Response {
     let headers = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         // With no referrer at all, browsers would name no `Origin` for our own forms.
         (header::REFERRER_POLICY, "same-origin"),
-        // Going back to a form's answer works only if the browser has kept it.
-        (header::CACHE_CONTROL, if method == Method::POST { "private, no-cache" } else { "no-store" }),
+        // The Back button shows a stored page without asking, also after signing out.
+        (header::CACHE_CONTROL, "no-store"),
     ];
     for (name, value) in headers {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));

@@ -3,7 +3,7 @@
 use axum::response::{Html, IntoResponse, Response};
 use maud::{Markup, Render, html};
 
-use super::{Visit, assets};
+use super::{Visit, assets, replies};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {
@@ -88,7 +88,7 @@ impl View {
 
     pub fn shown_to(self, visit: &Visit) -> Response {
         let body = html! {
-            body.app {
+            body.app data-kept-at=[replies::address()] {
                 a.skip href="#content" { "Skip to the content" }
                 header.side {
                     (brand())
@@ -106,7 +106,7 @@ impl View {
                             },
                         }
                         button.theme type="button" hidden { "Switch theme" }
-                        @if visit.caller.is_some() { form method="post" action="/sign-out" { button { "Sign out" } } }
+                        form.sign-out method="post" action="/sign-out" { button { "Sign out" } }
                     }
                 }
                 main #content tabindex="-1" data-live[self.is_live] { (self.body) }

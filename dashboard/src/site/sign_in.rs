@@ -69,22 +69,25 @@ fn page(next: &str, refusal: Option<Failure>) -> Response {
             (field("Token", token))
             button.primary data-busy="Signing in…" { "Sign in" }
         }
-        p.quiet { "An admin makes one with " code { "evalfarm token create NAME --role read" } "." }
+        p.quiet {
+            "Use the one that " code { "evalfarm serve" } " named when it started. If it named none, an admin makes one with "
+            code { "evalfarm token create NAME --role read" } "."
+        }
     };
     lone("Sign in", body)
 }
 
-pub async fn form(Given(form): Given<Form>) -> Response {
-    page(&form.next, None)
+/// The link that `evalfarm serve` prints has the token in it.
+pub async fn form(site: State<Arc<Site>>, headers: HeaderMap, Given(form): Given<Form>) -> Response {
+    if form.token.is_empty() { page(&form.next, None) } else { sign_in(site, headers, Given(form)).await }
 }
 
 pub async fn sign_in(State(site): State<Arc<Site>>, headers: HeaderMap, Given(form): Given<Form>) -> Response {
     let (token, next) = (form.token.trim(), if address::is_own(&form.next) { &form.next } else { "/" });
     match site.door.admit(Some(token)).await {
-        Ok((_, Some(_))) => with_cookie(&headers, token, KEPT_FOR, next),
-        Ok((_, None)) => Redirect::to(next).into_response(),
+        Ok(_) => with_cookie(&headers, token, KEPT_FOR, next),
         Err(status) if status.code() == Code::Unauthenticated => {
-            let refusal = Failure::input("that token is not known, or has been revoked. Tokens start with `evf_`");
+            let refusal = Failure::input("that token is not known, or is no longer valid. Tokens start with `evf_`");
             (StatusCode::UNAUTHORIZED, page(next, Some(refusal))).into_response()
         }
         Err(status) => trouble(&status.into()),
