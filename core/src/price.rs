@@ -18,8 +18,10 @@ fn list() -> impl Iterator<Item = (String, Price)> {
 }
 
 impl Price {
-    /// The vendor's list price. A dated snapshot costs what its model does, and no other likeness of name counts.
+    /// The vendor's list price. A dated snapshot that is not listed itself costs what its model does.
+    /// No other likeness of name counts.
     pub fn listed(provider: Provider, model: &str) -> Option<Self> {
+        let model = if provider == Provider::Google { model.trim_start_matches("models/") } else { model };
         let name = provider.qualify(model);
         let is_date = |rest: &str| {
             rest.starts_with("-20")
@@ -27,7 +29,8 @@ impl Price {
                 && rest.chars().all(|c| c == '-' || c.is_ascii_digit())
         };
         let is_it = |listed: &str| name.strip_prefix(listed).is_some_and(|rest| rest.is_empty() || is_date(rest));
-        list().find(|(listed, _)| is_it(listed)).map(|(_, price)| price)
+        let candidates = list().filter(|(listed, _)| is_it(listed));
+        candidates.max_by_key(|(listed, _)| listed.len()).map(|(_, price)| price)
     }
 
     /// In US dollars. Reasoning is part of the output, and a cache without a price of its own costs what input does.
@@ -72,5 +75,21 @@ mod tests {
         assert_eq!(Price::listed(Provider::Openai, "gpt-4o-mini-2024-07-18").unwrap().input, 0.15);
         assert_eq!(Price::listed(Provider::Openai, "gpt-4o-huge"), None);
         assert_eq!(Price::listed(Provider::Local, "claude-haiku-4-5"), None);
+    }
+
+    #[test]
+    fn a_snapshot_keeps_its_own_price_and_previews_and_aliases_have_one() {
+        let input = |provider, model| Price::listed(provider, model).map(|price| price.input);
+        assert_eq!(input(Provider::Openai, "gpt-4o-2024-05-13"), Some(5.0));
+        assert_eq!(input(Provider::Openai, "gpt-4o-2099-01-01"), input(Provider::Openai, "gpt-4o"));
+        for (provider, model) in [
+            (Provider::Anthropic, "claude-opus-5-6"),
+            (Provider::Openai, "gpt-5.3-codex"),
+            (Provider::Google, "models/gemini-3.1-pro-preview"),
+            (Provider::Google, "gemini-flash-latest"),
+            (Provider::Xai, "grok-4.7-latest"),
+        ] {
+            assert!(input(provider, model).is_some(), "{model}");
+        }
     }
 }
