@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::Desk;
+use crate::support::{Desk, Proxy, until};
 
 on_both_sizes!(a_budget_pauses_the_run_and_a_higher_one_goes_on, cost_comes_from_prices_and_is_never_taken_for_zero);
 
@@ -72,4 +72,29 @@ fn cost_comes_from_prices_and_is_never_taken_for_zero(desk: &Desk) {
         .exits(0)
         .says("Going by run 1")
         .says("unknown price");
+}
+
+#[test]
+fn replies_that_cannot_be_used_are_paid_for_and_count_toward_the_budget() {
+    const ABORTED: &str = r#"{"choices": [{"finish_reason": "abort", "message": {}}],
+        "usage": {"prompt_tokens": 1000, "completion_tokens": 100, "reasoning_tokens": 900, "total_tokens": 2000}}"#;
+    let mut desk = Desk::local();
+    let provider = Proxy::to(&desk.sim.url());
+    provider.refuse(200, ABORTED, |_| true);
+    desk.set("OPENAI_BASE_URL", format!("{}/v1", provider.url));
+    write_priced(&desk, 50);
+    let run = desk.json("run -c eval.yaml --budget-usd 3 --concurrency 1");
+    assert!(run["reason"].as_str().unwrap().contains("budget"), "{run}");
+    until("the stopped job is recorded", || desk.json("results show 1")["spend"]["cost_usd"] == 4.0);
+}
+
+#[test]
+fn a_request_that_timed_out_is_not_free_in_any_format() {
+    let desk = Desk::local();
+    let agent = json!({ "id": "a", "provider": "openai", "model": "gpt-4o", "timeout": 0.05 });
+    desk.write("eval.yaml", json!({ "agents": [agent], "scenarios": [{ "id": "held", "prompt": "HOLD" }] }));
+    let run = desk.json("run -c eval.yaml");
+    assert!(run["jobs"]["failed"] == 1 && run["spend"]["cost_usd"].is_null(), "{run}");
+    desk.run("trace 1 0").exits(0).says("Request given up cost unknown");
+    desk.run("export 1 --as csv").exits(0).says(r#","","","","held","#);
 }

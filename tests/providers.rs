@@ -27,9 +27,8 @@ fn every_provider_is_reached_through_its_own_variables() {
         desk.set(endpoint, url);
         desk.set(key, "scripted-provider-key");
     }
-    desk.set("AZURE_OPENAI_DEPLOYMENT", evalfarm_sim::REASONER);
     desk.write_fees(2, 0);
-    let agents = "google:m,azure_openai:m,xai:m,openrouter:m,local:m";
+    let agents = format!("google:m,azure_openai:{},xai:m,openrouter:m,local:m", evalfarm_sim::REASONER);
     let run = desk.run(&format!("run -c eval.yaml --agents {agents} --format json")).exits(0).json();
     assert_eq!(run["jobs"]["passed"], 10);
     assert!(desk.sim.stats().last_rejection.contains("/v1/responses"));
@@ -65,5 +64,21 @@ fn a_judge_may_fence_its_reply_but_not_dodge_the_verdict() {
         let result = &trace.lines().last().unwrap().parse::<Value>().unwrap()["result"];
         assert_eq!((result["outcome"].as_str(), desk.sim.stats().judge_calls - before), (Some(outcome), asks));
         assert!(job.code == 0 || result["error"]["source"] == "judge", "{result}");
+    }
+}
+
+#[test]
+fn azure_agents_call_their_own_deployments_and_the_trace_shows_who_answered_and_how() {
+    let mut desk = Desk::local();
+    desk.set("AZURE_OPENAI_ENDPOINT", desk.sim.url());
+    desk.set("AZURE_OPENAI_API_KEY", "scripted-provider-key");
+    desk.set("AZURE_OPENAI_DEPLOYMENT", "shared");
+    let eval = json!({ "response_assertions": [{ "type": "contains", "value": "Paris" }] });
+    desk.write_eval(json!({ "id": "city", "prompt": "SAY <think>Perhaps Paris? No.</think>Lyon", "eval": eval }));
+    let run = desk.json("run -c eval.yaml --agents azure_openai:first,azure_openai:second");
+    assert_eq!(run["jobs"]["failed"], 2);
+    for (job, model) in ["first", "second"].into_iter().enumerate() {
+        let shown = desk.run(&format!("trace 1 {job}")).exits(0);
+        shown.says(&format!("stop, by {model}\n    Lyon\n")).says("no part of the answer\n    Perhaps Paris? No.\n");
     }
 }

@@ -6,7 +6,7 @@ use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_core::trace::{Ending, Event, JudgeCall, Retry};
 use serde_json::Value;
 
-use crate::model::{Conversation, Failed, Next, Sent};
+use crate::model::{Conversation, Failed, Next, Role, Sender, Sent};
 use crate::runtime::Shared;
 use crate::{Model, Recorder};
 
@@ -87,10 +87,16 @@ async fn send(
             false => judge.judge_opening(&format!("{system}\n\nReply only with JSON of this schema: {schema}"), None),
         };
         let mut conversation = Conversation::new(&opening, judge.user_message(prompt, &[])?);
-        match judge.send(shared, &mut conversation, judge.timeout(), trace).await {
+        let mut sender = Sender { model: judge, shared, role: Role::Judge { has_schema: structured }, trace };
+        match sender.send(&mut conversation, judge.timeout()).await {
             Err(Failed { error, bad_request: true }) if structured => {
                 let reason = format!("Asking again without structured output. {error}");
-                trace.events.push(Event::Retry(Retry { at_ms: trace.now_ms(), reason, delay_ms: 0.0 }));
+                trace.events.push(Event::Retry(Retry {
+                    at_ms: trace.now_ms(),
+                    reason,
+                    by_judge: true,
+                    ..Retry::default()
+                }));
                 structured = false;
             }
             Err(failed) => return Err(failed.error),

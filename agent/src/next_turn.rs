@@ -9,7 +9,7 @@ use crate::mcp::Listing;
 use crate::model::{Call, Conversation, Next, Sent, ToolResult};
 use crate::runtime::Shared;
 use crate::tools::read_arguments;
-use crate::{Access, Model, Recorder};
+use crate::{Access, Model, Recorder, redact};
 
 pub async fn take(shared: &Shared, model: &Model, errand: NextTurn, access: &dyn Access) -> Result<Turn, JobError> {
     if errand.earlier.iter().any(|turn| turn.has_switched) {
@@ -33,9 +33,13 @@ pub async fn take(shared: &Shared, model: &Model, errand: NextTurn, access: &dyn
             return Ok(Turn { text: call.text, message: call.message, has_switched, calls: Vec::new() });
         }
         Sent::Replied { call, next: Next::Continue { calls, replay }, .. } => {
-            let asked = |call: Call| ToolCall::asked(call.id, call.name, read_arguments(&call.arguments, access).0);
+            // All of this goes to the coordinator, so it is masked.
+            let asked = |call: Call| {
+                ToolCall::asked(call.id, redact::text(call.name, access), read_arguments(&call.arguments, access).0)
+            };
+            let message = replay.map_or(call.message, |replay| redact::json(&replay, access));
             let calls = calls.into_iter().map(asked).collect();
-            return Ok(Turn { text: call.text, message: replay.unwrap_or(call.message), has_switched, calls });
+            return Ok(Turn { text: call.text, message, has_switched, calls });
         }
         Sent::Replied { next: Next::End(ending), .. } | Sent::Stopped { ending, .. } => ending,
     };

@@ -25,6 +25,8 @@ pub struct Observation {
     pub failed: bool,
     pub retry_after: Option<Duration>,
     pub usage: Option<Usage>,
+    /// The provider may have worked on the request. A budget then bears an estimate, unless there is `usage`.
+    pub may_be_billed: bool,
     pub requests: Option<Announced>,
     pub tokens: Option<Announced>,
     pub input_tokens: Option<Announced>,

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use crate::result::JobResult;
 use crate::rollup::{key, scenario_of};
 use crate::text::excerpt;
-use crate::trace::Event;
+use crate::trace::{Event, ModelCall};
 
 const MOST_WORD_CHARS: usize = 40;
 pub const MOST_QUERY_WORDS: usize = 20;
@@ -72,7 +72,7 @@ pub fn passages(events: &[Event]) -> Vec<Passage<'_>> {
     let answer = events.iter().rposition(|event| matches!(event, Event::ModelCall(_)));
     let mut passages = Vec::new();
     for (place, event) in events.iter().enumerate() {
-        let texts = match event {
+        let mut texts = match event {
             Event::Prompt(prompt) => vec![(Source::Trace, "prompt", prompt.text.as_str().into())],
             Event::ModelCall(call) if Some(place) == answer => {
                 vec![(Source::Results, "answer", call.text.as_str().into())]
@@ -86,6 +86,9 @@ pub fn passages(events: &[Event]) -> Vec<Passage<'_>> {
             Event::Result(result) => of_result(result),
             _ => continue,
         };
+        if let Event::ModelCall(ModelCall { reasoning: Some(reasoning), .. }) = event {
+            texts.push((Source::Trace, "reasoning", reasoning.as_str().into()));
+        }
         let texts = texts.into_iter().filter(|(_, _, text): &(_, _, Cow<str>)| !text.is_empty());
         passages.extend(texts.map(|(source, kind, text)| Passage { line: place + 1, source, kind, text }));
     }

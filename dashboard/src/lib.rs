@@ -9,6 +9,7 @@ mod html;
 mod markdown;
 mod page;
 mod report;
+pub mod requests;
 mod results_json;
 mod site;
 mod steps;

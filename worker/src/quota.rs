@@ -182,9 +182,8 @@ impl Quota for Quotas {
 
 impl Permit for Call {
     fn settle(mut self: Box<Self>, observed: Observation) {
-        let Observation { throttled, failed, retry_after, usage, requests, tokens, input_tokens, output_tokens } =
-            observed;
-        let limits = [requests, tokens, input_tokens, output_tokens];
+        let Observation { throttled, failed, retry_after, usage, may_be_billed, .. } = observed;
+        let limits = [observed.requests, observed.tokens, observed.input_tokens, observed.output_tokens];
         self.pass.seen = Seen {
             throttled,
             failed,
@@ -194,7 +193,7 @@ impl Permit for Call {
             remaining: limits.map(|limit| Some(limit?.remaining? as f64)),
             took: (!throttled).then(|| now() - self.pass.reservation.at),
         };
-        if let Some(charge) = self.charge.as_mut().filter(|_| !throttled && !failed) {
+        if let Some(charge) = self.charge.as_mut().filter(|_| usage.is_some() || may_be_billed) {
             // A provider that gives no counts must not make a budget endless.
             charge.usage = usage.unwrap_or(Usage { input: self.estimated_tokens, ..Usage::default() });
         }

@@ -92,12 +92,16 @@ impl Choice {
         self.has_replied.store(true, Relaxed);
     }
 
+    pub fn has_replied(&self) -> bool {
+        self.has_replied.load(Relaxed)
+    }
+
     /// Returns whether this refusal of a request in `api` is one that the other API may not give.
     pub fn switch_after(&self, api: Api, cause: Cause) -> bool {
         let is_wrong_api = match (api, cause) {
             (Api::Chat, Cause::NeedsResponses | Cause::TooManyTools) => true,
             // Once it has replied, the API is there, and a 404 means something else.
-            (Api::Responses, Cause::NotFound | Cause::NeedsChat) => !self.has_replied.load(Relaxed),
+            (Api::Responses, Cause::NotFound | Cause::NeedsChat) => !self.has_replied(),
             _ => false,
         };
         let switches = is_wrong_api && self.may_switch_from(api);

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use evalfarm_core::result::Usage;
 use evalfarm_core::spec::{Agent, Provider};
 use evalfarm_core::trace::{Ending, Raw};
 use serde::{Deserialize, Serialize};
@@ -11,11 +10,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::attachments::{User, text_part};
-use super::codec::{
-    Call, Codec, Media, MediaSource, Next, PDF, Reply, Request, ToolResult, Unusable, invented_call_id,
-};
+use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable, invented_call_id};
 use super::conversation::{Conversation, Form};
-use crate::{Access, redact};
+use super::finish::Finish;
+use super::malformed;
+use crate::redact;
 
 pub struct Chat;
 
@@ -23,14 +22,14 @@ pub struct Chat;
 struct Completion<'a> {
     #[serde(borrow)]
     choices: Vec<Choice<'a>>,
-    usage: Option<Counts>,
 }
 
 #[derive(Deserialize)]
 struct Choice<'a> {
     #[serde(borrow)]
-    message: &'a RawValue,
+    message: Option<&'a RawValue>,
     finish_reason: Option<String>,
+    native_finish_reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -56,21 +55,6 @@ struct Function {
     arguments: Value,
 }
 
-#[derive(Deserialize)]
-pub struct Counts {
-    pub prompt_tokens: Option<u64>,
-    pub completion_tokens: Option<u64>,
-    pub prompt_tokens_details: Option<Details>,
-    pub completion_tokens_details: Option<Details>,
-}
-
-#[derive(Deserialize, Default)]
-pub struct Details {
-    cached_tokens: Option<u64>,
-    cache_write_tokens: Option<u64>,
-    reasoning_tokens: Option<u64>,
-}
-
 #[derive(Serialize)]
 #[serde(tag = "role", rename = "tool")]
 struct ToolMessage<'a> {
@@ -84,7 +68,7 @@ impl Codec for Chat {
             Provider::Local | Provider::Openrouter => "max_tokens",
             _ => "max_completion_tokens",
         };
-        let mut fields = request.settings(cap, None);
+        let mut fields = request.settings(cap);
         if !request.tools.is_empty() {
             let tools = request.tools.iter().map(|tool| {
                 let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.schema});
@@ -109,26 +93,37 @@ impl Codec for Chat {
         is_accepted.then(|| json!({"type": "file", "file": {"filename": media.name, "file_data": media.url()}}))
     }
 
-    fn read(&self, provider: Provider, body: &[u8], access: &dyn Access) -> Result<Reply, Unusable> {
-        let Completion { choices, usage } = serde_json::from_slice(body)?;
-        let choice = choices.into_iter().next().ok_or(Unusable::Aborted)?;
-        let finish_reason = redact::text(choice.finish_reason.unwrap_or_default(), access);
-        let message = redact::json(choice.message, access);
+    fn read(&self, body: &[u8]) -> Result<Turn, Unusable> {
+        let Completion { choices } = serde_json::from_slice(body)?;
+        let choice = choices.into_iter().next().ok_or_else(|| Unusable::aborted(""))?;
+        let finish_reason = choice.finish_reason.unwrap_or_default();
+        // OpenRouter calls it an error, and gives the model's own reason beside it.
+        if let Some(native) = choice.native_finish_reason.filter(|native| Finish::of(native) == Finish::Malformed) {
+            return Err(Unusable::malformed_call(&native, ""));
+        }
+        let message = choice.message.map_or_else(|| redact::raw(&json!({})), RawValue::to_owned);
         let Message { role, content, refusal, tool_calls } = serde_json::from_str(message.get())?;
         let refusal = refusal.filter(|refusal| !refusal.is_empty());
-        let next = match (finish_reason.as_str(), tool_calls.filter(|calls| !calls.is_empty())) {
-            ("error", _) => return Err(Unusable::Aborted),
-            ("model_length", _) => Next::End(Ending::ContextOverflow),
-            ("length", _) => Next::End(Ending::Truncated),
-            (reason, _) if reason == "content_filter" || refusal.is_some() => Next::End(Ending::Refusal),
-            (_, Some(calls)) => continuation(&message, role.is_some(), calls)?,
-            (_, None) => Next::End(Ending::Answered),
+        let is_refusal = refusal.is_some();
+        let text = refusal.unwrap_or_else(|| text_of(content));
+        let next = match (Next::after(&finish_reason, Vec::new())?, tool_calls.filter(|calls| !calls.is_empty())) {
+            (Next::End(Ending::Answered), _) if is_refusal => Next::End(Ending::Refusal),
+            (Next::End(Ending::Answered), Some(calls)) => continuation(&message, role.is_some(), calls)?,
+            // The server has dropped a call that it could not parse.
+            (_, None) if finish_reason == "tool_calls" && text.trim().is_empty() => {
+                return Err(Unusable::malformed_call(&finish_reason, ""));
+            }
+            (next, _) => next,
         };
-        let text = refusal.unwrap_or_else(|| match content {
-            Value::String(text) => text,
-            parts => parts.as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()).collect(),
-        });
-        Ok(Reply { message, text, finish_reason, usage: usage.and_then(|counts| counts.usage(provider)), next })
+        Ok(Turn { message, text, finish_reason, next })
+    }
+
+    fn after_withheld_call(&self) -> Raw {
+        // Some chat templates refuse two user messages in a row.
+        redact::raw(&json!([
+            {"role": "assistant", "content": "(A function call that could not be read.)"},
+            {"role": "user", "content": malformed::NOTE},
+        ]))
     }
 
     fn push_results(&self, _: &Agent, conversation: &mut Conversation, results: &[ToolResult]) {
@@ -144,6 +139,17 @@ impl Codec for Chat {
         if !shown.is_empty() {
             conversation.append(&User { content: shown });
         }
+    }
+}
+
+fn text_of(content: Value) -> String {
+    let is_reasoning = |part: &&Value| matches!(part["type"].as_str(), Some("reasoning" | "thinking"));
+    match content {
+        Value::String(text) => text,
+        Value::Array(parts) => {
+            parts.iter().filter(|part| !is_reasoning(part)).filter_map(|part| part["text"].as_str()).collect()
+        }
+        _ => String::new(),
     }
 }
 
@@ -187,49 +193,12 @@ fn mended(message: &Raw, calls: &[Call]) -> Result<Raw, Unusable> {
     Ok(redact::raw(&message))
 }
 
-impl Counts {
-    pub fn usage(self, provider: Provider) -> Option<Usage> {
-        let input = self.prompt_tokens_details.unwrap_or_default();
-        let reasoning = self.completion_tokens_details.and_then(|details| details.reasoning_tokens).unwrap_or(0);
-        // xAI alone leaves reasoning out of its completion count.
-        let uncounted = if provider == Provider::Xai { reasoning } else { 0 };
-        Some(Usage {
-            input: self.prompt_tokens?,
-            cached_input: input.cached_tokens.unwrap_or(0),
-            cache_write: input.cache_write_tokens.unwrap_or(0),
-            output: self.completion_tokens?.saturating_add(uncounted),
-            reasoning,
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{Environment, any_json, seeded};
-
-    fn read(provider: Provider, message: Value, usage: Value) -> Result<Reply, Unusable> {
-        let body = json!({"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage});
-        Chat.read(provider, body.to_string().as_bytes(), &Environment(&[]))
-    }
-
-    #[test]
-    fn usage_means_the_same_for_every_provider() {
-        let counts = json!({
-            "prompt_tokens": 100,
-            "completion_tokens": 30,
-            "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 10},
-            "completion_tokens_details": {"reasoning_tokens": 20},
-        });
-        let usage = |provider, counts: &Value| read(provider, json!({}), counts.clone()).unwrap().usage;
-        let expected = Usage { input: 100, cached_input: 60, cache_write: 10, output: 30, reasoning: 20 };
-        assert_eq!(usage(Provider::Openai, &counts), Some(expected));
-        assert_eq!(usage(Provider::Xai, &counts), Some(Usage { output: 50, ..expected }));
-        assert_eq!(usage(Provider::Local, &Value::Null), None);
-        assert_eq!(usage(Provider::Local, &json!({})), None);
-    }
+    use crate::testing::{any_json, seeded};
 
     proptest! {
         #![proptest_config(seeded())]
@@ -243,7 +212,7 @@ mod tests {
                 json!({"id": id, "function": {"name": "f", "arguments": arguments}})
             });
             let message = json!({"role": "assistant", "reasoning": "kept", "tool_calls": wire.collect::<Value>()});
-            let reply = read(Provider::Local, message, Value::Null).unwrap();
+            let reply = Chat.read(json!({"choices": [{"message": message}]}).to_string().as_bytes()).unwrap();
             let Next::Continue { calls, replay } = reply.next else { panic!("no calls") };
             let replayed: Value = serde_json::from_str(replay.unwrap_or(reply.message).get()).unwrap();
             prop_assert_eq!(&replayed["reasoning"], "kept");

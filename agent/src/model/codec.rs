@@ -2,21 +2,22 @@
 
 use std::borrow::Cow;
 
-use evalfarm_core::result::Usage;
 use evalfarm_core::spec::{Agent, Provider};
 use evalfarm_core::trace::{Ending, Raw, ToolCall};
 use serde_json::{Map, Value};
 
 use super::attachments::{User, text_part};
 use super::conversation::{Conversation, Form};
-use crate::{Access, redact};
+use super::finish::Finish;
+use super::malformed;
+use crate::redact;
 
 pub trait Codec: Send + Sync {
     fn opening(&self, request: &Request) -> Form;
     /// The content part for an image or a PDF, or `None` when the API cannot take it.
     fn media(&self, provider: Provider, media: &Media) -> Option<Value>;
-    /// Reads a successful reply. All that it returns is redacted.
-    fn read(&self, provider: Provider, body: &[u8], access: &dyn Access) -> Result<Reply, Unusable>;
+    /// Reads a successful reply.
+    fn read(&self, body: &[u8]) -> Result<Turn, Unusable>;
     /// Answers the calls of the conversation's last turn. The results are in the order of the calls.
     fn push_results(&self, agent: &Agent, conversation: &mut Conversation, results: &[ToolResult]);
 
@@ -31,6 +32,11 @@ pub trait Codec: Send + Sync {
     fn user_shows(&self, parts: Vec<Value>) -> Raw {
         redact::raw(&User { content: parts })
     }
+
+    /// What joins the conversation in place of a malformed call that the provider withheld.
+    fn after_withheld_call(&self) -> Raw {
+        self.user_says(malformed::NOTE)
+    }
 }
 
 /// The parts of a request that stay the same from turn to turn.
@@ -41,15 +47,14 @@ pub struct Request<'a> {
     pub tools: &'a [ToolDefinition],
     /// For structured output.
     pub schema: Option<&'a Value>,
-    pub is_judge: bool,
 }
 
 impl Request<'_> {
     /// The fields that all APIs share. `cap` is this API's name for the limit on output.
-    pub fn settings(&self, cap: &str, default_cap: Option<u32>) -> Map<String, Value> {
+    pub fn settings(&self, cap: &str) -> Map<String, Value> {
         let mut fields = Map::new();
         fields.insert("model".into(), self.model.into());
-        fields.extend(self.agent.max_tokens.or(default_cap).map(|tokens| (cap.into(), tokens.into())));
+        fields.extend(self.agent.max_tokens.map(|tokens| (cap.into(), tokens.into())));
         fields.extend(self.agent.temperature.map(|temperature| ("temperature".into(), temperature.into())));
         fields.extend(self.agent.params.clone());
         if self.tools.is_empty() {
@@ -122,12 +127,12 @@ pub fn invented_call_id() -> String {
     std::iter::repeat_with(fastrand::alphanumeric).take(9).collect()
 }
 
+/// A model's turn, as it wrote it.
 #[derive(Debug)]
-pub struct Reply {
+pub struct Turn {
     pub message: Raw,
     pub text: String,
     pub finish_reason: String,
-    pub usage: Option<Usage>,
     pub next: Next,
 }
 
@@ -136,16 +141,30 @@ pub enum Next {
     End(Ending),
     Continue {
         calls: Vec<Call>,
-        /// The turn as it must go back, where the API would refuse its own.
+        /// The turn as it must go back, unmasked. A codec sets it only where the API would refuse its own.
         replay: Option<Raw>,
     },
+}
+
+impl Next {
+    /// What follows a turn with these calls, by its finish reason.
+    pub fn after(finish_reason: &str, calls: Vec<Call>) -> Result<Self, Unusable> {
+        match Finish::of(finish_reason) {
+            Finish::Ended(ending) => Ok(Self::End(ending)),
+            Finish::Malformed => Err(Unusable::malformed_call(finish_reason, "")),
+            Finish::Aborted => Err(Unusable::aborted(finish_reason)),
+            Finish::Complete | Finish::Unknown if calls.is_empty() => Ok(Self::End(Ending::Answered)),
+            Finish::Complete | Finish::Unknown => Ok(Self::Continue { calls, replay: None }),
+        }
+    }
 }
 
 #[derive(Debug)]
 pub struct Call {
     pub id: String,
+    /// As the model wrote it, unmasked.
     pub name: String,
-    /// As the model wrote them, which may not be JSON.
+    /// As the model wrote them: unmasked, and perhaps not JSON.
     pub arguments: String,
 }
 
@@ -154,7 +173,24 @@ pub struct Call {
 pub enum Unusable {
     NotThisApi,
     /// The provider gave up while it generated.
-    Aborted,
+    Aborted {
+        finish_reason: String,
+    },
+    /// The provider withheld a call. `written` is what it shows of it, if anything.
+    MalformedCall {
+        finish_reason: String,
+        written: String,
+    },
+}
+
+impl Unusable {
+    pub fn aborted(finish_reason: &str) -> Self {
+        Self::Aborted { finish_reason: finish_reason.to_owned() }
+    }
+
+    pub fn malformed_call(finish_reason: &str, written: &str) -> Self {
+        Self::MalformedCall { finish_reason: finish_reason.to_owned(), written: written.to_owned() }
+    }
 }
 
 impl From<serde_json::Error> for Unusable {

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::api::Api;
 
 const CLOSING: &[u8] = b"]}";
+const BEFORE_LIMIT: &str = r#"{"max_tokens":"#;
 const BYTES_PER_TOKEN: usize = 4;
 const TOKENS_PER_MEDIUM: u64 = 1500;
 
@@ -29,6 +30,7 @@ impl Opening {
 pub struct Form {
     body: Vec<u8>,
     reserved_tokens: u64,
+    default_limit: Option<u32>,
 }
 
 impl Form {
@@ -37,7 +39,15 @@ impl Form {
         // The history must come last, as messages are appended to it.
         fields.shift_remove(history_field);
         fields.insert(history_field.to_owned(), history.into());
-        Self { body: Value::Object(fields).to_string().into_bytes(), reserved_tokens }
+        Self { body: Value::Object(fields).to_string().into_bytes(), reserved_tokens, default_limit: None }
+    }
+
+    /// Adds a `max_tokens` that the agent did not set. It comes first, where it can be lowered in place.
+    pub fn with_default_limit(mut self, tokens: Option<u32>) -> Self {
+        if let Some(tokens) = tokens {
+            self.body.splice(..1, format!("{BEFORE_LIMIT}{tokens},").into_bytes());
+        }
+        Self { default_limit: tokens, ..self }
     }
 }
 
@@ -73,11 +83,15 @@ pub struct Conversation {
     pub(super) media: MediaCount,
     /// What it takes to start again in another API. Gone after the first turn, whose state no other API can read.
     pub(super) origin: Option<(Opening, Source)>,
+    /// The ids of the last turn's calls, unmasked.
+    pub(super) call_ids: Vec<String>,
+    /// The `max_tokens` that is sent, unless it is the agent's own.
+    pub(super) default_limit: Option<u32>,
+    pub(super) reserved_tokens: u64,
     body: Bytes,
     /// Where the first user message begins.
     history_at: usize,
     last_message_at: usize,
-    reserved_tokens: u64,
 }
 
 impl Conversation {
@@ -86,9 +100,17 @@ impl Conversation {
         let form = opening.form(api);
         let mut body = Vec::with_capacity(form.body.len() + json.get().len() + 1);
         body.extend_from_slice(&form.body);
-        let (body, reserved_tokens) = (body.into(), form.reserved_tokens);
-        let mut conversation =
-            Self { api, media, origin: None, body, history_at: 0, last_message_at: 0, reserved_tokens };
+        let mut conversation = Self {
+            api,
+            media,
+            origin: None,
+            call_ids: Vec::new(),
+            default_limit: form.default_limit,
+            reserved_tokens: form.reserved_tokens,
+            body: body.into(),
+            history_at: 0,
+            last_message_at: 0,
+        };
         conversation.append(&json);
         conversation.history_at = conversation.last_message_at;
         conversation.origin = source.map(|source| (opening.clone(), source));
@@ -119,6 +141,17 @@ impl Conversation {
         self.origin = None;
     }
 
+    /// Does nothing unless the default limit is sent, and is higher.
+    pub(super) fn lower_default_limit(&mut self, tokens: u32) {
+        let Some(sent) = self.default_limit.filter(|&sent| tokens < sent) else { return };
+        let mut body = Vec::from(std::mem::take(&mut self.body));
+        // Spaces fill the rest, so that nothing behind the number moves.
+        let width = sent.to_string().len();
+        body[BEFORE_LIMIT.len()..][..width].copy_from_slice(format!("{tokens:<width$}").as_bytes());
+        self.body = body.into();
+        self.default_limit = Some(tokens);
+    }
+
     /// The messages since the opening, byte for byte.
     pub(super) fn history(&self) -> Vec<Raw> {
         let messages = &self.body[self.history_at..self.body.len() - CLOSING.len()];
@@ -127,7 +160,11 @@ impl Conversation {
 
     /// Starts again from another opening, with these messages.
     pub(super) fn reopen(&mut self, opening: &Opening, history: &[Raw]) {
-        self.body = opening.form(self.api).body.clone().into();
+        let form = opening.form(self.api);
+        self.body = form.body.clone().into();
+        if let Some(tokens) = std::mem::replace(&mut self.default_limit, form.default_limit) {
+            self.lower_default_limit(tokens);
+        }
         for (index, message) in history.iter().enumerate() {
             self.append(message);
             if index == 0 {

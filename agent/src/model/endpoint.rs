@@ -63,7 +63,6 @@ pub struct Endpoint {
     /// For each API, parsed once.
     urls: [Url; 4],
     pub headers: HeaderMap,
-    pub model: String,
     pub fingerprint: String,
     /// The setting that the URL came from.
     pub url_setting: &'static str,
@@ -76,6 +75,9 @@ impl Endpoint {
         let convention = Convention::of(agent.provider);
         let mut url = base_url(agent, &convention, access)?;
         url.set_path(&versioned_path(agent.provider, url.path()));
+        if agent.provider == Provider::AzureOpenai && agent.base_url.is_none() {
+            name_deployment(&mut url, &agent.model);
+        }
 
         let key = key(agent, &convention, &url, access)?;
         let key_advice = match &key {
@@ -86,12 +88,10 @@ impl Endpoint {
             None => format!("Set {}.", convention.keys[0].0),
         };
         let digest = Sha256::digest(format!("{url}\n{}", key.as_ref().map_or("", |key| &key.value)));
-        let model = model_name(agent, access);
         Ok(Self {
             headers: headers(agent, key, access)?,
-            urls: [Api::Chat, Api::Responses, Api::Messages, Api::Gemini].map(|api| url_for(api, &url, &model)),
+            urls: [Api::Chat, Api::Responses, Api::Messages, Api::Gemini].map(|api| url_for(api, &url, &agent.model)),
             base_url: url,
-            model,
             fingerprint: hex::encode(&digest[..6]),
             url_setting: if agent.base_url.is_some() { "`base_url`" } else { convention.url_variable },
             key_advice,
@@ -118,6 +118,15 @@ fn versioned_path(provider: Provider, given: &str) -> String {
         _ => "",
     };
     format!("{}{version}", given.strip_suffix(version).unwrap_or(given))
+}
+
+/// Azure goes by the deployment in a URL, whatever model the request names. All agents share the endpoint's URL.
+fn name_deployment(url: &mut Url, deployment: &str) {
+    let Some((start, _)) = url.path().split_once("/openai/deployments/") else { return };
+    url.set_path(&format!("{start}/openai/deployments"));
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.push(deployment);
+    }
 }
 
 fn url_for(api: Api, base_url: &Url, model: &str) -> Url {
@@ -197,18 +206,6 @@ fn headers(agent: &Agent, key: Option<Key>, access: &dyn Access) -> Result<Heade
     Ok(headers)
 }
 
-/// Azure knows a model by the name of its deployment.
-fn model_name(agent: &Agent, access: &dyn Access) -> String {
-    let on_workers_azure = agent.provider == Provider::AzureOpenai && agent.base_url.is_none();
-    match on_workers_azure.then(|| variable(access, "AZURE_OPENAI_DEPLOYMENT")).flatten() {
-        Some(deployment) if deployment != agent.model => {
-            tracing::warn!("agent `{}` calls AZURE_OPENAI_DEPLOYMENT in place of `{}`", agent.id, agent.model);
-            deployment
-        }
-        _ => agent.model.clone(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -227,7 +224,6 @@ mod tests {
             ("ANTHROPIC_AUTH_TOKEN", "a\n"),
             ("AZURE_OPENAI_ENDPOINT", "https://azure.test/"),
             ("AZURE_OPENAI_API_KEY", "z"),
-            ("AZURE_OPENAI_DEPLOYMENT", "mine"),
             ("XAI_API_KEY", "x"),
             ("GOOGLE_GENERATIVE_AI_API_KEY", "g"),
             ("OPENROUTER_API_KEY", "r"),
@@ -247,8 +243,16 @@ mod tests {
             let endpoint = resolve(&agent, &variables).unwrap();
             let api = Choice::new(&agent, &endpoint.base_url).current();
             assert_eq!((endpoint.url(api).as_str(), http::header(&endpoint.headers, header)), (url, key));
-            assert_eq!(endpoint.model, if provider == Provider::AzureOpenai { "mine" } else { "m" });
         }
+    }
+
+    #[test]
+    fn each_azure_agent_calls_its_own_deployment() {
+        let endpoint = "https://azure.test/openai/deployments/shared/?api-version=1";
+        let variables = [("AZURE_OPENAI_ENDPOINT", endpoint), ("AZURE_OPENAI_API_KEY", "z")];
+        let resolved = resolve(&Agent::new(Provider::AzureOpenai, "own"), &variables).unwrap();
+        let expected = "https://azure.test/openai/deployments/own/chat/completions?api-version=1";
+        assert_eq!(resolved.url(Api::Chat).as_str(), expected);
     }
 
     #[test]

@@ -1,12 +1,10 @@
 //! Decides what a provider's error reply means.
 
-use std::time::Duration;
-
 use evalfarm_core::trace::Ending;
-use jiff::SignedDuration;
-use serde_json::Value;
 
 use super::api::Api;
+use super::complaint::Complaint;
+use super::output_limit::Lower;
 use crate::Observation;
 
 const NO_CREDIT: [&str; 8] = [
@@ -27,10 +25,9 @@ const FILTERED: [&str; 7] = [
     "invalid_prompt",
     "bio_policy",
     "misalignment_policy_violation",
-    MODERATED,
+    "data_inspection_failed",
 ];
-/// Our own label for OpenRouter's 403 with reasons, which is no verdict on the key.
-const MODERATED: &str = "moderated";
+const MALFORMED_CALL: [&str; 2] = ["tool_use_failed", "output_parse_failed"];
 const BAD_KEY: [&str; 2] = ["API_KEY_INVALID", "API_KEY_EXPIRED"];
 const BAD_SETTING: [&str; 5] =
     ["model_not_found", "unsupported_parameter", "unsupported_value", "unknown_parameter", "FAILED_PRECONDITION"];
@@ -49,7 +46,10 @@ const SETTINGS: [&str; 11] = [
     "tools",
 ];
 // Providers report these as a plain 400 or 404, with no field to tell them by.
-const OVERFLOW_WORDS: [&str; 7] = [
+const OVERFLOW_WORDS: [&str; 10] = [
+    "input is too long",
+    "exceeds the available context size",
+    "reduce the length of the messages",
     "prompt is too long",
     "maximum context length",
     "exceed context limit",
@@ -58,9 +58,29 @@ const OVERFLOW_WORDS: [&str; 7] = [
     "longer than the maximum model length",
     "exceeds the maximum number of tokens allowed",
 ];
+const FILTERED_WORDS: [&str; 5] = [
+    "content filtering policy",
+    "content management policy",
+    "Content violates usage guidelines",
+    "Content Exists Risk",
+    "prompt injection patterns",
+];
+/// Ollama and llama.cpp report the model's mistake as their own, with a 500.
+const MALFORMED_CALL_WORDS: [&str; 6] = [
+    "error parsing tool call",
+    "tool call parsing failed",
+    "tool call validation failed",
+    "Failed to parse tool call",
+    "Failed to parse input at pos",
+    "XML syntax error on line",
+];
+/// These come with a 403 or a 429.
+const SPENT_WORDS: [&str; 4] =
+    ["used all available credits", "monthly spending limit", "insufficient balance", "Key limit exceeded"];
+const DAILY_WORDS: [&str; 3] = ["per day", "per-day", "daily limit"];
 const NO_CREDIT_WORDS: [&str; 2] = ["credit balance is too low", "API usage limits"];
 const BAD_KEY_WORDS: [&str; 1] = ["Incorrect API key"];
-const USE_RESPONSES_WORDS: [&str; 4] = ["/responses", "Responses API", "responses API", "chatCompletion operation"];
+const USE_RESPONSES_WORDS: [&str; 3] = ["/responses", "Responses API", "chatCompletion operation"];
 const USE_CHAT_WORDS: [&str; 2] = ["not supported with the Responses API", "responses operation"];
 /// Further on, a message may quote the request.
 const OWN_WORDS: usize = 16;
@@ -68,6 +88,8 @@ const OWN_WORDS: usize = 16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     Throttled,
+    /// For longer than a limit per minute could explain.
+    AlwaysThrottled,
     /// An overload, a server error or a broken connection.
     Outage,
     Unreachable,
@@ -76,7 +98,7 @@ pub enum Cause {
     Unreadable,
     Credentials,
     Credit,
-    /// Gemini's, which waiting a few seconds does not mend, whatever delay comes with it.
+    /// Waiting a few seconds does not mend it, whatever delay comes with it.
     DailyQuota,
     NotFound,
     NeedsResponses,
@@ -88,106 +110,71 @@ pub enum Cause {
     BadSampling(&'static str),
     /// One request needs more tokens than a whole minute allows.
     OverTokenLimit,
+    /// The default `max_tokens` is more than the model or its context has room for.
+    OutputLimit(Lower),
+    /// The model wrote a tool call that the provider could not read.
+    MalformedCall,
     ReplyTooLarge,
     Rejected,
     /// The agent's doing, and so no error.
     Ended(Ending),
 }
 
-/// The fields of an error body, in any provider's layout.
-#[derive(Debug, Default)]
-pub struct Complaint {
-    /// Its `type`, `code` and `status`, and the codes in its `details`.
-    labels: Vec<String>,
-    param: String,
-    /// A numeric `code`, which gateways use for the status that they could no longer send.
-    pub inner_status: Option<u16>,
-    pub message: Option<String>,
-    /// Google gives the wait in the body.
-    pub retry_after: Option<Duration>,
-    is_daily: bool,
+impl Cause {
+    /// The provider objects to something in the request's body.
+    pub fn is_bad_request(self) -> bool {
+        matches!(self, Self::BadSetting | Self::Rejected)
+    }
 }
 
-impl Complaint {
-    pub fn parse(body: &[u8]) -> Self {
-        let body: Value = serde_json::from_slice(body).unwrap_or_default();
-        // Google wraps some errors in a list.
-        let body = body.get(0).unwrap_or(&body);
-        let error = body.get("error").or(body.pointer("/choices/0/error")).unwrap_or(body);
-        let text = |value: &Value| value.as_str().map(String::from);
-        let details = || error["details"].as_array().into_iter().flatten();
-        let codes = [&error["type"], &error["code"], &error["status"], &error["details"]["error_code"]];
-        let labels = codes.into_iter().chain(details().map(|detail| &detail["reason"])).filter_map(text);
-        let mut quotas = details().filter_map(|detail| detail["violations"].as_array()).flatten();
-        let field = details().find_map(|detail| text(&detail["fieldViolations"][0]["field"]));
-        let delay = details().find_map(|detail| detail["retryDelay"].as_str()?.parse::<SignedDuration>().ok());
-        Self {
-            labels: labels.chain(error["metadata"]["reasons"].is_array().then(|| MODERATED.into())).collect(),
-            param: text(&error["param"]).or(field).unwrap_or_default(),
-            inner_status: error["code"].as_u64().and_then(|code| code.try_into().ok()).filter(|code| *code >= 400),
-            message: text(&error["message"]).or_else(|| text(error)),
-            retry_after: delay.and_then(|delay| delay.try_into().ok()),
-            is_daily: quotas.any(|quota| quota["quotaId"].as_str().is_some_and(|id| id.contains("PerDay"))),
-        }
-    }
+fn blames_a_setting(complaint: &Complaint) -> bool {
+    // Anthropic and Google have no `param`, and start their message with the field's name.
+    let start = complaint.message.as_deref().map(|text| text.trim_start_matches("* GenerateContentRequest."));
+    let first_word = start.and_then(|text| text.trim_start_matches('`').split([':', '`', '.', '[']).next());
+    let param = complaint.param.split(['[', '.']).next();
+    complaint.is(&BAD_SETTING)
+        || complaint.says(&["Unknown name"])
+        || [param, first_word].into_iter().flatten().any(|name| SETTINGS.contains(&name))
+}
 
-    /// The status that an error inside a successful reply would have had.
-    pub fn status_meant(&self) -> u16 {
-        let is_about_an_image = self.labels.iter().any(|label| label.contains("image"));
-        match self.inner_status {
-            Some(status) => status,
-            None if self.is(&["rate_limit_exceeded", "rate_limit_error"]) => 429,
-            None if is_about_an_image => 400,
-            None => 500,
-        }
-    }
-
-    fn is(&self, labels: &[&str]) -> bool {
-        self.labels.iter().any(|label| labels.contains(&label.as_str()))
-    }
-
-    fn says(&self, phrases: &[&str]) -> bool {
-        self.message.as_ref().is_some_and(|message| phrases.iter().any(|phrase| message.contains(phrase)))
-    }
-
-    fn blames_a_setting(&self) -> bool {
-        // Anthropic and Google have no `param`, and start their message with the field's name.
-        let start = self.message.as_deref().map(|text| text.trim_start_matches("* GenerateContentRequest."));
-        let first_word = start.and_then(|text| text.trim_start_matches('`').split([':', '`', '.', '[']).next());
-        let param = self.param.split(['[', '.']).next();
-        self.is(&BAD_SETTING)
-            || self.says(&["Unknown name"])
-            || [param, first_word].into_iter().flatten().any(|name| SETTINGS.contains(&name))
-    }
-
-    /// Few providers name the setting in a field, and each has its own sentence.
-    fn refused_sampling(&self) -> Option<&'static str> {
-        let said = if self.param.is_empty() { self.message.as_deref()? } else { &self.param };
-        let words = said.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-        // A tool may well have a parameter named `temperature`.
-        let mut words = words.take(OWN_WORDS).take_while(|word| !["tools", "messages", "input"].contains(word));
-        words.find_map(|word| SAMPLING.into_iter().find(|name| name.eq_ignore_ascii_case(word)))
-    }
+/// Few providers name the setting in a field, and each has its own sentence.
+fn refused_sampling(complaint: &Complaint) -> Option<&'static str> {
+    let said = if complaint.param.is_empty() { complaint.message.as_deref()? } else { &complaint.param };
+    let words = said.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    // A tool may well have a parameter named `temperature`.
+    let mut words = words.take(OWN_WORDS).take_while(|word| !["tools", "messages", "input"].contains(word));
+    words.find_map(|word| SAMPLING.into_iter().find(|name| name.eq_ignore_ascii_case(word)))
 }
 
 pub fn classify(api: Api, status: u16, complaint: &Complaint, seen: &Observation, estimated_tokens: u64) -> Cause {
     let can_never_fit = seen.tokens.is_some_and(|limit| estimated_tokens > limit.per_minute);
     let has_too_many_tools = complaint.is(&["array_above_max_length"]) && complaint.param == "tools";
+    let is_own_account = !complaint.is_relayed;
+    // A gateway may pass on a provider's 400 as a server error.
+    let is_about_the_request = matches!(status, 400 | 413 | 422) || (complaint.is_relayed && status >= 500);
     match status {
-        _ if complaint.is(&NO_CREDIT) => Cause::Credit,
-        _ if complaint.is(&BAD_KEY) => Cause::Credentials,
+        // These come first, as their messages quote whatever the model wrote.
+        _ if complaint.is(&MALFORMED_CALL) => Cause::MalformedCall,
+        400 | 500 | 502 if complaint.says(&MALFORMED_CALL_WORDS) => Cause::MalformedCall,
+        _ if is_own_account && complaint.is(&NO_CREDIT) => Cause::Credit,
+        _ if is_own_account && complaint.is(&BAD_KEY) => Cause::Credentials,
         _ if complaint.is(&OVERFLOW) => Cause::Ended(Ending::ContextOverflow),
-        _ if complaint.is(&FILTERED) => Cause::Ended(Ending::Refusal),
-        400 if complaint.says(&OVERFLOW_WORDS) => Cause::Ended(Ending::ContextOverflow),
+        _ if complaint.is(&FILTERED) || complaint.is_moderated => Cause::Ended(Ending::Refusal),
+        _ if is_about_the_request && complaint.says(&OVERFLOW_WORDS) => Cause::Ended(Ending::ContextOverflow),
+        _ if (is_about_the_request || status == 403) && complaint.says(&FILTERED_WORDS) => {
+            Cause::Ended(Ending::Refusal)
+        }
+        403 | 429 if is_own_account && complaint.says(&SPENT_WORDS) => Cause::Credit,
+        404 if complaint.says(&["support image input"]) => Cause::Rejected,
         400 if complaint.says(&NO_CREDIT_WORDS) => Cause::Credit,
         400 if complaint.says(&BAD_KEY_WORDS) => Cause::Credentials,
         400 if has_too_many_tools => Cause::TooManyTools,
         400 | 404 if api == Api::Chat && complaint.says(&USE_RESPONSES_WORDS) => Cause::NeedsResponses,
         400 if api == Api::Responses && complaint.says(&USE_CHAT_WORDS) => Cause::NeedsChat,
         501 if api == Api::Responses => Cause::NeedsChat,
-        400 | 422 if let Some(name) = complaint.refused_sampling() => Cause::BadSampling(name),
-        400 | 403 | 422 if complaint.blames_a_setting() => Cause::BadSetting,
-        429 if complaint.is_daily => Cause::DailyQuota,
+        400 | 422 if let Some(name) = refused_sampling(complaint) => Cause::BadSampling(name),
+        400 | 403 | 422 if blames_a_setting(complaint) => Cause::BadSetting,
+        429 if is_own_account && (complaint.is_daily || complaint.says(&DAILY_WORDS)) => Cause::DailyQuota,
         401 | 403 | 407 => Cause::Credentials,
         402 if seen.retry_after.is_some() => Cause::Throttled,
         402 => Cause::Credit,
@@ -202,8 +189,10 @@ pub fn classify(api: Api, status: u16, complaint: &Complaint, seen: &Observation
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use proptest::prelude::*;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::Announced;
@@ -245,6 +234,12 @@ mod tests {
             (400, json!({"code": "array_above_max_length", "param": "tools"}), Cause::TooManyTools),
             (404, json!({"message": "This model is only supported in v1/responses."}), Cause::NeedsResponses),
             (403, json!({"code": 403, "metadata": {"reasons": ["violence"]}}), Cause::Ended(Ending::Refusal)),
+            (403, json!({"message": "Key limit exceeded (total limit)"}), Cause::Credit),
+            (429, json!({"message": "Rate limit exceeded: free-models-per-day"}), Cause::DailyQuota),
+            (429, json!({"message": "Rate limit reached on tokens per minute (TPM)"}), Cause::Throttled),
+            (429, json!({"metadata": {"raw": r#"{"error": {"type": "insufficient_quota"}}"#}}), Cause::Throttled),
+            (502, json!({"metadata": {"raw": "Input is too long for requested model."}}), overflow),
+            (500, json!({"message": "error parsing tool call: raw='prompt is too long'"}), Cause::MalformedCall),
             (400, json!("nonsense"), Cause::Rejected),
             (401, Value::Null, Cause::Credentials),
             (404, Value::Null, Cause::NotFound),

@@ -1,33 +1,18 @@
 //! Gemini's generateContent.
 
-use evalfarm_core::result::Usage;
 use evalfarm_core::spec::{Agent, Provider};
 use evalfarm_core::trace::{Ending, Raw, ToolCall};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::codec::{Call, Codec, Media, MediaSource, Next, Reply, Request, ToolResult, Unusable, invented_call_id};
+use super::codec::{Call, Codec, Media, MediaSource, Next, Request, ToolResult, Turn, Unusable, invented_call_id};
 use super::conversation::Form;
+use super::finish::Finish;
 use super::{Conversation, params};
-use crate::{Access, redact};
+use crate::redact;
 
-const REFUSALS: [&str; 11] = [
-    "SAFETY",
-    "RECITATION",
-    "LANGUAGE",
-    "BLOCKLIST",
-    "PROHIBITED_CONTENT",
-    "SPII",
-    "IMAGE_SAFETY",
-    "IMAGE_PROHIBITED_CONTENT",
-    "IMAGE_RECITATION",
-    "ESCALATION",
-    "MODEL_ARMOR",
-];
-const BROKEN_CALLS: [&str; 2] = ["MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"];
-const BROKEN_CALL_NOTE: &str =
-    "Error: your function call was not run. Call only the functions offered, with arguments that fit their schemas.";
 /// These refuse images inside a function's response, and take them after it.
 const FAMILIES_WITH_TEXT_RESULTS: [&str; 2] = ["gemini-1", "gemini-2"];
 
@@ -40,15 +25,16 @@ struct Response<'a> {
     candidates: Option<Vec<Candidate<'a>>>,
     #[serde(default)]
     prompt_feedback: Value,
-    usage_metadata: Option<Counts>,
+    usage_metadata: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Default)]
 #[serde(rename_all = "camelCase")]
 struct Candidate<'a> {
     #[serde(borrow)]
     content: Option<Content<&'a RawValue>>,
     finish_reason: Option<String>,
+    finish_message: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -57,7 +43,7 @@ struct Content<P> {
 }
 
 #[derive(Serialize)]
-struct Turn<P> {
+struct Message<P> {
     role: &'static str,
     parts: P,
 }
@@ -80,20 +66,9 @@ struct FunctionCall<'a> {
     args: Option<&'a RawValue>,
 }
 
-/// The API leaves out a count of zero.
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "camelCase", default)]
-struct Counts {
-    prompt_token_count: Option<u64>,
-    cached_content_token_count: u64,
-    tool_use_prompt_token_count: u64,
-    candidates_token_count: u64,
-    thoughts_token_count: u64,
-}
-
 impl Codec for Gemini {
     fn opening(&self, request: &Request) -> Form {
-        let mut fields = request.settings("max_tokens", None);
+        let mut fields = request.settings("max_tokens");
         fields.shift_remove("model");
         params::for_gemini(&mut fields);
         if let Some(system) = request.system {
@@ -130,20 +105,21 @@ impl Codec for Gemini {
     }
 
     fn user_shows(&self, parts: Vec<Value>) -> Raw {
-        redact::raw(&Turn { role: "user", parts })
+        redact::raw(&Message { role: "user", parts })
     }
 
-    fn read(&self, _: Provider, body: &[u8], access: &dyn Access) -> Result<Reply, Unusable> {
+    fn read(&self, body: &[u8]) -> Result<Turn, Unusable> {
         let Response { candidates, prompt_feedback, usage_metadata } = serde_json::from_slice(body)?;
         let blocked = prompt_feedback["blockReason"].as_str();
-        let (content, reason) = match (candidates.into_iter().flatten().next(), blocked) {
-            (Some(candidate), _) => (candidate.content, candidate.finish_reason.unwrap_or_default()),
-            (None, Some(reason)) => (None, reason.to_owned()),
-            (None, None) if usage_metadata.is_some() => return Err(Unusable::Aborted),
+        let candidate = match (candidates.into_iter().flatten().next(), blocked) {
+            (Some(candidate), _) => candidate,
+            (None, Some(reason)) => Candidate { finish_reason: Some(reason.to_owned()), ..Candidate::default() },
+            (None, None) if usage_metadata.is_some() => return Err(Unusable::aborted("")),
             (None, None) => return Err(Unusable::NotThisApi),
         };
-        let parts = content.and_then(|content| content.parts);
-        let parts = parts.map_or_else(|| redact::raw(&json!([])), |parts| redact::json(parts, access));
+        let finish_reason = candidate.finish_reason.unwrap_or_default();
+        let parts = candidate.content.and_then(|content| content.parts);
+        let parts = parts.map_or_else(|| redact::raw(&json!([])), RawValue::to_owned);
         let (mut text, mut calls) = (String::new(), Vec::new());
         for part in serde_json::from_str::<Vec<Part>>(parts.get())? {
             text.extend(part.text.filter(|_| part.thought != Some(true)));
@@ -153,21 +129,16 @@ impl Codec for Gemini {
                 arguments: args.map_or("", RawValue::get).to_owned(),
             }));
         }
-        let next = match reason.as_str() {
-            reason if blocked.is_some() || REFUSALS.contains(&reason) => Next::End(Ending::Refusal),
-            "MAX_TOKENS" => Next::End(Ending::Truncated),
-            "TOO_MANY_TOOL_CALLS" => Next::End(Ending::TurnLimit),
-            // Other APIs hand over a broken call, and the model hears of it as a tool error. This one withholds it.
-            reason if BROKEN_CALLS.contains(&reason) => {
-                Next::Continue { calls: Vec::new(), replay: Some(self.user_says(BROKEN_CALL_NOTE)) }
+        let next = match Finish::of(&finish_reason) {
+            _ if blocked.is_some() => Next::End(Ending::Refusal),
+            Finish::Malformed => {
+                return Err(Unusable::malformed_call(&finish_reason, &candidate.finish_message.unwrap_or_default()));
             }
-            "STOP" | "" if calls.is_empty() => Next::End(Ending::Answered),
-            "STOP" | "" => Next::Continue { calls, replay: None },
-            _ => return Err(Unusable::Aborted),
+            // Every reason but `STOP` says that the model did not finish.
+            Finish::Unknown if !finish_reason.is_empty() => return Err(Unusable::aborted(&finish_reason)),
+            _ => Next::after(&finish_reason, calls)?,
         };
-        let message = redact::raw(&Turn { role: "model", parts: &parts });
-        let usage = usage_metadata.and_then(Counts::usage);
-        Ok(Reply { message, text, finish_reason: redact::text(reason, access), usage, next })
+        Ok(Turn { message: redact::raw(&Message { role: "model", parts: &parts }), text, finish_reason, next })
     }
 
     fn push_results(&self, agent: &Agent, conversation: &mut Conversation, results: &[ToolResult]) {
@@ -192,7 +163,7 @@ impl Codec for Gemini {
             parts.push(json!({"functionResponse": response}));
         }
         parts.extend(shown_after);
-        conversation.append(&Turn { role: "user", parts });
+        conversation.append(&Message { role: "user", parts });
     }
 }
 
@@ -209,17 +180,5 @@ fn media_part(media: &Media) -> Value {
     match media.source {
         MediaSource::Base64(data) => json!({"inlineData": {"mimeType": media.media_type, "data": data}}),
         MediaSource::Url(url) => json!({"fileData": {"mimeType": media.media_type, "fileUri": url}}),
-    }
-}
-
-impl Counts {
-    fn usage(self) -> Option<Usage> {
-        Some(Usage {
-            input: self.prompt_token_count?.saturating_add(self.tool_use_prompt_token_count),
-            cached_input: self.cached_content_token_count,
-            cache_write: 0,
-            output: self.candidates_token_count.saturating_add(self.thoughts_token_count),
-            reasoning: self.thoughts_token_count,
-        })
     }
 }

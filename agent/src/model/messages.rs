@@ -1,22 +1,15 @@
 //! Anthropic Messages.
 
-use evalfarm_core::result::Usage;
 use evalfarm_core::spec::{Agent, Provider};
-use evalfarm_core::trace::Ending;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::attachments::{User, text_part};
-use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Reply, Request, ToolResult, Unusable};
+use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable};
 use super::conversation::Form;
-use super::{Conversation, params, prompt_cache};
-use crate::{Access, redact};
-
-/// The API has no default of its own.
-const AGENT_MAX_TOKENS: u32 = 1024;
-/// One reply holds a reason for every check.
-const JUDGE_MAX_TOKENS: u32 = 4096;
+use super::{Conversation, output_limit, params, prompt_cache};
+use crate::redact;
 
 pub struct Messages;
 
@@ -25,7 +18,6 @@ struct Message<'a> {
     #[serde(borrow)]
     content: &'a RawValue,
     stop_reason: Option<String>,
-    usage: Option<Counts>,
 }
 
 #[derive(Serialize)]
@@ -43,16 +35,6 @@ struct Block<'a> {
     name: Option<String>,
     #[serde(borrow)]
     input: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct Counts {
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    cache_read_input_tokens: Option<u64>,
-    cache_creation_input_tokens: Option<u64>,
-    #[serde(default)]
-    output_tokens_details: Value,
 }
 
 #[derive(Serialize)]
@@ -73,8 +55,7 @@ enum ResultContent<'a> {
 
 impl Codec for Messages {
     fn opening(&self, request: &Request) -> Form {
-        let default_cap = if request.is_judge { JUDGE_MAX_TOKENS } else { AGENT_MAX_TOKENS };
-        let mut fields = request.settings("max_tokens", Some(default_cap));
+        let mut fields = request.settings("max_tokens");
         if let Some(system) = request.system {
             params::add_system(&mut fields, "system", system, self.text(system));
         }
@@ -87,16 +68,15 @@ impl Codec for Messages {
             params::set(&mut fields, "output_config.format", json!({"type": "json_schema", "schema": schema}));
         }
         prompt_cache::mark(&mut fields);
-        Form::new(fields, "messages", Vec::new(), 0)
+        Form::new(fields, "messages", Vec::new(), 0).with_default_limit(output_limit::default_for(request.agent))
     }
 
     fn media(&self, _: Provider, media: &Media) -> Option<Value> {
         Some(media_block(media))
     }
 
-    fn read(&self, _: Provider, body: &[u8], access: &dyn Access) -> Result<Reply, Unusable> {
-        let Message { content, stop_reason, usage } = serde_json::from_slice(body)?;
-        let content = redact::json(content, access);
+    fn read(&self, body: &[u8]) -> Result<Turn, Unusable> {
+        let Message { content, stop_reason } = serde_json::from_slice(body)?;
         let (mut text, mut calls) = (String::new(), Vec::new());
         for block in serde_json::from_str::<Vec<Block>>(content.get())? {
             match block.kind.as_str() {
@@ -109,17 +89,12 @@ impl Codec for Messages {
                 _ => {}
             }
         }
-        let finish_reason = redact::text(stop_reason.unwrap_or_default(), access);
+        let finish_reason = stop_reason.unwrap_or_default();
         let next = match finish_reason.as_str() {
-            "schema_enforcement_failed" => return Err(Unusable::Aborted),
-            "max_tokens" => Next::End(Ending::Truncated),
-            "refusal" => Next::End(Ending::Refusal),
-            "model_context_window_exceeded" => Next::End(Ending::ContextOverflow),
-            reason if reason == "pause_turn" || !calls.is_empty() => Next::Continue { calls, replay: None },
-            _ => Next::End(Ending::Answered),
+            "pause_turn" => Next::Continue { calls, replay: None },
+            reason => Next::after(reason, calls)?,
         };
-        let message = redact::raw(&Assistant { content: &content });
-        Ok(Reply { message, text, finish_reason, usage: usage.and_then(Counts::usage), next })
+        Ok(Turn { message: redact::raw(&Assistant { content }), text, finish_reason, next })
     }
 
     fn push_results(&self, _: &Agent, conversation: &mut Conversation, results: &[ToolResult]) {
@@ -142,42 +117,4 @@ fn media_block(media: &Media) -> Value {
         MediaSource::Url(url) => json!({"type": "url", "url": url}),
     };
     json!({"type": if media.media_type == PDF { "document" } else { "image" }, "source": source})
-}
-
-impl Counts {
-    fn usage(self) -> Option<Usage> {
-        let cached_input = self.cache_read_input_tokens.unwrap_or(0);
-        let cache_write = self.cache_creation_input_tokens.unwrap_or(0);
-        Some(Usage {
-            // This API leaves both kinds of cached input out of its input count.
-            input: self.input_tokens?.saturating_add(cached_input).saturating_add(cache_write),
-            cached_input,
-            cache_write,
-            output: self.output_tokens?,
-            reasoning: self.output_tokens_details["thinking_tokens"].as_u64().unwrap_or(0),
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::Environment;
-
-    #[test]
-    fn input_includes_what_was_cached() {
-        let usage = json!({
-            "input_tokens": 30,
-            "cache_read_input_tokens": 60,
-            "cache_creation_input_tokens": 10,
-            "output_tokens": 25,
-            "output_tokens_details": {"thinking_tokens": 5},
-        });
-        let body = json!({"content": [], "stop_reason": "end_turn", "usage": usage}).to_string();
-        let reply = Messages.read(Provider::Anthropic, body.as_bytes(), &Environment(&[])).unwrap();
-        assert_eq!(
-            reply.usage,
-            Some(Usage { input: 100, cached_input: 60, cache_write: 10, output: 25, reasoning: 5 })
-        );
-    }
 }

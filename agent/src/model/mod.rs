@@ -1,31 +1,41 @@
 //! An agent's model: where it is, how to speak to it, and the one path that sends to it.
 
+mod advice;
 mod api;
 mod attachments;
 mod chat;
 mod codec;
+mod complaint;
+mod control;
 mod conversation;
 mod endpoint;
+mod exchange;
 mod failure;
+mod finish;
 mod gemini;
+mod malformed;
 mod messages;
+mod output_limit;
 mod params;
 mod prompt_cache;
 mod rate_limits;
+mod reply;
 mod responses;
 mod retry;
 mod review;
 mod send;
 mod thinking;
+mod usage;
 
 use std::fmt;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_core::spec::{Agent, Attachment};
+use evalfarm_core::trace::ToolCall;
 use serde_json::Value;
 
 use api::Choice;
@@ -34,6 +44,8 @@ pub use codec::{Call, Image, Next, ToolDefinition, ToolResult, is_image};
 pub use conversation::{Conversation, Opening};
 use conversation::{Source, UserMessage};
 use endpoint::Endpoint;
+pub use exchange::{Role, Sender};
+use retry::Throttling;
 pub use review::ToolFinding;
 pub use send::{Failed, Sent};
 
@@ -44,7 +56,7 @@ use crate::{Access, Resource, lock};
 
 /// Enough for the combinations of servers that one run has in flight.
 const CACHED_TOOLBOXES: usize = 32;
-const RESERVED_PARAMS: [&str; 6] = ["messages", "input", "contents", "tools", "stream", "background"];
+const RESERVED_PARAMS: [&str; 7] = ["model", "messages", "input", "contents", "tools", "stream", "background"];
 
 pub struct Model {
     agent: Agent,
@@ -55,6 +67,9 @@ pub struct Model {
     access: Arc<dyn Access>,
     toolboxes: Mutex<Vec<Arc<Toolbox>>>,
     pub(crate) refuses_schemas: AtomicBool,
+    /// The model's most, once its provider has stated it.
+    max_output_tokens: AtomicU32,
+    throttling: Mutex<Throttling>,
 }
 
 fn provider_error(kind: ErrorKind, message: String) -> JobError {
@@ -70,7 +85,7 @@ impl Model {
             return Err(provider_error(ErrorKind::Setup, message));
         }
         let endpoint = Endpoint::resolve(agent, &*access)?;
-        let (model, credential) = (endpoint.model.as_str().into(), endpoint.fingerprint.as_str().into());
+        let (model, credential) = (agent.model.as_str().into(), endpoint.fingerprint.as_str().into());
         Ok(Self {
             agent: agent.clone(),
             resource: Resource::Model { provider: agent.provider, model, credential },
@@ -80,6 +95,8 @@ impl Model {
             access,
             toolboxes: Mutex::default(),
             refuses_schemas: AtomicBool::new(false),
+            max_output_tokens: AtomicU32::new(u32::MAX),
+            throttling: Mutex::default(),
         })
     }
 
@@ -120,12 +137,12 @@ impl Model {
     }
 
     pub(crate) fn judge_opening(&self, system: &str, schema: Option<&Value>) -> Opening {
-        self.opening(&Request { schema, is_judge: true, ..self.request(Some(system)) })
+        self.opening(&Request { schema, ..self.request(Some(system)) })
     }
 
     fn request<'a>(&'a self, system: Option<&'a str>) -> Request<'a> {
         let system = system.filter(|system| !system.is_empty());
-        Request { agent: &self.agent, model: &self.endpoint.model, system, tools: &[], schema: None, is_judge: false }
+        Request { agent: &self.agent, model: &self.agent.model, system, tools: &[], schema: None }
     }
 
     pub(crate) fn user_message(
@@ -161,9 +178,20 @@ impl Model {
     pub(crate) fn push_results(&self, conversation: &mut Conversation, results: &[ToolResult]) {
         let images = results.iter().flat_map(|result| result.images);
         images.for_each(|image| conversation.media.add(image.base64.len()));
-        if !results.is_empty() {
-            conversation.api.codec().push_results(&self.agent, conversation, results);
+        if results.iter().all(|result| malformed::was_withheld(result.call)) {
+            return;
         }
+        let codec = conversation.api.codec();
+        let written_ids = std::mem::take(&mut conversation.call_ids);
+        if results.iter().zip(&written_ids).all(|(result, id)| result.call.id == *id) {
+            return codec.push_results(&self.agent, conversation, results);
+        }
+        // The trace has masked an id, which the provider must get back as it wrote it.
+        let calls: Vec<_> =
+            results.iter().zip(written_ids).map(|(result, id)| ToolCall { id, ..result.call.clone() }).collect();
+        let results: Vec<_> =
+            results.iter().zip(&calls).map(|(result, call)| ToolResult { call, images: result.images }).collect();
+        codec.push_results(&self.agent, conversation, &results);
     }
 }
 

@@ -6,11 +6,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::chat::{self, Details};
-use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Reply, Request, ToolResult, Unusable};
+use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable};
 use super::conversation::Form;
+use super::finish::Finish;
 use super::{Conversation, params};
-use crate::{Access, redact};
 
 const CAP: &str = "max_output_tokens";
 /// These may refuse a request for encrypted reasoning, of which they have none.
@@ -25,7 +24,6 @@ struct Response<'a> {
     status: Option<String>,
     #[serde(default)]
     incomplete_details: Value,
-    usage: Option<Counts>,
 }
 
 #[derive(Deserialize)]
@@ -50,17 +48,9 @@ struct Part {
     refusal: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Counts {
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    input_tokens_details: Option<Details>,
-    output_tokens_details: Option<Details>,
-}
-
 impl Codec for Responses {
     fn opening(&self, request: &Request) -> Form {
-        let mut fields = request.settings("max_tokens", None);
+        let mut fields = request.settings("max_tokens");
         params::for_responses(&mut fields);
         fields.entry("store").or_insert(false.into());
         if !NEVER_REASON.iter().any(|family| request.model.trim_start_matches("ft:").starts_with(family)) {
@@ -97,12 +87,11 @@ impl Codec for Responses {
         })
     }
 
-    fn read(&self, provider: Provider, body: &[u8], access: &dyn Access) -> Result<Reply, Unusable> {
-        let Response { output, status, incomplete_details, usage } = serde_json::from_slice(body)?;
-        let message = redact::json(output, access);
+    fn read(&self, body: &[u8]) -> Result<Turn, Unusable> {
+        let Response { output, status, incomplete_details } = serde_json::from_slice(body)?;
         let (mut answer, mut commentary, mut refusal) = (String::new(), String::new(), String::new());
         let mut calls = Vec::new();
-        for item in serde_json::from_str::<Vec<Item>>(message.get())? {
+        for item in serde_json::from_str::<Vec<Item>>(output.get())? {
             match item {
                 Item::Message { content, phase } => {
                     let text = if phase.as_deref() == Some("commentary") { &mut commentary } else { &mut answer };
@@ -117,19 +106,20 @@ impl Codec for Responses {
                 Item::Other => {}
             }
         }
-        let (status, reason) = (status.as_deref().unwrap_or("completed"), incomplete_details["reason"].as_str());
-        let next = match (status, reason) {
+        let status = status.unwrap_or_default();
+        let reason = incomplete_details["reason"].as_str();
+        let next = match (status.as_str(), reason) {
             ("incomplete", Some("content_filter")) => Next::End(Ending::Refusal),
+            ("incomplete", Some(reason)) if Finish::of(reason) == Finish::Aborted => {
+                return Err(Unusable::aborted(reason));
+            }
             ("incomplete", _) => Next::End(Ending::Truncated),
-            ("completed", _) if !refusal.is_empty() => Next::End(Ending::Refusal),
-            ("completed", _) if calls.is_empty() => Next::End(Ending::Answered),
-            ("completed", _) => Next::Continue { calls, replay: None },
-            _ => return Err(Unusable::Aborted),
+            ("completed" | "", _) if !refusal.is_empty() => Next::End(Ending::Refusal),
+            ("completed" | "", _) => Next::after(&status, calls)?,
+            _ => return Err(Unusable::aborted(&status)),
         };
         let text = [refusal, answer, commentary].into_iter().find(|text| !text.is_empty()).unwrap_or_default();
-        let finish_reason = redact::text(reason.unwrap_or(status).to_owned(), access);
-        let usage = usage.and_then(|counts| chat::Counts::from(counts).usage(provider));
-        Ok(Reply { message, text, finish_reason, usage, next })
+        Ok(Turn { message: output.to_owned(), text, finish_reason: reason.map_or(status, String::from), next })
     }
 
     fn push_results(&self, _: &Agent, conversation: &mut Conversation, results: &[ToolResult]) {
@@ -149,15 +139,4 @@ impl Codec for Responses {
 
 fn image_part(media: &Media) -> Value {
     json!({"type": "input_image", "image_url": media.url(), "detail": "auto"})
-}
-
-impl From<Counts> for chat::Counts {
-    fn from(counts: Counts) -> Self {
-        Self {
-            prompt_tokens: counts.input_tokens,
-            completion_tokens: counts.output_tokens,
-            prompt_tokens_details: counts.input_tokens_details,
-            completion_tokens_details: counts.output_tokens_details,
-        }
-    }
 }

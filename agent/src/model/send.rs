@@ -1,24 +1,23 @@
-//! The one path that sends to every provider: quota, request, retries and error messages.
+//! The one path that sends to every provider, until there is a turn or the request is given up.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use evalfarm_core::result::{ErrorKind, JobError};
-use evalfarm_core::trace::{Ending, Event, ModelCall, Retry};
-use jiff::Timestamp;
-use reqwest::{Method, Request};
-use tokio::time::{Instant, sleep, timeout};
+use evalfarm_core::result::JobError;
+use evalfarm_core::trace::{Ending, ModelCall, RetryKind};
+use tokio::time::{Instant, sleep};
 
-use super::api::Api;
-use super::codec::{Next, Reply, Unusable};
-use super::failure::{Cause, Complaint, classify};
-use super::retry::{Hints, Retries};
-use super::{Conversation, Model, provider_error, rate_limits};
-use crate::http::{self, BodyError};
-use crate::limits::mebibytes;
+use super::codec::Next;
+use super::control::Scope;
+use super::exchange::{Exchange, Failure, Role, Sender};
+use super::failure::Cause;
+use super::retry::Retries;
+use super::{Conversation, Model};
+use crate::Recorder;
 use crate::recorder::millis;
 use crate::runtime::Shared;
-use crate::{Observation, Recorder, redact};
 
+#[expect(clippy::large_enum_variant, reason = "nearly all are replies, and none is kept")]
 pub enum Sent {
     Replied {
         call: ModelCall,
@@ -38,21 +37,14 @@ pub struct Failed {
     pub bad_request: bool,
 }
 
-struct Failure {
-    cause: Cause,
-    /// Completes a sentence about the provider. It is already redacted.
-    what: String,
-    should_retry: Option<bool>,
-}
-
-impl Failure {
-    fn new(cause: Cause, what: String) -> Self {
-        Self { cause, what, should_retry: None }
+impl From<JobError> for Failed {
+    fn from(error: JobError) -> Self {
+        Self { error, bad_request: false }
     }
 }
 
 impl Model {
-    /// Sends until there is a reply, and records each retry. Only the last request is on the agent's clock.
+    /// Sends an agent's request.
     pub(crate) async fn send(
         &self,
         shared: &Shared,
@@ -60,147 +52,81 @@ impl Model {
         time_left: Duration,
         trace: &mut Recorder,
     ) -> Result<Sent, Failed> {
-        let began = Instant::now();
-        let patience = shared.limits.provider_silence.max(self.timeout() / 2);
-        let mut retries = Retries::default();
-        loop {
-            let permit = shared.quota.acquire(&self.resource, conversation.estimated_tokens()).await;
-            self.catch_up(conversation).map_err(|error| Failed { error, bad_request: false })?;
-            let started = Instant::now();
-            let mut seen = Observation::default();
-            let exchange = self.exchange(conversation, shared.limits.model_reply_bytes, &mut seen);
-            let outcome = timeout(time_left.min(patience), exchange).await.unwrap_or_else(|_| {
-                let cause = if time_left > patience { Cause::Silent } else { Cause::Ended(Ending::Timeout) };
-                Err(Failure::new(cause, format!("sent no reply in {patience:?}")))
-            });
-            let took = started.elapsed();
-            match &outcome {
-                Ok(reply) => seen.usage = reply.usage,
-                Err(Failure { cause: Cause::Ended(_), .. }) => {}
-                Err(Failure { cause: Cause::Throttled, .. }) => seen.throttled = true,
-                Err(_) => seen.failed = true,
-            }
-            let retry_after = seen.retry_after;
-            permit.settle(seen);
+        Sender { model: self, shared, role: Role::Agent, trace }.send(conversation, time_left).await
+    }
+}
 
-            let failure = match outcome {
-                Ok(Reply { message, text, finish_reason, usage, next }) => {
-                    self.api.note_reply();
-                    let (at_ms, duration_ms, waited_ms) = (trace.at_ms(started), millis(took), millis(started - began));
-                    let call =
-                        ModelCall { at_ms, duration_ms, waited_ms, text, finish_reason, model: None, usage, message };
+impl Sender<'_> {
+    /// Sends until there is a reply, and records each retry. Only the last request is on the agent's clock.
+    pub async fn send(&mut self, conversation: &mut Conversation, time_left: Duration) -> Result<Sent, Failed> {
+        let began = Instant::now();
+        let mut retries = Retries::default();
+        let mut has_control_passed = false;
+        loop {
+            let Exchange { outcome, started, took } = self.exchange(conversation, time_left).await?;
+            let mut failure = match outcome {
+                Ok(reply) => {
+                    let (mut call, next) = reply.into_traced(conversation, &*self.model.access);
+                    call.at_ms = self.trace.at_ms(started);
+                    call.duration_ms = millis(took);
+                    call.waited_ms = millis(started - began);
                     return Ok(Sent::Replied { call, next, took });
                 }
-                Err(Failure { cause: Cause::Ended(ending), .. }) => return Ok(Sent::Stopped { ending, took }),
                 Err(failure) => failure,
             };
-            let hints = Hints { retry_after, should_retry: failure.should_retry };
-            let mut reason = format!("The provider {}", failure.what);
-            let delay = if conversation.origin.is_some() && self.api.switch_after(conversation.api, failure.cause) {
-                reason += &format!(". Using the {} API from now on", self.api.current().name());
-                Duration::ZERO
+            if let Cause::Ended(ending) = failure.cause {
+                self.record(RetryKind::Abandoned, &failure, Duration::ZERO);
+                let may_have_hung = ending == Ending::Timeout && self.role == Role::Agent;
+                if !may_have_hung || !Box::pin(self.was_hanging()).await? {
+                    return Ok(Sent::Stopped { ending, took });
+                }
+                failure = Failure::new(Cause::Silent, "hung, and sent no reply even to a short request in time".into());
+            }
+
+            let api = &self.model.api;
+            let delay = if conversation.origin.is_some() && api.switch_after(conversation.api, failure.cause) {
+                failure.what += &format!(". Using the {} API from now on", api.current().name());
+                Some(Duration::ZERO)
             } else {
-                let delay = retries.after(failure.cause, hints, shared.limits.first_backoff, fastrand::f64());
-                delay.ok_or_else(|| self.give_up(&failure))?
+                self.delay_after(&failure, conversation, &mut retries)
             };
-            trace.events.push(Event::Retry(Retry { at_ms: trace.now_ms(), reason, delay_ms: millis(delay) }));
-            sleep(delay).await;
+            if let Some(delay) = delay {
+                self.record(RetryKind::Retried, &failure, delay);
+                sleep(delay).await;
+                continue;
+            }
+
+            // A judge's schema is the likelier fault, and its caller asks again without one.
+            let may_be_the_schema = self.role == Role::Judge { has_schema: true } && failure.cause.is_bad_request();
+            if may_be_the_schema {
+                return Err(self.model.give_up(&failure, Scope::Unknown));
+            }
+            self.record(RetryKind::Abandoned, &failure, Duration::ZERO);
+            match Box::pin(self.scope_of(&failure)).await? {
+                // The trouble may have ended just before the control, so the job's own request goes once more.
+                Scope::ThisJob if !has_control_passed => {
+                    has_control_passed = true;
+                    retries = Retries::default();
+                }
+                scope => return Err(self.model.give_up(&failure, scope)),
+            }
         }
     }
 
-    async fn exchange(
+    /// The wait before the request goes again, or `None` to give up. A refused default `max_tokens` is lowered.
+    pub fn delay_after(
         &self,
-        conversation: &Conversation,
-        limit: usize,
-        seen: &mut Observation,
-    ) -> Result<Reply, Failure> {
-        let mut request = Request::new(Method::POST, self.endpoint.url(conversation.api).clone());
-        *request.headers_mut() = self.endpoint.headers.clone();
-        *request.body_mut() = Some(conversation.body().into());
-        let mut response = self.client.execute(request).await.map_err(|error| self.broken(error))?;
-        *seen = rate_limits::observe(response.headers(), Timestamp::now());
-
-        let status = response.status();
-        let (body, unusable) = if status.is_success() {
-            let body = http::read_body(&mut response, limit).await.map_err(|error| match error {
-                BodyError::Broken(error) => self.broken(error),
-                BodyError::TooLarge => Failure::new(Cause::ReplyTooLarge, format!("sent over {}", mebibytes(limit))),
-            })?;
-            match conversation.api.codec().read(self.agent.provider, &body, &*self.access) {
-                Ok(reply) => return Ok(reply),
-                Err(unusable) => (body, Some(unusable)),
-            }
-        } else {
-            (http::read_error_body(&mut response).await, None)
+        failure: &Failure,
+        conversation: &mut Conversation,
+        retries: &mut Retries,
+    ) -> Option<Duration> {
+        let Cause::OutputLimit(lower) = failure.cause else {
+            return retries.after(failure.cause, failure.hints, self.shared.limits.first_backoff, fastrand::f64());
         };
-
-        let complaint = Complaint::parse(&body);
-        seen.retry_after = seen.retry_after.or(complaint.retry_after);
-        let as_status = |status| classify(conversation.api, status, &complaint, seen, conversation.estimated_tokens());
-        let cause = match unusable {
-            None => as_status(status.as_u16()),
-            Some(Unusable::NotThisApi) if complaint.message.is_none() && complaint.inner_status.is_none() => {
-                Cause::Unreadable
-            }
-            Some(_) => as_status(complaint.status_meant()),
-        };
-        let words = complaint.message.unwrap_or_else(|| redact::body(&body, &*self.access));
-        Err(Failure {
-            cause,
-            what: http::answered(status, &redact::excerpt(&words, &*self.access)),
-            should_retry: http::header(response.headers(), "x-should-retry").and_then(|text| text.parse().ok()),
-        })
-    }
-
-    fn broken(&self, error: reqwest::Error) -> Failure {
-        let (cause, what) = match error.is_connect() {
-            true => (Cause::Unreachable, "cannot be reached"),
-            false => (Cause::Outage, "broke the connection"),
-        };
-        let detail = redact::excerpt(&http::cause(&error.without_url()), &*self.access);
-        Failure::new(cause, format!("{what} ({detail})"))
-    }
-
-    fn give_up(&self, failure: &Failure) -> Failed {
-        let check_url = |also: &str| format!("Check {}{also}.", self.endpoint.url_setting);
-        let (kind, advice) = match failure.cause {
-            Cause::Throttled => (ErrorKind::Transient, "Lower the concurrency, or try again later.".into()),
-            Cause::Outage | Cause::Silent => (ErrorKind::Transient, "Try again later.".into()),
-            Cause::Unreadable => (ErrorKind::Transient, check_url(", as that is not a reply of this provider's API")),
-            Cause::Unreachable => (ErrorKind::Unreachable, check_url(" and that the server is running")),
-            Cause::Credentials => (ErrorKind::Credentials, self.endpoint.key_advice.clone()),
-            Cause::Credit => (ErrorKind::Credit, "Add credit or raise the account's spending limit.".into()),
-            Cause::DailyQuota => (ErrorKind::Credit, "The day's quota is spent. Raise it, or resume tomorrow.".into()),
-            Cause::NotFound | Cause::NeedsChat if self.api.has_switched() => {
-                let also = format!(" and the model's name, as the {} API was tried too", self.api.current().name());
-                (ErrorKind::Setup, check_url(&also))
-            }
-            Cause::NeedsResponses if !self.api.all().any(|api| api == Api::Responses) => {
-                (ErrorKind::Setup, "The model needs the Responses API. Use `provider: openai`.".into())
-            }
-            Cause::TooManyTools => (ErrorKind::Setup, "Offer fewer tools.".into()),
-            Cause::BadSampling(name) => {
-                (ErrorKind::Setup, format!("`{}` refuses this `{name}`. Remove it from the agent.", self.agent.model))
-            }
-            Cause::NotFound => (ErrorKind::Setup, check_url(&format!(" and the model's name, `{}`", self.agent.model))),
-            Cause::Redirected => (ErrorKind::Setup, check_url(", as redirects to another origin are not followed")),
-            Cause::BadSetting | Cause::NeedsResponses | Cause::NeedsChat => {
-                (ErrorKind::Setup, "Change that setting of the agent, or leave it out.".into())
-            }
-            Cause::OverTokenLimit => (
-                ErrorKind::Rejected,
-                "The request exceeds a minute's token limit. Shorten it or lower `max_tokens`.".into(),
-            ),
-            Cause::ReplyTooLarge => (ErrorKind::Rejected, "Set a lower `max_tokens`.".into()),
-            Cause::Rejected | Cause::Ended(_) => {
-                (ErrorKind::Rejected, "Check the prompt and the agent's settings.".into())
-            }
-        };
-        let origin = self.endpoint.base_url.origin().ascii_serialization();
-        let (id, origin) = (&self.agent.id, self.access.redact(&origin));
-        Failed {
-            error: provider_error(kind, format!("The provider of `{id}` at {origin} {}. {advice}", failure.what)),
-            bad_request: matches!(failure.cause, Cause::BadSetting | Cause::Rejected),
+        if lower.holds_for_all_jobs {
+            self.model.max_output_tokens.fetch_min(lower.tokens, Relaxed);
         }
+        conversation.lower_default_limit(lower.tokens);
+        Some(Duration::ZERO)
     }
 }

@@ -41,7 +41,7 @@ async fn a_server_without_responses_is_spoken_to_in_chat() {
 
 #[tokio::test]
 async fn a_proxy_that_offers_neither_is_an_error_of_setup() {
-    let mock = Mock::replies([refusal(), status(404, json!({}))]).await;
+    let mock = Mock::replies([refusal(), status(404, json!({})), status(404, json!({}))]).await;
     let job = Rig::new().await.run(&Wire::Chat.agent(&mock.url), &[], "Go").await;
     job.errored(FromProvider, ErrorKind::Setup, "the Responses API was tried too");
 }

@@ -140,9 +140,9 @@ async fn settings_written_for_chat_are_moved_to_their_place() {
         mock.seen("POST").remove(0)
     };
     let format = json!({"type": "json_schema", "json_schema": {"name": "n", "schema": {}}});
-    let params = json!({"reasoning_effort": "low", "verbosity": "high", "response_format": format, "model": "m"});
+    let params = json!({"reasoning_effort": "low", "verbosity": "high", "response_format": format});
     let expected = json!({
-        "model": "m", "temperature": 0.5, "max_output_tokens": 99, "truncation": "disabled",
+        "model": "scripted-careful", "temperature": 0.5, "max_output_tokens": 99, "truncation": "disabled",
         "reasoning": {"effort": "low"},
         "text": {"verbosity": "high", "format": {"type": "json_schema", "name": "n", "schema": {}}},
         "store": false, "include": ["reasoning.encrypted_content"], "input": [{"role": "user", "content": "Go"}],
@@ -181,15 +181,21 @@ async fn gemini_is_waited_for_unless_the_days_quota_is_spent() {
     let rig = Rig::new().await;
     let job = rig.run(&Wire::Gemini.agent(&mock.url), &[], "Go").await;
     job.errored(FromProvider, ErrorKind::Credit, "day's quota");
-    assert_eq!(job.kinds(), ["prompt", "retry"]);
+    assert_eq!(job.kinds(), ["prompt", "retry", "retry"]);
     assert_eq!(rig.ledger.settled.lock().unwrap()[0].1.retry_after.unwrap().as_millis(), 2);
 }
 
 #[tokio::test]
-async fn gemini_hears_of_a_call_that_it_wrote_badly() {
-    let broken = json!({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL", "content": {}}]});
-    let mock = provider([broken, Wire::Gemini.says("Sorry")]).await;
-    let job = Rig::new().await.run(&Wire::Gemini.agent(&mock.url), &[], "Go").await;
-    assert_eq!((job.answered().answer, job.kinds().len()), ("Sorry", 4));
-    assert!(mock.seen("POST")[1].body["contents"][1].to_string().contains("was not run"));
+async fn a_system_prompt_in_params_is_kept_before_the_agents() {
+    for (wire, params) in [
+        (Wire::Responses, json!({"instructions": "First"})),
+        (Wire::Messages, json!({"system": [{"type": "text", "text": "First"}]})),
+        (Wire::Gemini, json!({"system_instruction": {"parts": {"text": "First"}}})),
+    ] {
+        let mock = provider([wire.says("")]).await;
+        let agent = Agent { system: Some("Second".into()), ..wire.agent(&mock.url) };
+        Rig::new().await.run(&with_params(agent, params), &[], "Go").await.answered();
+        let sent = mock.seen("POST")[0].body.to_string();
+        assert!(sent.find("First").unwrap() < sent.find("Second").unwrap(), "{sent}");
+    }
 }

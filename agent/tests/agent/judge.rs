@@ -63,9 +63,9 @@ async fn a_judge_without_a_whole_reply_is_an_error() {
     for (reply, kind, words, traced) in [
         (chat("length", json!({"content": "{"})), ErrorKind::Rejected, "max_tokens", 1),
         (chat("stop", json!({"refusal": "No"})), ErrorKind::Rejected, "refused", 1),
-        (status(401, json!({})), ErrorKind::Credentials, "401", 0),
+        (status(401, json!({})), ErrorKind::Credentials, "401", 2),
     ] {
-        let mock = Mock::replies([reply]).await;
+        let mock = Mock::replies([reply, status(401, json!({}))]).await;
         let (_, job) = ask(&rig, &rig.model(&agent_at(&mock.url, Provider::Openai)).unwrap(), "?").await;
         job.errored(ErrorSource::Judge, kind, words);
         assert_eq!(job.events.len(), traced);

@@ -1,5 +1,8 @@
 //! What goes to providers, and what is made of their replies.
 
+mod refusals;
+mod replies;
+
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -14,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::mock::{Mock, chat, chat_says, claude, closed_port, endless, stalled, status};
 use crate::rig::{Job, Rig, SECRET, agent_at, quick};
-use crate::wires::Wire;
+use crate::wires::{Wire, with_params};
 
 fn error(code: u16, error: Value) -> Response {
     status(code, json!({"error": error}))
@@ -45,7 +48,7 @@ async fn only_the_settings_given_are_sent() {
     let (model, hello) = (evalfarm_sim::CAREFUL, json!({"role": "user", "content": "Hello"}));
     assert_eq!(ask(&rig, openai, [chat_says("")]).await.1, [json!({"model": model, "messages": [hello]})]);
     let bodies = ask(&rig, anthropic, [claude("end_turn", json!([]))]).await.1;
-    assert_eq!(bodies, [json!({"model": model, "max_tokens": 1024, "messages": [hello]})]);
+    assert_eq!(bodies, [json!({"model": model, "max_tokens": 16_000, "messages": [hello]})]);
 
     for (provider, cap) in [(Openai, "max_completion_tokens"), (Local, "max_tokens")] {
         let params = json!({"seed": 3, "parallel_tool_calls": false}).as_object().unwrap().clone();
@@ -57,12 +60,10 @@ async fn only_the_settings_given_are_sent() {
         assert_eq!(ask(&rig, agent, [chat_says("")]).await.1, [expected]);
     }
 
-    let params = json!({"stream": true}).as_object().unwrap().clone();
-    ask(&rig, |url| Agent { params: params.clone(), ..openai(url) }, []).await.0.errored(
-        FromProvider,
-        ErrorKind::Setup,
-        "stream",
-    );
+    for name in ["stream", "model"] {
+        let (job, _) = ask(&rig, |url| with_params(openai(url), json!({name: "other"})), []).await;
+        job.errored(FromProvider, ErrorKind::Setup, &format!("sets `{name}`"));
+    }
 }
 
 #[tokio::test]
@@ -112,17 +113,23 @@ async fn final_errors_are_not_retried_and_say_what_to_do() {
     for (reply, kind, words) in [
         (error(429, no_credit), ErrorKind::Credit, "Add credit"),
         (error(200, json!({"code": 402, "message": "Pay up"})), ErrorKind::Credit, "Pay up"),
-        (error(401, Value::Null), ErrorKind::Credentials, "set its `api_key_env`"),
-        (error(404, Value::Null), ErrorKind::Setup, "scripted-careful"),
         (error(400, json!({"param": "temperature", "message": "Only 1 works"})), ErrorKind::Setup, "Only 1 works"),
         (error(422, json!("Odd prompt")), ErrorKind::Rejected, "Odd prompt"),
-        (([("x-should-retry", "false")], error(500, Value::Null)).into_response(), ErrorKind::Transient, "500"),
+        (([("x-should-retry", "false")], error(503, Value::Null)).into_response(), ErrorKind::Transient, "503"),
         (([("retry-after", "86400")], error(429, Value::Null)).into_response(), ErrorKind::Transient, "429"),
         (endless().into_response(), ErrorKind::Rejected, "over 0.0625 MiB"),
     ] {
         let (job, bodies) = ask(&rig, openai, [reply]).await;
         job.errored(FromProvider, kind, words);
         assert_eq!(bodies.len(), 1);
+    }
+    // A control request follows these.
+    for (code, kind, words) in
+        [(401, ErrorKind::Credentials, "set its `api_key_env`"), (404, ErrorKind::Setup, "scripted-careful")]
+    {
+        let (job, bodies) = ask(&rig, openai, [(); 2].map(|()| error(code, Value::Null))).await;
+        job.errored(FromProvider, kind, words);
+        assert_eq!(bodies.len(), 2);
     }
 }
 
@@ -164,7 +171,8 @@ async fn redirects_stay_within_the_origin() {
 async fn a_key_that_the_provider_echoes_is_redacted() {
     let rig = Rig::new().await;
     let agent = |url: &str| Agent { api_key_env: Some("OWN_KEY".into()), ..openai(url) };
-    let echoes = [status(500, json!({"detail": SECRET})), error(401, json!({"message": format!("Bad key {SECRET}")}))];
+    let bad_key = || error(401, json!({"message": format!("Bad key {SECRET}")}));
+    let echoes = [status(500, json!({"detail": SECRET})), bad_key(), bad_key()];
     let (job, _) = ask(&rig, agent, echoes).await;
     job.errored(FromProvider, ErrorKind::Credentials, "OWN_KEY");
     job.assert_redacted();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use evalfarm_agent::{Recorder, Resource};
 use evalfarm_core::spec::{Agent, Provider};
-use evalfarm_core::trace::Ending;
+use evalfarm_core::trace::{Ending, Event};
 use evalfarm_sim::{Options, expected_answer, question};
 use futures::{StreamExt, stream};
 
@@ -52,7 +52,8 @@ async fn a_thousand_jobs_of_every_fate_leave_no_session() {
     rig.runtime.closed().await;
     let stats = rig.sim.stats();
     assert!(stats.sessions_opened > 900 && stats.faults > 50, "{stats:?}");
-    assert_eq!((stats.sessions_closed, stats.distinct_answers, stats.discoveries), (stats.sessions_opened, 250, 1));
+    // The control request after a timeout has one more answer.
+    assert_eq!((stats.sessions_closed, stats.distinct_answers, stats.discoveries), (stats.sessions_opened, 250 + 1, 1));
 }
 
 #[tokio::test]
@@ -66,7 +67,9 @@ async fn a_cancelled_job_keeps_its_events() {
     }
     rig.runtime.closed().await;
     assert_eq!((rig.sim.stats().tool_calls, rig.sim.stats().sessions_closed), (1, 1));
-    assert_eq!(Job { result: Ok(()), events: trace.events }.kinds(), ["session", "prompt", "model_call", "tool_call"]);
+    assert!(matches!(trace.events.last(), Some(Event::Retry(dropped)) if dropped.is_cost_unknown));
+    let kinds = Job { result: Ok(()), events: trace.events }.kinds();
+    assert_eq!(kinds, ["session", "prompt", "model_call", "tool_call", "retry"]);
 }
 
 #[tokio::test]

@@ -66,9 +66,10 @@ pub async fn csv(farm: &Farm, run_id: u64, mut out: impl Write) -> Result<()> {
             job.actual,
             job.extracted_json,
         ];
-        table
-            .serialize((figures, spend.input_tokens, spend.output_tokens, spend.cost_usd, texts.map(inert)))
-            .map_err(failed)?;
+        // An empty cell is unknown, where a number would pass for the whole.
+        let tokens =
+            [spend.input_tokens, spend.output_tokens].map(|count| (spend.calls_without_usage == 0).then_some(count));
+        table.serialize((figures, tokens, spend.cost_usd, texts.map(inert))).map_err(failed)?;
     }
     table.flush().map_err(Error::Output)
 }

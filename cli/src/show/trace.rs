@@ -3,8 +3,9 @@
 use console::style;
 use evalfarm_core::result::JobResult;
 use evalfarm_core::text::{excerpt, printable};
-use evalfarm_core::trace::{Event, ToolCall};
-use evalfarm_dashboard::figures::{self, duration, model_call};
+use evalfarm_core::trace::{Event, ModelCall, ToolCall};
+use evalfarm_dashboard::figures::{self, duration};
+use evalfarm_dashboard::requests::{model_detail, retry_detail};
 
 /// Text from outside is indented, so that it cannot pass for one of our headings.
 fn block(heading: &str, detail: &str, text: &str) -> String {
@@ -15,7 +16,17 @@ fn block(heading: &str, detail: &str, text: &str) -> String {
 fn tool_call(kind: &str, call: &ToolCall) -> String {
     let heading = format!("{kind} {}{}", call.tool, if call.is_error { " (error)" } else { "" });
     let detail = format!("{}, {}", call.server.as_deref().unwrap_or("no server"), duration(call.duration_ms as u64));
-    block(&heading, &detail, &format!("{}\n→ {}", call.arguments, call.text))
+    let mut text = format!("{}\n→ {}", call.arguments, call.text);
+    if !call.stderr.is_empty() {
+        text += &format!("\nstderr:\n{}", call.stderr);
+    }
+    block(&heading, &detail, &text)
+}
+
+fn model_call(who: &str, call: &ModelCall) -> String {
+    let reasoning = call.reasoning.as_deref().filter(|reasoning| !reasoning.is_empty());
+    let reasoning = reasoning.map(|reasoning| block("Reasoning", "no part of the answer", reasoning));
+    reasoning.unwrap_or_default() + &block(who, &model_detail(call), &call.text)
 }
 
 fn result(result: &JobResult) -> String {
@@ -59,14 +70,12 @@ pub fn event(event: &Event) -> String {
             let system = prompt.system.as_deref().map(|system| block("System", "", system));
             system.unwrap_or_default() + &block("User", &attached.join(" "), &prompt.text)
         }
-        Event::ModelCall(call) => block("Model", &model_call(call), &call.text),
-        Event::Retry(retry) => block("Retry", &format!("after {}", duration(retry.delay_ms as u64)), &retry.reason),
+        Event::ModelCall(call) => model_call("Model", call),
+        Event::Retry(retry) => block(retry.kind.heading(), &retry_detail(retry), &retry.reason),
         Event::ToolCall(call) => tool_call("Tool", call),
         Event::Step(step) => tool_call(&format!("Scenario's {}:", step.phase.name()), &step.call),
         Event::End(_) => String::new(),
-        Event::JudgeCall(judged) => {
-            block(&format!("Judge {}", judged.judge), &model_call(&judged.call), &judged.call.text)
-        }
+        Event::JudgeCall(judged) => model_call(&format!("Judge {}", judged.judge), &judged.call),
         Event::Restart(restart) => block("Attempt given up", "the job starts again", &restart.error.message),
         Event::Result(ended) => result(ended),
     }

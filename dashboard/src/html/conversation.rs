@@ -4,13 +4,14 @@ use std::borrow::Cow;
 
 use evalfarm_core::result::{CheckResult, JobResult};
 use evalfarm_core::text::{excerpt, printable};
-use evalfarm_core::trace::{Ending, Event, ToolCall};
+use evalfarm_core::trace::{Ending, Event, ModelCall, ToolCall};
 use maud::{Markup, Render, html};
 use serde_json::Value;
 
 use super::parts::{badge, capitalised, card, more, name, notice, sentence};
 use super::run::expected_and_actual;
-use crate::figures::{self, count, duration, model_call};
+use crate::figures::{self, count, duration};
+use crate::requests::{model_detail, retry_detail};
 
 /// For all texts of a page together, as they are once escaped.
 const PAGE_TEXT_BYTES: usize = 160_000;
@@ -69,12 +70,21 @@ impl Texts<'_> {
         }
     }
 
+    fn reasoning(&self, call: &ModelCall) -> Markup {
+        html! {
+            @if let Some(reasoning) = call.reasoning.as_deref().filter(|reasoning| !reasoning.is_empty()) {
+                details { summary { "Reasoning, no part of the answer" } (self.block("data", "", reasoning)) }
+            }
+        }
+    }
+
     fn call(&self, call: &ToolCall) -> Markup {
         let structured = call.structured.as_ref().map(|json| json.get()).filter(|json| *json != call.text);
         html! {
             (self.block("data", "Arguments", call.arguments.get()))
             (self.block("data", "Result", &call.text))
             (self.block("data", "Structured result", structured.unwrap_or_default()))
+            (self.block("data", "The server's stderr", &call.stderr))
             @if !call.other_content.is_empty() {
                 p.cut {
                     a href=(self.address) {
@@ -140,8 +150,9 @@ pub fn event(event: &Event, line: usize, room: Room, job_address: &str) -> Marku
             )
         }
         Event::ModelCall(call) => {
-            let kind = if call.text.is_empty() { "minor" } else { "model" };
-            turn(line, kind, "Model", &model_call(call), texts.block("said", "", &call.text))
+            let kind = if call.text.is_empty() && call.reasoning.is_none() { "minor" } else { "model" };
+            let body = html! { (texts.reasoning(call)) (texts.block("said", "", &call.text)) };
+            turn(line, kind, "Model", &model_detail(call), body)
         }
         Event::ToolCall(call) => {
             turn(line, "tool", html! { "Tool " (tool_name(call)) }, &call_detail(call), texts.call(call))
@@ -151,8 +162,7 @@ pub fn event(event: &Event, line: usize, room: Room, job_address: &str) -> Marku
             turn(line, "tool", who, &call_detail(&step.call), texts.call(&step.call))
         }
         Event::Retry(retry) => {
-            let detail = format!("after {}", duration(retry.delay_ms as u64));
-            turn(line, "trouble", "Retry", &detail, texts.block("said", "", &retry.reason))
+            turn(line, "trouble", retry.kind.heading(), &retry_detail(retry), texts.block("said", "", &retry.reason))
         }
         Event::Restart(restart) => turn(
             line,
@@ -166,10 +176,11 @@ pub fn event(event: &Event, line: usize, room: Room, job_address: &str) -> Marku
         }
         Event::JudgeCall(judged) => {
             let body = html! {
+                (texts.reasoning(&judged.call))
                 (texts.block("data", "", &judged.call.text))
                 details { summary { "What the judge was asked" } (texts.block("data", "", &judged.prompt)) }
             };
-            turn(line, "judge", html! { "Judge " (name(&judged.judge)) }, &model_call(&judged.call), body)
+            turn(line, "judge", html! { "Judge " (name(&judged.judge)) }, &model_detail(&judged.call), body)
         }
     }
 }
