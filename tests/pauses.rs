@@ -70,18 +70,60 @@ fn empty_credit_pauses_only_its_own_jobs_and_the_webhook_hears_of_it() {
     assert_eq!(events, [r#""run.paused" "incomplete""#, r#""run.paused" "incomplete""#, r#""run.ended" "passed""#]);
 }
 
+/// Most cases are bad, so that some come in a row, and at the end, where no later job shows that others work.
+fn assert_only_bad_cases_error(desk: &Desk, options: &str) {
+    for concurrency in [1, 16] {
+        let run = desk.json(&format!("run -c eval.yaml --concurrency {concurrency} {options}"));
+        let jobs = &run["jobs"];
+        assert!(run["state"] == "completed" && jobs["passed"] == 2 && jobs["errored"] == 4, "{run}");
+    }
+}
+
 #[test]
-fn one_job_that_is_always_refused_errors_by_itself() {
+fn cases_that_a_server_always_refuses_error_by_themselves() {
     let desk = Desk::local();
     let server = Proxy::to(&desk.sim.url());
-    server.refuse(401, "", |body| body.contains(r#""member":7}"#));
-    desk.write_fees(60, 0);
-    let run = desk
-        .run(&format!("run -c eval.yaml --concurrency 1 --format json --server-url library={}/mcp", server.url))
-        .json();
-    // When it happens to come last, no later job shows that the server works.
-    assert_eq!(run["jobs"][if run["state"] == "paused" { "open" } else { "errored" }], 1);
-    assert_eq!(run["jobs"]["passed"], 59);
+    server.refuse(401, "", |body| (1..=4).any(|member| body.contains(&format!(r#""member":{member}}}"#))));
+    desk.write_fees(6, 0);
+    assert_only_bad_cases_error(&desk, &format!("--server-url library={}/mcp", server.url));
+}
+
+#[test]
+fn a_case_whose_many_repeats_all_break_the_server_pauses_no_run() {
+    let desk = Desk::local();
+    let server = Proxy::to(&desk.sim.url());
+    desk.write_fees(2, 0);
+    // One of the two comes last.
+    for member in [1, 2] {
+        server.refuse(500, "", move |body| body.contains(&format!(r#""member":{member}}}"#)));
+        let run = format!("run -c eval.yaml -n 55 --concurrency 2 --retries 0 --server-url library={}/mcp", server.url);
+        desk.run(&run).exits(3).says("55 passed, 55 errored");
+    }
+}
+
+#[test]
+fn cases_that_a_provider_refuses_in_unknown_words_error_by_themselves() {
+    let mut desk = Desk::local();
+    let provider = Proxy::to(&desk.sim.url());
+    desk.set("ANTHROPIC_BASE_URL", &provider.url);
+    desk.write_fees(6, 0);
+    for status in [403, 404] {
+        let is_bad = |body: &str| (1..=4).any(|member| body.contains(&format!("member {member} ")));
+        provider.refuse(status, r#"{"error": {"message": "Not for you."}}"#, is_bad);
+        assert_only_bad_cases_error(&desk, "");
+    }
+}
+
+#[test]
+fn a_days_quota_pauses_the_run_with_the_providers_words() {
+    let mut desk = Desk::local();
+    let provider = Proxy::to(&desk.sim.url());
+    desk.set("ANTHROPIC_BASE_URL", &provider.url);
+    desk.write_fees(6, 0);
+    provider.refuse(429, r#"{"error": {"message": "Rate limit reached on tokens per day (TPD)"}}"#, after(3));
+    desk.run("run -c eval.yaml").exits(3).says("paused").says("tokens per day (TPD)");
+    provider.mend();
+    desk.run("resume 1").exits(0).says("6 passed");
 }
 
 #[test]

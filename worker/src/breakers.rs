@@ -1,8 +1,12 @@
 //! Telling an error that is one job's from one that every job would meet.
+//!
+//! For a model, a control request has done most of that before the error gets here. For a server, the control is a
+//! new session: a case that fails again although its session opened is at fault itself.
 
 use std::collections::{HashMap, HashSet};
 
 use evalfarm_core::result::{ErrorKind, ErrorSource, JobError, Need, Obstacle};
+use evalfarm_core::trace::Event;
 use evalfarm_queue::Job;
 use parking_lot::Mutex;
 
@@ -11,6 +15,7 @@ const TRANSIENT_STREAK: usize = 5;
 const REJECTED_STREAK: usize = 20;
 /// The repeats of one case come together and may fail together, so each counts for less.
 const REPEATS_FOR_A_CASE: usize = 10;
+const MAX_REFUSED_CASES: usize = 4096;
 
 /// One for each run.
 #[derive(Default)]
@@ -18,30 +23,85 @@ pub struct Breakers(Mutex<HashMap<Need, Breaker>>);
 
 #[derive(Default)]
 struct Breaker {
-    failed_jobs: usize,
-    failed_cases: HashSet<u64>,
+    streak: Streak,
+    tripped: Option<Trip>,
+    /// The case that was graded last.
+    last_success: Option<u64>,
+    /// The cases that a server refused in an open session, each with the wave in which it first did.
+    refused_cases: HashMap<u64, i64>,
+}
+
+/// The errors since the last success.
+#[derive(Default)]
+struct Streak {
+    jobs: usize,
+    cases: HashSet<u64>,
+}
+
+struct Trip {
     /// The wave that met the obstacle.
-    tripped: Option<(i64, JobError, Obstacle)>,
+    wave: i64,
+    error: JobError,
+    obstacle: Obstacle,
 }
 
 impl Breakers {
     /// The obstacle that the job's wave has already met, if any.
     pub fn turn_back(&self, job: &Job, mut needs: impl Iterator<Item = Need>) -> Option<(JobError, Obstacle)> {
-        let breakers = Some(self.0.lock()).filter(|breakers| !breakers.is_empty())?;
+        let breakers = self.0.lock();
         needs.find_map(|need| {
-            let (_, error, obstacle) = breakers.get(&need)?.tripped.as_ref().filter(|(wave, ..)| job.wave <= *wave)?;
-            Some((error.clone(), Obstacle { was_tried: false, ..obstacle.clone() }))
+            let trip = breakers.get(&need)?.tripped.as_ref().filter(|trip| job.wave <= trip.wave)?;
+            Some((trip.error.clone(), Obstacle { was_tried: false, ..trip.obstacle.clone() }))
         })
     }
 
-    pub fn met(&self, needs: impl Iterator<Item = Need>) {
+    pub fn record_success(&self, job: &Job, needs: impl Iterator<Item = Need>) {
         let mut breakers = self.0.lock();
-        if !breakers.is_empty() {
-            needs.for_each(|need| drop(breakers.remove(&need)));
+        for need in needs {
+            let breaker = breakers.entry(need).or_default();
+            breaker.last_success = Some(job.position);
+            // A job that was under way when the obstacle appeared does not show that it has gone.
+            if breaker.tripped.as_ref().is_none_or(|trip| job.wave > trip.wave) {
+                breaker.streak = Streak::default();
+                breaker.tripped = None;
+            }
         }
     }
 
     /// The obstacle that the job should wait for, or `None` when it has simply errored.
+    pub fn record_failure(
+        &self,
+        worker: &str,
+        job: &Job,
+        error: &JobError,
+        mut needs: impl Iterator<Item = Need>,
+        events: &[Event],
+    ) -> Option<Obstacle> {
+        let need = needs.find(|need| is_about(error, need)).filter(|_| job.may_wait)?;
+        let mut breakers = self.0.lock();
+        let breaker = breakers.entry(need.clone()).or_default();
+        if error.origin == ErrorSource::Server && has_opened_sessions(events) && breaker.is_own_fault(job, error.kind) {
+            return None;
+        }
+        breaker.streak.jobs += 1;
+        if breaker.streak.cases.len() < REJECTED_STREAK {
+            breaker.streak.cases.insert(job.position);
+        }
+        if !breaker.should_trip(error) {
+            return None;
+        }
+        let is_outage = matches!(error.kind, ErrorKind::Transient | ErrorKind::Unreachable);
+        let obstacle = Obstacle { need, worker: worker.to_owned(), is_outage, was_tried: true };
+        let wave = breaker.tripped.as_ref().map_or(job.wave, |trip| job.wave.max(trip.wave));
+        breaker.tripped = Some(Trip { wave, error: error.clone(), obstacle: obstacle.clone() });
+        Some(obstacle)
+    }
+
+    pub fn met(&self, needs: impl Iterator<Item = Need>) {
+        let mut breakers = self.0.lock();
+        needs.for_each(|need| drop(breakers.remove(&need)));
+    }
+
     pub fn failed(
         &self,
         worker: &str,
@@ -49,34 +109,56 @@ impl Breakers {
         error: &JobError,
         needs: impl Iterator<Item = Need>,
     ) -> Option<Obstacle> {
-        let mut needs = needs.filter(|_| job.may_wait);
-        let need = needs.find(|need| {
-            matches!(
-                (error.origin, need),
-                (ErrorSource::Provider, Need::Model(_))
-                    | (ErrorSource::Judge, Need::Judge)
-                    | (ErrorSource::Server, Need::Servers(_))
-            ) || (error.origin == ErrorSource::Farm
-                && error.kind == ErrorKind::Setup
-                && matches!(need, Need::Servers(_)))
-        })?;
-        let mut breakers = self.0.lock();
-        let breaker = breakers.entry(need.clone()).or_default();
-        breaker.failed_jobs += 1;
-        if breaker.failed_cases.len() < REJECTED_STREAK {
-            breaker.failed_cases.insert(job.position);
+        self.record_failure(worker, job, error, needs, &[])
+    }
+}
+
+fn is_about(error: &JobError, need: &Need) -> bool {
+    match (error.origin, need) {
+        (ErrorSource::Provider, Need::Model(_)) | (ErrorSource::Judge, Need::Judge) => true,
+        (ErrorSource::Server, Need::Servers(_)) => true,
+        (ErrorSource::Farm, Need::Servers(_)) => error.kind == ErrorKind::Setup,
+        _ => false,
+    }
+}
+
+/// In the job's last attempt.
+fn has_opened_sessions(events: &[Event]) -> bool {
+    let mut last_attempt = events.iter().rev().take_while(|event| !matches!(event, Event::Restart(_)));
+    last_attempt.any(|event| matches!(event, Event::Session(_)))
+}
+
+impl Breaker {
+    /// For a server's error in an open session. The coordinator tries a case again only when no other is left.
+    fn is_own_fault(&mut self, job: &Job, kind: ErrorKind) -> bool {
+        match kind {
+            ErrorKind::Unreachable => false,
+            ErrorKind::Transient => {
+                let is_only_case = self.streak.cases.iter().eq([&job.position]);
+                let is_tried_again = self.tripped.as_ref().is_some_and(|trip| job.wave > trip.wave);
+                is_only_case && is_tried_again && self.last_success.is_some_and(|case| case != job.position)
+            }
+            ErrorKind::Rejected if self.tripped.is_none() => false,
+            ErrorKind::Credentials | ErrorKind::Credit | ErrorKind::Setup | ErrorKind::Rejected => {
+                if self.refused_cases.len() < MAX_REFUSED_CASES {
+                    self.refused_cases.entry(job.position).or_insert(job.wave);
+                }
+                // The cases that work may all have finished before the run was resumed.
+                let others_work = self.last_success.is_some() || job.of.round > 0;
+                others_work && self.refused_cases.get(&job.position).is_some_and(|&first| job.wave > first)
+            }
         }
-        let (streak, is_outage) = match error.kind {
-            ErrorKind::Transient => (TRANSIENT_STREAK, true),
-            ErrorKind::Rejected => (REJECTED_STREAK, false),
-            ErrorKind::Unreachable => (1, true),
-            ErrorKind::Credentials | ErrorKind::Credit | ErrorKind::Setup => (1, false),
-        };
-        let cases = breaker.failed_cases.len().max(breaker.failed_jobs / REPEATS_FOR_A_CASE);
-        let obstacle =
-            (cases >= streak).then(|| Obstacle { need, worker: worker.to_owned(), is_outage, was_tried: true })?;
-        let wave = breaker.tripped.as_ref().map_or(job.wave, |(wave, ..)| job.wave.max(*wave));
-        breaker.tripped = Some((wave, error.clone(), obstacle.clone()));
-        Some(obstacle)
+    }
+
+    fn should_trip(&self, error: &JobError) -> bool {
+        let cases = self.streak.cases.len();
+        let with_repeats = cases.max(self.streak.jobs / REPEATS_FOR_A_CASE);
+        match error.kind {
+            ErrorKind::Transient => with_repeats >= TRANSIENT_STREAK,
+            ErrorKind::Rejected if self.last_success.is_none() => with_repeats >= REJECTED_STREAK,
+            // Had a model that works come to reject every request, the control request would have shown it.
+            ErrorKind::Rejected => error.origin != ErrorSource::Provider && cases >= REJECTED_STREAK,
+            ErrorKind::Unreachable | ErrorKind::Credentials | ErrorKind::Credit | ErrorKind::Setup => true,
+        }
     }
 }

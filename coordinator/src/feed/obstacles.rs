@@ -8,6 +8,9 @@ use super::misfits::Encounter;
 
 const QUICKEST_PROBE: i64 = 1000;
 const SLOWEST_PROBE: i64 = 30_000;
+/// A server may refuse only some cases, so this many are tried before the run is paused. A model's errors need one
+/// probe, as its worker has already tested them with a control request.
+const SERVER_PROBES: u32 = 20;
 
 struct Block {
     message: String,
@@ -15,8 +18,18 @@ struct Block {
     since: i64,
     /// Only a job of this wave or a later one shows that it has gone.
     wave: i64,
-    /// `None` until the first probe, which shows whether the obstacle was only one job's.
-    next_probe: Option<i64>,
+    next_probe: i64,
+    /// The wave of the last probe, until that meets an obstacle. One that errors by itself shows nothing.
+    unconfirmed_probe: Option<i64>,
+    failed_probes: u32,
+}
+
+impl Block {
+    /// Whether probes have shown that the obstacle is not only some jobs'.
+    fn is_confirmed(&self, need: &Need) -> bool {
+        let probes = if matches!(need, Need::Servers(_)) && !self.is_outage { SERVER_PROBES } else { 1 };
+        self.unconfirmed_probe.is_none() && self.failed_probes >= probes
+    }
 }
 
 pub struct Obstacles {
@@ -58,6 +71,11 @@ impl Obstacles {
 
     /// False for an obstacle that is known, or that has gone since the job was sent. A known one gets the newer message.
     pub fn is_news(&mut self, Encounter { obstacle, message, wave }: &Encounter) -> bool {
+        // A probe may meet another obstacle before the one that it was sent for.
+        for block in self.blocks.values_mut().filter(|block| block.unconfirmed_probe == Some(*wave)) {
+            block.unconfirmed_probe = None;
+            block.failed_probes += 1;
+        }
         let Some(block) = self.blocks.get_mut(&obstacle.need) else {
             return self.cleared.get(&obstacle.need).is_none_or(|cleared| wave >= cleared);
         };
@@ -68,8 +86,15 @@ impl Obstacles {
     }
 
     pub fn raise(&mut self, Encounter { obstacle, message, .. }: Encounter, now: i64) {
-        let block =
-            Block { message, is_outage: obstacle.is_outage, since: now, wave: self.next_wave(now), next_probe: None };
+        let block = Block {
+            message,
+            is_outage: obstacle.is_outage,
+            since: now,
+            wave: self.next_wave(now),
+            next_probe: now,
+            unconfirmed_probe: None,
+            failed_probes: 0,
+        };
         self.blocks.insert(obstacle.need, block);
     }
 
@@ -89,15 +114,16 @@ impl Obstacles {
 
     /// The needs for which one job should be tried now.
     pub fn due_probes(&self, now: i64) -> Vec<Need> {
-        let due = self.blocks.iter().filter(|(_, block)| block.next_probe.is_none_or(|at| at <= now));
+        let due = self.blocks.iter().filter(|(need, block)| !block.is_confirmed(need) || block.next_probe <= now);
         due.map(|(need, _)| need.clone()).collect()
     }
 
     /// The longer a block has lasted, the rarer its probes.
     pub fn probing(&mut self, need: &Need, now: i64) {
-        self.next_wave(now);
+        let wave = self.next_wave(now);
         if let Some(block) = self.blocks.get_mut(need) {
-            block.next_probe = Some(now + ((now - block.since) / 4).clamp(QUICKEST_PROBE, SLOWEST_PROBE));
+            block.unconfirmed_probe = Some(wave);
+            block.next_probe = now + ((now - block.since) / 4).clamp(QUICKEST_PROBE, SLOWEST_PROBE);
         }
     }
 
@@ -105,7 +131,7 @@ impl Obstacles {
     pub fn are_hopeless(&self, patience: i64, now: i64) -> bool {
         let has_worked = |need| self.proven.as_ref().is_none_or(|proven| proven.contains(need));
         let may_pass = |(need, block): (_, &Block)| block.is_outage && has_worked(need) && now - block.since < patience;
-        self.blocks.values().all(|block| block.next_probe.is_some()) && !self.blocks.iter().any(may_pass)
+        self.blocks.iter().all(|(need, block)| block.is_confirmed(need)) && !self.blocks.iter().any(may_pass)
     }
 
     pub fn have_lasted(&self, length: i64, now: i64) -> bool {
@@ -134,6 +160,25 @@ mod tests {
         obstacles.is_news(&encounter).then(|| obstacles.raise(encounter, now)).is_some()
     }
 
+    fn fail_a_probe(obstacles: &mut Obstacles, is_outage: bool, now: i64) {
+        obstacles.probing(&Need::Servers(vec![0]), now);
+        raise(obstacles, is_outage, obstacles.wave(), now);
+    }
+
+    #[test]
+    fn a_run_is_paused_only_after_many_probes_have_met_a_servers_refusal() {
+        let mut obstacles = Obstacles::new(false, 0);
+        raise(&mut obstacles, false, 0, 0);
+        for _ in 0..SERVER_PROBES {
+            assert!(!obstacles.are_hopeless(0, 0) && obstacles.due_probes(0).len() == 1);
+            fail_a_probe(&mut obstacles, false, 0);
+        }
+        assert!(obstacles.are_hopeless(0, 0) && obstacles.due_probes(0).is_empty());
+        // This probe errors by itself, so the next one goes at once.
+        obstacles.probing(&Need::Servers(vec![0]), 0);
+        assert!(!obstacles.are_hopeless(0, 0) && obstacles.due_probes(0).len() == 1);
+    }
+
     #[test]
     fn only_a_job_sent_after_the_block_ends_it_and_late_errors_do_not_bring_it_back() {
         let mut obstacles = Obstacles::new(false, 0);
@@ -141,7 +186,7 @@ mod tests {
         assert!(obstacles.block(server()) && !obstacles.block(std::iter::once(Need::Judge)));
         assert!(!obstacles.met(server(), 0, 12));
         assert!(!obstacles.are_hopeless(0, 12) && obstacles.due_probes(12).len() == 1);
-        obstacles.probing(&Need::Servers(vec![0]), 12);
+        fail_a_probe(&mut obstacles, true, 12);
         assert_eq!((obstacles.due_probes(1011).len(), obstacles.due_probes(1012).len()), (0, 1));
         assert!(obstacles.met(server(), obstacles.wave(), 1100));
         assert!(!raise(&mut obstacles, true, 0, 1200) && obstacles.is_empty());
@@ -153,7 +198,7 @@ mod tests {
             let mut obstacles = Obstacles::new(false, 0);
             obstacles.met(server().filter(|_| has_worked), 0, 0);
             raise(&mut obstacles, is_outage, 0, 0);
-            obstacles.probing(&Need::Servers(vec![0]), 0);
+            (0..SERVER_PROBES).for_each(|_| fail_a_probe(&mut obstacles, is_outage, 0));
             obstacles.are_hopeless(100, now)
         };
         assert!(!hopeless_at(true, true, 99) && hopeless_at(true, true, 100));
