@@ -165,12 +165,13 @@ impl Work<'_> {
             AssertUnwindSafe(self.graded(trace)).catch_unwind().await.unwrap_or_else(|_| Err(Stop::Error(bug())));
         match graded {
             Ok(grade) => {
-                breakers.met(self.needs());
+                breakers.record_success(self.job, self.needs());
                 Ok(grade)
             }
             Err(Stop::TurnedBack(error, obstacle)) => Err((error, Some(obstacle))),
             Err(Stop::Error(error)) => {
-                let obstacle = breakers.failed(&self.worker.name, self.job, &error, self.needs());
+                let obstacle =
+                    breakers.record_failure(&self.worker.name, self.job, &error, self.needs(), &trace.events);
                 Err((error, obstacle))
             }
         }
