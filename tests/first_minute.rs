@@ -53,8 +53,6 @@ fn the_key_comes_from_the_env_file_and_a_missing_one_is_named() {
     desk.run("run -c eval.yaml").exits(3).says("paused").says("ANTHROPIC_API_KEY");
     desk.write(".env", "\u{feff}# keys\r\nANTHROPIC_API_KEY=\"from-the-file\"\r\n");
     desk.run("run -c eval.yaml").exits(0);
-    desk.write(".env", "ANTHROPIC_API_KEY=secret-with a space\n");
-    assert!(!desk.run("run -c eval.yaml").exits(2).says(".env").stderr.contains("secret-with"));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod catalogue;
 mod dataset;
 mod queries;
 
+use evalfarm_core::checks::JudgeRequest;
 use evalfarm_core::consult::Consult;
 use evalfarm_core::errand::Errand;
 use evalfarm_core::load::load_model;
@@ -93,16 +94,12 @@ impl Coordinator {
         let mut verdicts = None;
         if let Some(asked) = checks.judge_request(&transcript) {
             let agent = named_model(&request.model, None)?;
-            let errand = Consult { agent, system: asked.system, prompt: asked.prompt, schema: asked.schema };
-            let read = checks.read_judge_reply(&self.reach_model(&errand).await?);
+            let JudgeRequest { system, prompt, schema } = asked.clone();
+            let errand = Consult { agent, system, prompt, schema };
+            let read = checks.read_verdicts(&asked, &self.reach_model(&errand).await?);
             verdicts = Some(read.map_err(|error| Error::Model(format!("{error}. Try again, or name another model")))?);
         }
-        let grading = move || {
-            check::outcome(
-                checks.grade(&Transcript { answer: &request.text, ..Transcript::default() }, verdicts.as_ref()),
-            )
-        };
-        Ok(tokio::task::spawn_blocking(grading).await?)
+        tokio::task::spawn_blocking(move || check::grade(&checks, &request.text, verdicts.as_ref())).await?
     }
 
     pub(crate) async fn checks_from_trace(&self, request: SuggestChecksRequest) -> Result<SuggestedChecks> {

@@ -1,8 +1,8 @@
 //! Checks on any text.
 
-use evalfarm_core::checks::{Checks, Rule};
+use evalfarm_core::checks::{Checks, Rule, Verdicts};
 use evalfarm_core::load::load_checks;
-use evalfarm_core::result::{CheckResult, Grade};
+use evalfarm_core::result::CheckResult;
 use evalfarm_core::trace::Transcript;
 use evalfarm_proto::{CheckOutcome, CheckTextRequest, CheckTextResponse};
 
@@ -26,13 +26,12 @@ pub fn text_checks(yaml: &str, has_judge: bool) -> Result<Checks> {
 }
 
 pub fn check_text(request: &CheckTextRequest) -> Result<CheckTextResponse> {
-    Ok(outcome(
-        text_checks(&request.checks_yaml, false)?
-            .grade(&Transcript { answer: &request.text, ..Transcript::default() }, None),
-    ))
+    grade(&text_checks(&request.checks_yaml, false)?, &request.text, None)
 }
 
-pub fn outcome(grade: Grade) -> CheckTextResponse {
+pub fn grade(checks: &Checks, text: &str, verdicts: Option<&Verdicts>) -> Result<CheckTextResponse> {
+    let grade = checks.grade(&Transcript { answer: text, ..Transcript::default() }, verdicts);
+    let grade = grade.map_err(|undecided| Error::Request(undecided.to_string()))?;
     let outcome = |CheckResult { kind, label, passed, score, expected, actual, .. }| CheckOutcome {
         r#type: kind,
         label,
@@ -41,9 +40,9 @@ pub fn outcome(grade: Grade) -> CheckTextResponse {
         expected,
         actual,
     };
-    CheckTextResponse {
+    Ok(CheckTextResponse {
         passed: grade.passed(),
         score: grade.score(),
         checks: grade.checks.into_iter().map(outcome).collect(),
-    }
+    })
 }

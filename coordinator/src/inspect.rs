@@ -31,14 +31,21 @@ fn tools_hash(catalogue: &Catalogue) -> String {
     format!("{:016x}", catalogue.tools.iter().map(of_tool).fold(0, u64::wrapping_add))
 }
 
+/// A stored catalogue may not say what the instructions were, which is no change in them.
+fn has_changed(earlier: &Catalogue, now: &Catalogue) -> bool {
+    let instructions = earlier.instructions.clone().or(now.instructions.clone());
+    Catalogue { instructions, ..earlier.clone() } != *now
+}
+
 fn overview(catalogue: &Catalogue) -> ServerTools {
+    let instruction_tokens = catalogue.instructions.as_ref().map_or(0, |text| text.len().div_ceil(4) as u64);
     ServerTools {
         server: catalogue.server.clone(),
         name: excerpt(&catalogue.name, 200),
         version: excerpt(&catalogue.version, 200),
         protocol: excerpt(&catalogue.protocol, 200),
         tool_count: catalogue.tools.len() as u64,
-        tokens: catalogue.tools.iter().map(ToolInfo::tokens).sum(),
+        tokens: catalogue.tools.iter().map(ToolInfo::tokens).sum::<u64>() + instruction_tokens,
         tools_hash: tools_hash(catalogue),
         ..ServerTools::default()
     }
@@ -52,7 +59,13 @@ fn in_full(catalogue: Catalogue) -> ServerTools {
         tokens: tool.tokens(),
         flaws,
     });
-    ServerTools { tools: tools.collect(), ..overview(&catalogue) }
+    let left_out = catalogue.left_out.iter().map(|tool| format!("`{}` is left out because {}", tool.name, tool.reason));
+    ServerTools {
+        tools: tools.collect(),
+        instructions: catalogue.instructions.clone().unwrap_or_default(),
+        left_out: left_out.collect(),
+        ..overview(&catalogue)
+    }
 }
 
 fn report(spec: &Spec, inspection: &Inspection) -> Preflight {
@@ -119,7 +132,7 @@ impl Coordinator {
         let mut changed = Vec::new();
         for earlier in if row.round > 0 { self.storage.catalogues(&row.folder).await? } else { Vec::new() } {
             match catalogues.iter().find(|now| now.server == earlier.server) {
-                Some(now) => changed.extend((*now != earlier).then_some(earlier.server)),
+                Some(now) => changed.extend(has_changed(&earlier, now).then_some(earlier.server)),
                 None => catalogues.push(earlier),
             }
         }

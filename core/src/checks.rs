@@ -1,26 +1,31 @@
 //! Checks on a transcript.
 
+mod compare;
 mod content;
+mod cost;
 mod extract;
+mod fill;
 mod json_path;
+mod json_text;
 mod judge;
+mod number;
 mod pattern;
 mod slot;
 mod state;
+mod tool_list;
 mod tools;
-
-use std::collections::BTreeMap;
+mod typography;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::content::{Comparison, ContentRule};
+pub use self::content::{CheckError, Comparison, ContentRule};
 pub use self::extract::Extract;
 pub use self::judge::{Criterion, JudgeContext, JudgeReplyError, JudgeRequest, Verdicts};
-pub(crate) use self::slot::Slot;
+pub(crate) use self::number::{DecimalMarks, Expected};
+pub(crate) use self::slot::{Slot, SlotError};
 pub use self::tools::{ToolRule, names_tool};
 use crate::result::{CheckResult, Grade};
-use crate::spec::{Case, Scenario};
 use crate::step::{Step, Steps};
 use crate::trace::{Ending, Transcript};
 
@@ -30,23 +35,6 @@ pub struct Task {
     pub prompt: String,
     pub checks: Checks,
     pub steps: Steps,
-}
-
-impl Scenario {
-    pub fn task(&self, case: &Case) -> Task {
-        let (mut checks, mut setup, mut teardown) = (self.checks.clone(), self.setup.clone(), self.teardown.clone());
-        let prompt = match &case.values {
-            Some(values) => {
-                checks.fill(values);
-                for step in setup.iter_mut().chain(&mut teardown) {
-                    step.slots(&mut |slot, text| *text = slot.fill(text, values));
-                }
-                Slot::Text.fill(&self.prompt, values)
-            }
-            None => self.prompt.clone(),
-        };
-        Task { prompt, steps: Steps { setup, state: checks.state_calls(), teardown }, checks }
-    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -77,8 +65,29 @@ pub struct Check {
 pub enum Rule {
     Response(ContentRule),
     Tools(ToolRule),
-    State { call: Step, rule: ContentRule },
-    Judged { criterion: Criterion, threshold: Option<f64> },
+    State {
+        call: Step,
+        rule: ContentRule,
+        #[serde(default, skip_serializing_if = "is_default")]
+        expect_error: bool,
+    },
+    Judged {
+        criterion: Criterion,
+        threshold: Option<f64>,
+    },
+    /// A rule that a row has given a list. It holds when it does for each of the `items`.
+    Each {
+        whole: Box<Rule>,
+        items: Vec<Rule>,
+    },
+}
+
+/// A check that neither passed nor failed, which says nothing about the agent.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("the check `{label}` could not be decided: {cause}")]
+pub struct Undecided {
+    pub label: String,
+    pub cause: CheckError,
 }
 
 /// What one rule made of a job.
@@ -107,6 +116,7 @@ impl Rule {
             Self::Tools(rule) => rule.kind(),
             Self::State { rule, .. } => format!("state_{}", rule.kind()),
             Self::Judged { criterion, .. } => criterion.kind().to_owned(),
+            Self::Each { whole, .. } => whole.kind(),
         }
     }
 
@@ -114,10 +124,37 @@ impl Rule {
         match self {
             Self::Response(rule) => format!("answer {rule}"),
             Self::Tools(rule) => rule.to_string(),
-            Self::State { call, rule } => format!("afterwards, {call} {rule}"),
+            Self::State { call, rule, expect_error: false } => format!("afterwards, {call} {rule}"),
+            Self::State { call, rule, expect_error: true } => format!("afterwards, the error of {call} {rule}"),
             Self::Judged { criterion, threshold: None } => criterion.to_string(),
             Self::Judged { criterion, threshold: Some(least) } => format!("{criterion} (score {least} or more)"),
+            Self::Each { whole, .. } => whole.describe(),
         }
+    }
+
+    /// A model-graded rule fails here, since its finding is the judge's.
+    fn apply(&self, transcript: &Transcript, servers: &[String]) -> Result<Finding, CheckError> {
+        match self {
+            Self::Response(rule) => rule.apply(transcript.answer),
+            Self::Tools(rule) => rule.apply(&transcript.tool_calls, servers),
+            Self::State { call, rule, expect_error } => state::apply(call, rule, *expect_error, &transcript.state),
+            Self::Judged { .. } => Ok(Finding::new(false, "not judged")),
+            Self::Each { items, .. } => {
+                let mut last = Finding::new(true, "the list is empty");
+                for item in items {
+                    last = item.apply(transcript, servers)?;
+                    if !last.passed {
+                        return Ok(Finding::new(false, format!("unmet: {}; {}", item.describe(), last.actual)));
+                    }
+                }
+                Ok(last)
+            }
+        }
+    }
+
+    /// The rule as it was written, also when a row has given it a list.
+    fn whole(&self) -> &Self {
+        if let Self::Each { whole, .. } = self { whole } else { self }
     }
 
     /// Visits every text that may hold `{{name}}`.
@@ -125,11 +162,21 @@ impl Rule {
         match self {
             Self::Response(rule) => rule.slots(visit),
             Self::Tools(rule) => rule.slots(visit),
-            Self::State { call, rule } => {
+            Self::State { call, rule, .. } => {
                 call.slots(visit);
                 rule.slots(visit);
             }
             Self::Judged { criterion, .. } => criterion.slots(visit),
+            Self::Each { .. } => {}
+        }
+    }
+
+    pub(crate) fn content_mut(&mut self) -> Option<&mut ContentRule> {
+        match self {
+            Self::Response(rule)
+            | Self::State { rule, .. }
+            | Self::Tools(ToolRule::Input { rule, .. } | ToolRule::Output { rule, .. }) => Some(rule),
+            Self::Tools(_) | Self::Judged { .. } | Self::Each { .. } => None,
         }
     }
 
@@ -157,7 +204,7 @@ impl Checks {
     pub fn state_calls(&self) -> Vec<Step> {
         let mut calls: Vec<Step> = Vec::new();
         for check in &self.list {
-            if let Rule::State { call, .. } = &check.rule
+            if let Rule::State { call, .. } = check.rule.whole()
                 && !calls.iter().any(|known| known.to_string() == call.to_string())
             {
                 calls.push(call.clone());
@@ -170,33 +217,23 @@ impl Checks {
         self.list.iter().any(|check| check.rule.is_judged())
     }
 
-    /// Without `verdicts`, model-graded checks fail.
-    pub fn grade(&self, transcript: &Transcript, verdicts: Option<&Verdicts>) -> Grade {
+    /// Gives one result for each check, after one for a missing answer. Without `verdicts`, model-graded checks fail.
+    pub fn grade(&self, transcript: &Transcript, verdicts: Option<&Verdicts>) -> Result<Grade, Undecided> {
         let mut verdicts = verdicts.into_iter().flat_map(|verdicts| &verdicts.0);
-        let results = self.list.iter().map(|check| {
-            let finding = match &check.rule {
-                Rule::Response(rule) => rule.apply(transcript.answer),
-                Rule::Tools(rule) => rule.apply(&transcript.tool_calls, &self.servers),
-                Rule::State { call, rule } => state::apply(call, rule, &transcript.state),
-                Rule::Judged { .. } => verdicts.next().cloned().unwrap_or_else(|| Finding::new(false, "not judged")),
+        let mut checks = Vec::from_iter(ending_failure(transcript));
+        for check in &self.list {
+            let verdict = if check.rule.is_judged() { verdicts.next().cloned() } else { None };
+            let applied = verdict.map_or_else(|| check.rule.apply(transcript, &self.servers), Ok);
+            let finding = match applied {
+                Ok(finding) => finding,
+                // The agent has failed already, and the text that it ran away with must not excuse it.
+                Err(cause) if transcript.ending != Ending::Answered => Finding::new(false, cause.to_string()),
+                Err(cause) => return Err(Undecided { label: check.label(), cause }),
             };
-            finding.into_result(check.rule.kind(), check.label(), check.weight, check.rule.describe())
-        });
-        Grade {
-            checks: ending_failure(transcript).into_iter().chain(results).collect(),
-            extracted: self.extract.iter().map(|rule| (rule.name.clone(), rule.apply(transcript.answer))).collect(),
+            checks.push(finding.into_result(check.rule.kind(), check.label(), check.weight, check.rule.describe()));
         }
-    }
-
-    fn fill(&mut self, values: &BTreeMap<String, String>) {
-        let mut fill = |slot: Slot, text: &mut String| *text = slot.fill(text, values);
-        for check in &mut self.list {
-            check.label = Some(check.label());
-            check.rule.slots(&mut fill);
-        }
-        for extract in &mut self.extract {
-            fill(Slot::Pattern, &mut extract.pattern);
-        }
+        let extracted = self.extract.iter().map(|rule| (rule.name.clone(), rule.apply(transcript.answer))).collect();
+        Ok(Grade { checks, extracted })
     }
 }
 
@@ -239,6 +276,19 @@ fn tail(text: &str, chars: usize) -> String {
     match text.char_indices().nth_back(chars - 2) {
         Some((start, _)) if start > 0 => format!("…{}", &text[start..]),
         _ => text.to_owned(),
+    }
+}
+
+fn shown(text: &str) -> String {
+    if text.is_empty() { "(empty)".into() } else { excerpt(text, EXCERPT_CHARS) }
+}
+
+/// An excerpt that shows what comes after `before`, which is the start of `text` or of its folded form.
+fn around(text: &str, before: &str) -> String {
+    let skipped = before.chars().count().saturating_sub(80);
+    match text.char_indices().nth(skipped) {
+        Some((start, _)) if skipped > 80 => format!("…{}", excerpt(&text[start..], EXCERPT_CHARS - 1)),
+        _ => shown(text),
     }
 }
 

@@ -21,6 +21,7 @@ mod shape;
 mod text_checks;
 mod transport;
 mod trust_file;
+mod unfilled;
 mod yaml;
 
 use std::collections::HashSet;
@@ -40,7 +41,7 @@ pub use self::one_server::load_server;
 pub use self::pieces::{library_root, load_model, yaml_as_json};
 pub(crate) use self::problem::suggest;
 use self::problem::{At, Report};
-pub use self::problem::{Problem, Problems};
+pub use self::problem::{Problem, Problems, nearest};
 use self::scenarios::Draft;
 pub use self::secrets::is_secret_name;
 use self::servers::Servers;
@@ -50,7 +51,7 @@ use self::shape::{Field, Placed, Shape};
 pub use self::text_checks::load_checks;
 pub use self::trust_file::load_policy;
 use crate::files::{Files, folder_of, normalize};
-use crate::spec::{Agent, Case, Literals, Spec};
+use crate::spec::{Agent, Case, Literals, RowTool, Spec};
 
 pub const MAX_JOBS: u64 = 100_000_000;
 
@@ -182,9 +183,9 @@ fn resolve(
         report.error(file.agents.at, "there is no agent to run", "add `agents: [provider:model]`, or pass --agents");
     }
     let mut cases = Cases::new(sink, agents.len(), repeats);
-    stream_cases(&drafts, library, &mut cases, report)?;
+    let row_tools = stream_cases(&drafts, library, &mut cases, report)?;
 
-    let spec = Spec {
+    let mut spec = Spec {
         name: file.name.value.unwrap_or_else(|| config.file_stem().unwrap_or_default().to_string_lossy().into()),
         suite: options.suite.clone().unwrap_or_else(|| suite_of(config)),
         tags: merged_tags(file.tags.value.unwrap_or_default(), &options.tags),
@@ -195,8 +196,11 @@ fn resolve(
         servers: used.servers,
         scenarios: drafts.into_iter().map(|draft| draft.scenario).collect(),
     };
+    // The hash comes first, since the lines of the rows must not count.
+    let config_hash = config_hash(&spec, cases.digest);
+    spec.scenarios.iter_mut().zip(row_tools).for_each(|(scenario, tools)| scenario.row_tools = tools);
     Ok(Loaded {
-        config_hash: config_hash(&spec, cases.digest),
+        config_hash,
         spec,
         literals: used.literals,
         notices: report.notices(),
@@ -229,14 +233,21 @@ fn choose_judge(
     agents.named(&name, at, "", report).filter(|_| needed_at.is_some())
 }
 
-fn stream_cases(drafts: &[Draft], library: Library, cases: &mut Cases, report: &mut Report) -> Result<(), Stop> {
-    drafts.iter().enumerate().try_for_each(|(index, Draft { scenario, dataset, templates, at, .. })| {
+/// Gives, for each scenario, the tools that its rows name.
+fn stream_cases(
+    drafts: &[Draft],
+    library: Library,
+    cases: &mut Cases,
+    report: &mut Report,
+) -> Result<Vec<Vec<RowTool>>, Stop> {
+    let stream = |(index, Draft { scenario, dataset, templates, at, .. }): (usize, &Draft)| {
         let origin = Origin { scenario: index, pinned_agent: scenario.pinned_agent, at: *at };
         match dataset {
             Some(dataset) => Rows::new(&scenario.id, origin, templates, cases, report).read(dataset, library),
-            None => cases.add(origin, scenario.id.clone(), None, report),
+            None => cases.add(origin, scenario.id.clone(), None, report).map(|()| Vec::new()),
         }
-    })
+    };
+    drafts.iter().enumerate().map(stream).collect()
 }
 
 fn suite_of(config: &Path) -> String {

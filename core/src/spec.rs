@@ -225,6 +225,18 @@ pub struct Scenario {
     /// A failed job of this scenario fails the run, whatever a baseline or a minimum pass rate would allow.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub must_pass: bool,
+    /// The tools that its dataset's rows name, each once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub row_tools: Vec<RowTool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RowTool {
+    pub name: String,
+    /// The scenario itself calls it.
+    pub is_step: bool,
+    /// The first row that names it, such as `line 7 of orders.csv`.
+    pub row: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -254,6 +266,9 @@ pub struct Case {
     pub id: String,
     /// The row's values that the scenario uses. `None` without a dataset, where `{{name}}` is plain text.
     pub values: Option<BTreeMap<String, String>>,
+    /// The names of the values that go into JSON, and that the row holds as something other than text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub typed: Vec<String>,
     /// Only in a regrade: for each agent and repeat, the trace to grade in place of running the agent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stored_traces: Vec<Option<TraceLocation>>,

@@ -10,6 +10,9 @@ pub struct Step {
     /// As `tool` or `server:tool`.
     pub tool: String,
     pub arguments: Value,
+    /// The arguments with the types that a row gave them. They are apart, since `arguments` identify the call.
+    #[serde(skip)]
+    pub typed_arguments: Option<Value>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,10 +43,14 @@ pub struct Steps {
 }
 
 impl Step {
-    /// A dataset's values are all text, so text becomes the number, list or other type that the tool's schema asks for.
+    pub fn new(tool: String, arguments: Value) -> Self {
+        Self { tool, arguments, typed_arguments: None }
+    }
+
+    /// A row's value keeps its type, unless the tool's schema asks for another: a table has nothing but text.
     pub fn arguments_for(&self, schema: &Map<String, Value>) -> Map<String, Value> {
         let mut arguments = self.arguments.as_object().cloned().unwrap_or_default();
-        type_fields(&mut arguments, schema.get("properties").unwrap_or_default());
+        type_fields(&mut arguments, self.typed_arguments.as_ref(), schema.get("properties").unwrap_or_default());
         arguments
     }
 }
@@ -55,27 +62,45 @@ impl fmt::Display for Step {
     }
 }
 
-fn type_fields(fields: &mut Map<String, Value>, properties: &Value) {
-    fields.iter_mut().for_each(|(name, value)| give_type(value, &properties[name]));
+fn type_fields(fields: &mut Map<String, Value>, typed: Option<&Value>, properties: &Value) {
+    for (name, value) in fields {
+        give_type(value, typed.and_then(|typed| typed.get(name)), &properties[name]);
+    }
 }
 
-fn give_type(value: &mut Value, schema: &Value) {
+fn give_type(value: &mut Value, typed: Option<&Value>, schema: &Value) {
     match value {
-        Value::Object(fields) => type_fields(fields, &schema["properties"]),
-        Value::Array(items) => items.iter_mut().for_each(|item| give_type(item, &schema["items"])),
-        Value::String(text) if !allows(schema, "string") => {
-            let fits = |parsed: &Value| match parsed {
-                Value::Number(_) => allows(schema, "number") || allows(schema, "integer"),
-                Value::Bool(_) => allows(schema, "boolean"),
-                Value::Array(_) => allows(schema, "array"),
-                Value::Object(_) => allows(schema, "object"),
-                Value::Null | Value::String(_) => false,
-            };
-            if let Some(parsed) = serde_json::from_str(text).ok().filter(fits) {
-                *value = parsed;
+        Value::Object(fields) => type_fields(fields, typed, &schema["properties"]),
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                give_type(item, typed.and_then(|typed| typed.get(index)), &schema["items"]);
+            }
+        }
+        Value::String(text) => {
+            let takes_text = allows(schema, "string");
+            let of_row = typed.filter(|typed| !typed.is_string() && (!takes_text || fits(typed, schema)));
+            let of_schema = || parsed(text).filter(|parsed| !takes_text && !parsed.is_null() && fits(parsed, schema));
+            if let Some(typed) = of_row.cloned().or_else(of_schema) {
+                *value = typed;
             }
         }
         _ => {}
+    }
+}
+
+/// Spreadsheets write TRUE and FALSE.
+fn parsed(text: &str) -> Option<Value> {
+    text.parse().ok().or_else(|| text.to_lowercase().parse::<bool>().ok().map(Value::from))
+}
+
+fn fits(value: &Value, schema: &Value) -> bool {
+    match value {
+        Value::Number(_) => allows(schema, "number") || allows(schema, "integer"),
+        Value::Bool(_) => allows(schema, "boolean"),
+        Value::Array(_) => allows(schema, "array"),
+        Value::Object(_) => allows(schema, "object"),
+        Value::Null => allows(schema, "null"),
+        Value::String(_) => allows(schema, "string"),
     }
 }
 
@@ -102,7 +127,7 @@ mod tests {
         }});
         let arguments = json!({"count": "7", "code": "7", "flags": ["true"], "size": "big", "other": "1"});
         assert_eq!(
-            Value::from(Step { tool: "t".into(), arguments }.arguments_for(schema.as_object().unwrap())),
+            Value::from(Step::new("t".into(), arguments).arguments_for(schema.as_object().unwrap())),
             json!({"count": 7, "code": "7", "flags": [true], "size": "big", "other": "1"})
         );
     }

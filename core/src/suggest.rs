@@ -3,6 +3,7 @@
 use regex_lite::Regex;
 use serde_json::{Map, Value, json};
 
+use crate::checks::Expected;
 use crate::load::load_checks;
 use crate::trace::{ToolCall, Transcript};
 
@@ -40,7 +41,7 @@ pub fn suggest(transcript: &Transcript, is_row: bool) -> Value {
 }
 
 fn holds(eval: &Value, transcript: &Transcript) -> bool {
-    load_checks(&eval.to_string()).is_ok_and(|checks| checks.grade(transcript, None).passed())
+    load_checks(&eval.to_string()).is_ok_and(|checks| checks.grade(transcript, None).is_ok_and(|grade| grade.passed()))
 }
 
 fn path_of(key: &str) -> String {
@@ -76,20 +77,28 @@ fn on_answer(transcript: &Transcript, is_row: bool) -> Vec<Value> {
     if is_row {
         return Vec::new();
     }
-    let figures = figures(transcript).into_iter().map(|(figure, _)| format!(r"\b{}\b", regex_lite::escape(figure)));
-    let mut checks: Vec<_> = figures.map(|pattern| json!({ "type": "regex", "pattern": pattern })).collect();
+    // Only the sign that holds is kept, and neither does for a part of a date or an id.
+    let signed = figures(transcript).into_iter().flat_map(|(figure, _)| [figure.to_owned(), format!("-{figure}")]);
+    let mut checks: Vec<_> = signed.map(|figure| json!({ "type": "number", "value": unquoted(figure) })).collect();
     let mut texts = Vec::new();
     for call in &transcript.tool_calls {
         collect_texts(serde_json::from_str(&call.text).unwrap_or_default(), &mut texts);
     }
     let (answer, prompt) = (transcript.answer.to_lowercase(), transcript.prompt.to_lowercase());
-    for text in texts.iter().filter(|text| (4..=80).contains(&text.len())) {
+    // `contains` would find a number inside a longer one.
+    for text in texts.iter().filter(|text| (4..=80).contains(&text.len()) && Expected::parse(text).is_err()) {
         let (check, lower) = (json!({ "type": "contains", "value": text }), text.to_lowercase());
         if answer.contains(&lower) && !prompt.contains(&lower) && !checks.contains(&check) {
             checks.push(check);
         }
     }
     checks
+}
+
+/// As a JSON number, where that keeps its spelling.
+fn unquoted(figure: String) -> Value {
+    let number = figure.parse::<Value>().ok().filter(|number| number.to_string().as_str() == figure);
+    number.unwrap_or(Value::String(figure))
 }
 
 fn collect_texts(value: Value, texts: &mut Vec<String>) {
@@ -150,7 +159,7 @@ mod tests {
             "tool_constraints": { "required_tools": ["find", "track"], "no_tool_errors": true },
             "tool_sequence": ["find", "track"],
             "tool_input_assertions": [{ "tool": "find", "type": "jsonpath", "path": "$.order", "equals": 17 }],
-            "response_assertions": [{ "type": "regex", "pattern": r"\b3\b" }, { "type": "contains", "value": "Night Post" }],
+            "response_assertions": [{ "type": "number", "value": 3 }, { "type": "contains", "value": "Night Post" }],
         });
         assert_eq!(suggested["eval"], expected);
         assert_eq!(suggested["extract"][0]["name"], "days");

@@ -1,9 +1,26 @@
 //! Applying a case's checks to a job's trace.
 
-use evalfarm_core::checks::{Checks, Verdicts};
-use evalfarm_core::result::{Grade, JobError};
-use evalfarm_core::trace::Transcript;
+use std::sync::LazyLock;
+use std::thread::available_parallelism;
 
+use evalfarm_core::checks::{Checks, Verdicts};
+use evalfarm_core::result::{ErrorKind, ErrorSource, Grade, JobError};
+use evalfarm_core::trace::Transcript;
+use tokio::sync::Semaphore;
+
+/// One for each core. More slow checks at once would only use up each other's time limits.
+static CORES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(available_parallelism().map_or(1, usize::from)));
+
+/// A check that cannot be decided errors this job, and no other.
 pub fn grade(checks: &Checks, transcript: &Transcript, verdicts: Option<&Verdicts>) -> Result<Grade, JobError> {
-    Ok(checks.grade(transcript, verdicts))
+    let graded = if checks.may_be_slow(transcript) {
+        // The runtime moves its other tasks to another thread meanwhile.
+        tokio::task::block_in_place(|| {
+            let _core = futures::executor::block_on(CORES.acquire());
+            checks.grade(transcript, verdicts)
+        })
+    } else {
+        checks.grade(transcript, verdicts)
+    };
+    graded.map_err(|undecided| JobError::new(ErrorSource::Farm, ErrorKind::Rejected, undecided.to_string()))
 }

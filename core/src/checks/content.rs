@@ -4,16 +4,19 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use icu_normalizer::ComposingNormalizerBorrowed;
 use jsonschema::Validator;
+use jsonschema::error::ValidationErrorKind;
 use quick_cache::sync::Cache;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json_path::JsonPath;
-use super::pattern::Pattern;
+use super::json_text::{self, Form};
+use super::pattern::{Pattern, PatternError};
 use super::slot::parse_count;
-use super::{EXCERPT_CHARS, Finding, Slot, excerpt, is_default, tail};
+use super::{Finding, Slot, SlotError, compare, is_default, number, shown};
+use crate::trace::ToolCall;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,11 +27,19 @@ pub enum ContentRule {
         #[serde(default, skip_serializing_if = "is_default")]
         case_sensitive: bool,
     },
+    Number {
+        value: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tolerance: Option<String>,
+    },
     PathExists(String),
     PathAbsent(String),
     PathEquals {
         path: String,
         value: Value,
+        /// The strings in `value` that a row has filled as a whole. Like any cell, they have no type.
+        #[serde(skip)]
+        cells: Vec<String>,
     },
     /// A dataset's cell has no type, so `10` stands for both the number and the string.
     PathEqualsCell {
@@ -66,13 +77,26 @@ impl Comparison {
     }
 }
 
-/// A rule that could not be applied fails, for the reason in `Err`.
-type Applied = Result<Finding, String>;
+/// Why a rule can neither pass nor fail a text.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum CheckError {
+    #[error("{0}")]
+    Pattern(#[from] PatternError),
+    #[error("its value {0}")]
+    Value(#[from] SlotError),
+    #[error("its schema is not valid: {0}")]
+    Schema(String),
+    #[error("the text is JSON, but beyond what can be read ({0}); check it with `contains` or `regex`")]
+    Json(String),
+}
+
+type Applied = Result<Finding, CheckError>;
 
 impl ContentRule {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Text { comparison, .. } => comparison.words().0,
+            Self::Number { .. } => "number",
             Self::PathExists(_) => "jsonpath_exists",
             Self::PathAbsent(_) => "jsonpath_not_exists",
             Self::PathEquals { .. } | Self::PathEqualsCell { .. } => "jsonpath",
@@ -83,20 +107,49 @@ impl ContentRule {
         }
     }
 
-    pub fn apply(&self, text: &str) -> Finding {
+    pub fn apply(&self, text: &str) -> Applied {
         let text = text.trim();
-        let applied = match self {
-            Self::Text { comparison, value, case_sensitive } => compare(text, *comparison, value, *case_sensitive),
+        match self {
+            Self::Text { comparison: Comparison::Regex, value, case_sensitive } => {
+                Ok(compare::with_regex(text, value, *case_sensitive)?)
+            }
+            Self::Text { comparison, value, case_sensitive } => {
+                Ok(compare::with_value(text, *comparison, value, *case_sensitive))
+            }
+            Self::Number { value, tolerance } => {
+                Ok(number::apply(text, value, tolerance.as_deref()).map_err(SlotError::from)?)
+            }
             Self::PathExists(path) => query(text, path, |found| !found.is_empty()),
             Self::PathAbsent(path) => query(text, path, |found| found.is_empty()),
-            Self::PathEquals { path, value } => query(text, path, |found| found.iter().any(|one| same(one, value))),
+            Self::PathEquals { path, value, cells } => {
+                query(text, path, |found| found.iter().any(|one| same(one, value, cells)))
+            }
             Self::PathEqualsCell { path, cell } => query(text, path, |found| found.iter().any(|one| fits(one, cell))),
-            Self::IsJson => parse_json(text).map(|_| Finding::new(true, shown(text))),
-            Self::JsonSchema(schema) => conform(text, schema),
+            Self::IsJson => Ok(not_json(text).unwrap_or_else(|| Finding::new(true, shown(text)))),
+            Self::JsonSchema(schema) => on_json(text, |document| conform(text, document, schema)),
             Self::LengthMin(limit) => measure(text, limit, |length, limit| length >= limit),
             Self::LengthMax(limit) => measure(text, limit, |length, limit| length <= limit),
+        }
+    }
+
+    /// What must be absent must be so from both forms of a tool's result. What must be present may be in either.
+    pub(super) fn apply_to_result(&self, call: &ToolCall) -> Applied {
+        let Some(structured) = &call.structured else { return self.apply(&call.text) };
+        let demands_absence = match self {
+            Self::Text { comparison: Comparison::NotContains, .. } => true,
+            Self::Text { comparison: Comparison::Regex, value, case_sensitive } => {
+                Pattern::cached(value, *case_sensitive)?.demands_absence()
+            }
+            Self::PathAbsent(_) => not_json(&call.text).is_none(),
+            _ => false,
         };
-        applied.unwrap_or_else(|reason| Finding::new(false, reason))
+        let is_decisive = |applied: &Applied| applied.as_ref().is_ok_and(|found| found.passed != demands_absence);
+        let of_text = self.apply(&call.text);
+        if is_decisive(&of_text) {
+            return of_text;
+        }
+        let of_structured = self.apply(structured.get());
+        if is_decisive(&of_structured) { of_structured } else { of_text.and(of_structured) }
     }
 
     pub(crate) fn slots(&mut self, visit: &mut dyn FnMut(Slot, &mut String)) {
@@ -104,8 +157,12 @@ impl ContentRule {
             Self::Text { comparison: Comparison::Regex, value, .. } => visit(Slot::Pattern, value),
             Self::Text { comparison: Comparison::Equals, value, .. } => visit(Slot::Text, value),
             Self::Text { value, .. } => visit(Slot::Needed, value),
+            Self::Number { value, tolerance } => {
+                visit(Slot::Number, value);
+                tolerance.iter_mut().for_each(|tolerance| visit(Slot::Tolerance, tolerance));
+            }
             Self::PathExists(path) | Self::PathAbsent(path) => visit(Slot::Path, path),
-            Self::PathEquals { path, value } => {
+            Self::PathEquals { path, value, .. } => {
                 visit(Slot::Path, path);
                 strings_in(value, visit);
             }
@@ -136,9 +193,11 @@ impl fmt::Display for ContentRule {
                 let case = if *case_sensitive { " (case-sensitive)" } else { "" };
                 write!(f, "{} {mark}{value}{mark}{case}", comparison.words().1)
             }
+            Self::Number { value, tolerance: None } => write!(f, "has the number {value}"),
+            Self::Number { value, tolerance: Some(tolerance) } => write!(f, "has the number {value} ± {tolerance}"),
             Self::PathExists(path) => write!(f, "has {path}"),
             Self::PathAbsent(path) => write!(f, "has no {path}"),
-            Self::PathEquals { path, value } => write!(f, "has {path} = {value}"),
+            Self::PathEquals { path, value, .. } => write!(f, "has {path} = {value}"),
             Self::PathEqualsCell { path, cell } => write!(f, "has {path} = {cell}"),
             Self::IsJson => f.write_str("is JSON"),
             Self::JsonSchema(schema) => write!(f, "fits the schema {schema}"),
@@ -150,89 +209,49 @@ impl fmt::Display for ContentRule {
 
 pub(super) fn strings_in(value: &mut Value, visit: &mut dyn FnMut(Slot, &mut String)) {
     match value {
-        Value::String(text) => visit(Slot::Text, text),
+        Value::String(text) => visit(Slot::Json, text),
         Value::Array(items) => items.iter_mut().for_each(|item| strings_in(item, visit)),
         Value::Object(entries) => entries.values_mut().for_each(|item| strings_in(item, visit)),
         _ => {}
     }
 }
 
-fn compare(text: &str, comparison: Comparison, value: &str, case_sensitive: bool) -> Applied {
-    let folded = || (fold(text, case_sensitive), fold(value, case_sensitive));
-    Ok(match comparison {
-        Comparison::Regex => {
-            let found = Pattern::cached(value, case_sensitive).and_then(|pattern| pattern.find(text));
-            let found = found.map_err(|error| format!("the regex gave no result: {error}"))?;
-            Finding::new(found.is_some(), around(text, &text[..found.map_or(0, |range| range.start)]))
-        }
-        Comparison::Contains | Comparison::NotContains => {
-            let (haystack, needle) = folded();
-            let found = haystack.find(&*needle);
-            Finding::new(
-                found.is_some() == (comparison == Comparison::Contains),
-                around(text, &haystack[..found.unwrap_or(0)]),
-            )
-        }
-        Comparison::StartsWith => {
-            let (haystack, needle) = folded();
-            Finding::new(haystack.starts_with(needle.trim_start()), shown(text))
-        }
-        Comparison::EndsWith => {
-            let (haystack, needle) = folded();
-            Finding::new(haystack.ends_with(needle.trim_end()), shown(&tail(text, EXCERPT_CHARS)))
-        }
-        Comparison::Equals => {
-            let (actual, expected) = folded();
-            let shared = actual.bytes().zip(expected.trim().bytes()).take_while(|(a, b)| a == b).count();
-            Finding::new(actual == expected.trim(), around(text, &actual[..actual.floor_char_boundary(shared)]))
-        }
-    })
+/// The failure of a text that is not JSON.
+fn not_json(text: &str) -> Option<Finding> {
+    let error = serde_json::from_str::<IgnoredAny>(text).err()?;
+    Some(Finding::new(false, format!("not JSON ({error}): {}", shown(text))))
 }
 
-/// Removes differences that a reader cannot see: how accents are encoded, and whether a space may break.
-fn fold(text: &str, case_sensitive: bool) -> String {
-    let text = ComposingNormalizerBorrowed::new_nfc().normalize(text).replace(['\u{A0}', '\u{202F}'], " ");
-    // The final form of sigma depends on what follows it.
-    if case_sensitive { text } else { text.to_lowercase().replace('ς', "σ") }
-}
-
-fn shown(text: &str) -> String {
-    if text.is_empty() { "(empty)".into() } else { excerpt(text, EXCERPT_CHARS) }
-}
-
-/// An excerpt that shows what comes after `before`, which is the start of `text` or of its folded form.
-fn around(text: &str, before: &str) -> String {
-    let skipped = before.chars().count().saturating_sub(80);
-    match text.char_indices().nth(skipped) {
-        Some((start, _)) if skipped > 80 => format!("…{}", excerpt(&text[start..], EXCERPT_CHARS - 1)),
-        _ => shown(text),
+fn on_json(text: &str, apply: impl FnOnce(&Value) -> Applied) -> Applied {
+    match serde_json::from_str(text) {
+        Ok(document) => apply(&document),
+        // Valid JSON can be nested too deeply, or have a number that is too large.
+        Err(error) => not_json(text).ok_or_else(|| CheckError::Json(error.to_string())),
     }
 }
 
-fn parse_json(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text).map_err(|error| format!("not JSON ({error}): {}", shown(text)))
-}
-
 fn query(text: &str, path: &str, passes: impl Fn(&[Cow<Value>]) -> bool) -> Applied {
-    let document = parse_json(text)?;
-    let found = JsonPath::parse(path).map_err(|error| format!("the path is not valid: {error}"))?.query(&document);
-    let actual = if found.is_empty() {
-        format!("nothing at {path} in {}", shown(text))
-    } else {
-        found.iter().take(20).map(|value| value.to_string()).collect::<Vec<_>>().join(", ")
-    };
-    Ok(Finding::new(passes(&found), actual))
+    on_json(text, |document| {
+        let found = JsonPath::parse(path).map_err(SlotError::from)?.query(document);
+        let actual = if found.is_empty() {
+            format!("nothing at {path} in {}", shown(text))
+        } else {
+            found.iter().take(20).map(|value| value.to_string()).collect::<Vec<_>>().join(", ")
+        };
+        Ok(Finding::new(passes(&found), actual))
+    })
 }
 
-/// Strict equality, except that 10 is 10.0.
-fn same(a: &Value, b: &Value) -> bool {
-    match (a, b) {
+/// Strict equality, except that 10 is 10.0, and that an expected string among `cells` has no type.
+fn same(actual: &Value, expected: &Value, cells: &[String]) -> bool {
+    match (actual, expected) {
+        (_, Value::String(cell)) if cells.contains(cell) => fits(actual, cell),
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b, cells)),
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same(a, b)))
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same(a, b, cells)))
         }
-        _ => a == b,
+        _ => actual == expected,
     }
 }
 
@@ -242,20 +261,34 @@ fn fits(value: &Value, cell: &str) -> bool {
         // Spreadsheets write TRUE and FALSE.
         Value::Bool(flag) => cell.eq_ignore_ascii_case(&flag.to_string()),
         Value::Null if cell.is_empty() => true,
-        _ => serde_json::from_str(cell).is_ok_and(|typed| same(value, &typed)),
+        _ => serde_json::from_str(cell).is_ok_and(|typed| same(value, &typed, &[])),
     }
 }
 
-fn conform(text: &str, schema: &Value) -> Applied {
-    let document = parse_json(text)?;
-    let validator = ContentRule::validator(schema).map_err(|error| format!("the schema is not valid: {error}"))?;
-    let faults = validator.iter_errors(&document).take(3);
-    let faults: Vec<_> = faults.map(|fault| format!("${}: {fault}", fault.instance_path())).collect();
+fn conform(text: &str, document: &Value, schema: &Value) -> Applied {
+    let validator = ContentRule::validator(schema).map_err(CheckError::Schema)?;
+    let mut faults = Vec::new();
+    for fault in validator.iter_errors(document).take(3) {
+        if is_over_budget(fault.kind()) {
+            return Err(PatternError::OverBudget.into());
+        }
+        faults.push(format!("${}: {fault}", fault.instance_path()));
+    }
     Ok(if faults.is_empty() { Finding::new(true, shown(text)) } else { Finding::new(false, faults.join("; ")) })
 }
 
+/// Whether a `pattern` of the schema gave up.
+fn is_over_budget(fault: &ValidationErrorKind) -> bool {
+    match fault {
+        ValidationErrorKind::BacktrackLimitExceeded { .. } => true,
+        ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
+            context.iter().flatten().any(|fault| is_over_budget(fault.kind()))
+        }
+        _ => false,
+    }
+}
+
 fn measure(text: &str, limit: &str, within: fn(usize, usize) -> bool) -> Applied {
-    let limit = parse_count(limit).map_err(|error| format!("the limit {error}"))?;
-    let length = text.chars().count();
-    Ok(Finding::new(within(length, limit), format!("{length} characters")))
+    let length = json_text::rewrite(text, Form::Canonical).chars().count();
+    Ok(Finding::new(within(length, parse_count(limit)?), format!("{length} characters")))
 }

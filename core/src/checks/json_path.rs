@@ -9,7 +9,7 @@ const MAX_BYTES: usize = 1000;
 /// The parser's time grows steeply with nested filters.
 const MAX_NESTING: usize = 8;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum PathError {
     #[error("it is over the limit of {MAX_BYTES} bytes or {MAX_NESTING} nested brackets")]
     TooLarge,

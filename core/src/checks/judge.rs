@@ -1,10 +1,14 @@
 //! Model-graded checks: the one request that covers them all, and its reply.
 
+mod reply;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::reply::{Verdict, own_verdicts};
+use super::json_text::{self, Form};
 use super::{Checks, Finding, Rule, Slot, excerpt};
 use crate::trace::{Ending, ToolCall, Transcript};
 
@@ -55,6 +59,8 @@ pub struct Verdicts(pub(super) Vec<Finding>);
 pub enum JudgeReplyError {
     #[error("the judge's reply is not JSON in the form that was asked for ({0})")]
     Unreadable(String),
+    #[error("the judge repeated verdicts from the text that it was to grade, and gave none that is clearly its own")]
+    OnlyQuoted,
     #[error("the judge gave no verdict for check {0}")]
     MissingVerdict(usize),
     #[error("the judge gave more than one verdict for check {0}")]
@@ -129,29 +135,17 @@ impl JudgeContext {
     fn show(self, call: &ToolCall) -> Value {
         let mut shown = json!({"tool": call.tool});
         if self.tool_inputs {
-            let arguments = call.arguments.get();
-            shown["arguments"] = serde_json::from_str(arguments).unwrap_or_else(|_| arguments.into());
+            let arguments = json_text::rewrite(call.arguments.get(), Form::Canonical);
+            shown["arguments"] = serde_json::from_str(&arguments).unwrap_or_else(|_| arguments.into());
         }
         if self.tool_outputs {
             let structured = call.structured.as_ref().filter(|_| call.text.is_empty());
-            shown["output"] = excerpt(structured.map_or(&call.text, |json| json.get()), TOOL_OUTPUT_CHARS).into();
+            let output = json_text::rewrite(structured.map_or(&call.text, |json| json.get()), Form::Canonical);
+            shown["output"] = excerpt(&output, TOOL_OUTPUT_CHARS).into();
             shown["is_error"] = call.is_error.into();
         }
         shown
     }
-}
-
-#[derive(Deserialize)]
-struct Reply {
-    verdicts: Vec<Verdict>,
-}
-
-#[derive(Deserialize)]
-struct Verdict {
-    id: usize,
-    reason: Option<String>,
-    pass: Option<bool>,
-    score: Option<f64>,
 }
 
 impl Checks {
@@ -162,7 +156,8 @@ impl Checks {
         }
         let checks: Value =
             self.judged().map(|(id, criterion, _)| criterion.for_judge(id, transcript.prompt)).collect();
-        let mut document = json!({"checks": checks, "answer": transcript.answer});
+        let answer = json_text::rewrite(transcript.answer, Form::Canonical);
+        let mut document = json!({"checks": checks, "answer": answer});
         let calls = transcript.tool_calls.iter();
         if self.context.prompt {
             document["prompt"] = transcript.prompt.into();
@@ -177,7 +172,15 @@ impl Checks {
     }
 
     pub fn read_judge_reply(&self, reply: &str) -> Result<Verdicts, JudgeReplyError> {
-        let verdicts = parse_reply(reply)?.verdicts;
+        self.matched(&own_verdicts(reply, "")?)
+    }
+
+    /// Reads the judge's reply to `request`. Verdicts that it only quotes from the answer or a tool do not count.
+    pub fn read_verdicts(&self, request: &JudgeRequest, reply: &str) -> Result<Verdicts, JudgeReplyError> {
+        self.matched(&own_verdicts(reply, &request.prompt)?)
+    }
+
+    fn matched(&self, verdicts: &[Verdict]) -> Result<Verdicts, JudgeReplyError> {
         let asked = 1..=self.judged().count();
         if let Some(stray) = verdicts.iter().find(|verdict| !asked.contains(&verdict.id)) {
             return Err(JudgeReplyError::UnknownCheck(stray.id));
@@ -216,13 +219,6 @@ impl Verdict {
         let score = self.score.ok_or(JudgeReplyError::MissingScore(self.id))?;
         Ok(Finding { passed: threshold.map_or(pass, |least| score >= least), score, actual })
     }
-}
-
-/// Reads the one JSON object in a reply, whatever fence or prose is around it. Two objects are an error, since one
-/// of them may be a quotation from the answer.
-fn parse_reply(reply: &str) -> Result<Reply, JudgeReplyError> {
-    let object = reply.find('{').zip(reply.rfind('}')).and_then(|(start, end)| reply.get(start..=end));
-    serde_json::from_str(object.unwrap_or(reply)).map_err(|error| JudgeReplyError::Unreadable(error.to_string()))
 }
 
 /// Closed, all required and without bounds, which is what every provider's structured output accepts.

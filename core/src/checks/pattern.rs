@@ -1,16 +1,22 @@
 //! Regexes in JavaScript's syntax, compiled cheaply and run within limits.
 
+mod starts;
 mod translate;
 
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use fancy_regex::Expr;
 use quick_cache::sync::Cache;
 
+use self::starts::{Starts, is_anchored};
 use self::translate::{Dialect, translate};
+use super::typography;
 
 const MAX_CHARS: usize = 10_000;
+/// A longer pattern can be slow even in the linear engine.
+const MAX_QUICK_BYTES: usize = 200;
 const MAX_PROGRAM_BYTES: usize = 1 << 20;
 const MAX_BACKTRACKS: usize = 1_000_000;
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(2);
@@ -21,7 +27,7 @@ pub enum PatternError {
     TooLong,
     #[error("{0}")]
     Invalid(String),
-    #[error("it went over its backtracking budget; remove nested repeats, or anchor its lookaround with ^")]
+    #[error("the regex went over its backtracking budget; remove nested repeats, or anchor its lookaround with ^")]
     OverBudget,
 }
 
@@ -29,7 +35,14 @@ pub enum Pattern {
     /// Compiles in microseconds, and searches in time linear in the text.
     Linear(regex_lite::Regex),
     /// For lookaround, backreferences, and ignoring case beyond ASCII.
-    Backtracking(Box<fancy_regex::Regex>),
+    Backtracking(Box<Backtracking>),
+}
+
+pub struct Backtracking {
+    regex: fancy_regex::Regex,
+    /// `None` without lookaround and backreferences, where the engine's own search is linear.
+    starts: Option<Starts>,
+    demands_absence: bool,
 }
 
 impl Pattern {
@@ -44,21 +57,36 @@ impl Pattern {
         if source.chars().nth(MAX_CHARS).is_some() {
             return Err(PatternError::TooLong);
         }
+        let source = &*typography::composed(source);
         if let Some(linear) = Self::linear(source, case_sensitive)? {
             return Ok(linear);
         }
-        fancy_regex::RegexBuilder::new(&translate(source, Dialect::Backtracking)?.text)
+        let translation = translate(source, Dialect::Backtracking)?;
+        let invalid = |error| match error {
+            // Its position would be in the translation, which the user never sees.
+            fancy_regex::Error::ParseError(_, reason) => PatternError::Invalid(reason.to_string()),
+            other => PatternError::Invalid(other.to_string()),
+        };
+        let regex = fancy_regex::RegexBuilder::new(&translation.text)
             .case_insensitive(!case_sensitive)
             .backtrack_limit(MAX_BACKTRACKS)
             .delegate_size_limit(MAX_PROGRAM_BYTES)
             .allow_input_assertion_overrides(true)
             .build()
-            .map(|regex| Self::Backtracking(Box::new(regex)))
-            .map_err(|error| match error {
-                // Its position would be in the translation, which the user never sees.
-                fancy_regex::Error::ParseError(_, reason) => PatternError::Invalid(reason.to_string()),
-                other => PatternError::Invalid(other.to_string()),
-            })
+            .map_err(invalid)?;
+        let expr = Expr::parse_tree(&translation.text).map_err(invalid)?.expr;
+        let backtracks =
+            expr.has_descendant_or_self(|part| matches!(part, Expr::LookAround(..) | Expr::Backref { .. }));
+        Ok(Self::Backtracking(Box::new(Backtracking {
+            regex,
+            starts: backtracks.then(|| Starts::of(&expr)),
+            demands_absence: translation.has_negative_lookahead && is_anchored(&expr),
+        })))
+    }
+
+    /// Whether it is like `^(?!.*word)`, which matches where something is not in the text.
+    pub fn demands_absence(&self) -> bool {
+        matches!(self, Self::Backtracking(pattern) if pattern.demands_absence)
     }
 
     fn linear(source: &str, case_sensitive: bool) -> Result<Option<Self>, PatternError> {
@@ -77,7 +105,9 @@ impl Pattern {
     pub fn find(&self, text: &str) -> Result<Option<Range<usize>>, PatternError> {
         Ok(match self {
             Self::Linear(regex) => regex.find(text).map(|found| found.range()),
-            Self::Backtracking(regex) => search(regex, text)?.and_then(|groups| groups.get(0)).map(|all| all.range()),
+            Self::Backtracking(pattern) => {
+                search(pattern, text)?.and_then(|groups| groups.get(0)).map(|all| all.range())
+            }
         })
     }
 
@@ -88,7 +118,7 @@ impl Pattern {
                 .captures(text)
                 .and_then(|groups| groups.name("value").or(groups.get(1)).or(groups.get(0)))
                 .map(|found| found.as_str()),
-            Self::Backtracking(regex) => search(regex, text)?
+            Self::Backtracking(pattern) => search(pattern, text)?
                 .and_then(|groups| groups.name("value").or(groups.get(1)).or(groups.get(0)))
                 .map(|found| found.as_str()),
         })
@@ -97,11 +127,16 @@ impl Pattern {
 
 /// Tries one start at a time, because the engine counts steps but not what a lookahead reads in one step.
 fn search<'t>(
-    regex: &fancy_regex::Regex,
+    Backtracking { regex, starts, .. }: &Backtracking,
     text: &'t str,
 ) -> Result<Option<fancy_regex::Captures<'t, str>>, PatternError> {
-    let (mut spent, mut last) = (Duration::ZERO, Instant::now());
-    for start in (0..=text.len()).filter(|&start| text.is_char_boundary(start)) {
+    let Some(starts) = starts else { return regex.captures(text).map_err(|_| PatternError::OverBudget) };
+    let mut spent = Duration::ZERO;
+    let mut last = Instant::now();
+    for start in starts.places(text) {
+        if spent > MAX_SEARCH_TIME {
+            return Err(PatternError::OverBudget);
+        }
         let input = fancy_regex::RegexInput::new(text).from_pos(start).anchored(true);
         if let Some(groups) = regex.captures_input(input).map_err(|_| PatternError::OverBudget)? {
             return Ok(Some(groups));
@@ -110,11 +145,20 @@ fn search<'t>(
         let now = Instant::now();
         spent += (now - last).min(MAX_SEARCH_TIME / 4);
         last = now;
-        if spent > MAX_SEARCH_TIME {
-            return Err(PatternError::OverBudget);
-        }
     }
     Ok(None)
+}
+
+/// Whether compiling it, or searching a short text with it, may take more than a moment.
+pub fn may_be_slow(source: &str) -> bool {
+    // A count such as `{500}` multiplies the size of the program.
+    let has_large_count = source.split('{').skip(1).any(|count| {
+        let count = count.split('}').next().unwrap_or_default();
+        count.split(',').any(|bound| bound.parse::<u32>().is_ok_and(|bound| bound > 20))
+    });
+    source.len() > MAX_QUICK_BYTES
+        || has_large_count
+        || translate(source, Dialect::Linear).is_ok_and(|linear| linear.needs_backtracking || linear.cased_beyond_ascii)
 }
 
 const SPECIAL: &str = r"\^$.|?*+()[]{}";
@@ -196,8 +240,42 @@ mod tests {
         assert_eq!(pattern.find(&"a".repeat(60)), Err(PatternError::OverBudget));
     }
 
+    fn starts(source: &str) -> Option<Starts> {
+        match Pattern::compile(source, false).unwrap() {
+            Pattern::Backtracking(pattern) => pattern.starts,
+            Pattern::Linear(_) => None,
+        }
+    }
+
+    #[test]
+    fn a_search_begins_only_where_it_has_to() {
+        for (source, expected) in [
+            ("(?=.*total)(?=.*EUR)", Some(Starts::EachLine)),
+            (r"(?i)(?=.*?\btotal\b)(?=.*EUR).+", Some(Starts::EachLine)),
+            (r"(?=[\s\S]*a)(?=[\s\S]*b)", Some(Starts::TextStart)),
+            ("(?s)(?=.*a)(?=.*b)", Some(Starts::TextStart)),
+            ("^(?!.*a)", Some(Starts::TextStart)),
+            ("(?=.*a)(?!.*b)", Some(Starts::Anywhere)),
+            ("(?=.*a|b)", Some(Starts::Anywhere)),
+            ("Zürich", None),
+        ] {
+            assert_eq!(starts(source), expected, "{source}");
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn skipping_starts_never_changes_a_match(
+            source in r"\(\?=\.\*a\)(\(\?[=!](\.\*|\.\+|\[\^\]\*|\^)?[ab](\|b)?\)|\.\*|\^|\|b|b){0,3}",
+            text in "[abc\n]{0,8}",
+        ) {
+            let pattern = Pattern::compile(&source, true).unwrap();
+            let Pattern::Backtracking(everywhere) = &pattern else { unreachable!("it has a lookahead") };
+            let expected = everywhere.regex.find(text.as_str()).unwrap().map(|found| found.range());
+            prop_assert_eq!(pattern.find(&text).unwrap(), expected);
+        }
 
         #[test]
         fn escaped_text_matches_itself(text in "[ -~é\n]{1,20}") {

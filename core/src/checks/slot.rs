@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use super::json_path::{JsonPath, PathError};
+use super::number::{DecimalMarks, Expected, NumberError, Tolerance};
 use super::pattern::{self, PatternError};
+use super::tool_list;
 use crate::template;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,9 +17,48 @@ pub enum Slot {
     Pattern,
     Path,
     Count,
+    Number,
+    Tolerance,
+    /// A string inside arguments, a schema or an expected value.
+    Json,
+    Tool(Tools),
 }
 
-#[derive(Debug, thiserror::Error)]
+/// How many tools a text may name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tools {
+    One,
+    /// One, which the scenario itself calls.
+    Step,
+    OneOrList,
+    /// A row may leave it empty, to forbid nothing.
+    Forbidden,
+    /// One, a list, or a list of lists.
+    Sequences,
+}
+
+impl Tools {
+    pub fn is_step(self) -> bool {
+        self == Self::Step
+    }
+
+    pub fn names(self, text: &str) -> Result<Vec<String>, SlotError> {
+        let mut names = match self {
+            _ if !tool_list::is_list(text) => vec![text.to_owned()],
+            Self::One | Self::Step => return Err(SlotError::NotOneTool),
+            Self::OneOrList | Self::Forbidden => tool_list::names(text).ok_or(SlotError::NotToolList)?,
+            Self::Sequences => {
+                let of_lists = tool_list::lists(text).map(|lists| lists.concat());
+                of_lists.or_else(|| tool_list::names(text)).ok_or(SlotError::NotToolList)?
+            }
+        };
+        let given = names.len();
+        names.retain(|name| !name.trim().is_empty());
+        if names.len() < given && self != Self::Forbidden { Err(SlotError::Empty) } else { Ok(names) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum SlotError {
     #[error("is empty")]
     Empty,
@@ -27,6 +68,12 @@ pub enum SlotError {
     Pattern(#[from] PatternError),
     #[error("is not a valid JSONPath: {0}")]
     Path(#[from] PathError),
+    #[error("{0}")]
+    Number(#[from] NumberError),
+    #[error("is a list, where one tool is needed")]
+    NotOneTool,
+    #[error("is not a list of tools' names")]
+    NotToolList,
 }
 
 impl SlotError {
@@ -36,6 +83,9 @@ impl SlotError {
             Self::NotCount => "write digits only, such as 200",
             Self::Pattern(_) => "the syntax is JavaScript's; put \\ before ( [ * + or ? to mean the character itself",
             Self::Path(_) => "paths look like $.items[0].name or $.items[?(@.price > 10)]",
+            Self::Number(error) => error.help(),
+            Self::NotOneTool => "name one tool, or write a|b for either",
+            Self::NotToolList => r#"write it as JSON, with double quotes: ["find", "refund"]"#,
         }
     }
 }
@@ -48,7 +98,7 @@ impl Slot {
     /// A value that is only part of a regex or a path is escaped, so that it means itself.
     pub fn fill_with<'v>(self, text: &str, value_of: impl Fn(&str) -> &'v str) -> String {
         let whole = template::is_one_placeholder(text);
-        template::fill(text, |name, out| match self {
+        template::render(text, |name, out| match self {
             Self::Pattern if !whole => pattern::escape(value_of(name), out),
             Self::Path if !whole => value_of(name).chars().for_each(|c| match c {
                 '\'' | '"' | '\\' | '\0'..' ' => _ = write!(out, "\\u{:04X}", u32::from(c)),
@@ -60,13 +110,20 @@ impl Slot {
 
     pub fn verify(self, text: &str) -> Result<(), SlotError> {
         match self {
-            Self::Text => Ok(()),
+            Self::Text | Self::Json => Ok(()),
+            Self::Tool(tools) => tools.names(text).map(drop),
             _ if text.is_empty() => Err(SlotError::Empty),
             Self::Needed if text.trim().is_empty() => Err(SlotError::Empty),
             Self::Needed => Ok(()),
             Self::Pattern => Ok(pattern::verify(text)?),
             Self::Path => Ok(JsonPath::parse(text).map(drop)?),
             Self::Count => parse_count(text).map(drop),
+            Self::Number => {
+                let mut marks = DecimalMarks::new();
+                marks.observe(&Expected::parse(text)?, ());
+                marks.doubt(false).map_or(Ok(()), |((), error)| Err(error.into()))
+            }
+            Self::Tolerance => Ok(Tolerance::parse(text).map(drop)?),
         }
     }
 }

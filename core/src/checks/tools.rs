@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::slot::parse_count;
-use super::{ContentRule, Finding, Slot};
+use super::slot::{Tools, parse_count};
+use super::{CheckError, ContentRule, Finding, Slot, is_default, shown};
 use crate::trace::ToolCall;
 
 /// A tool is named as `tool`, `server:tool`, or `a|b` for either.
@@ -27,6 +27,9 @@ pub enum ToolRule {
     Output {
         tool: String,
         rule: ContentRule,
+        /// The rule is about the calls that failed, and not about those that worked.
+        #[serde(default, skip_serializing_if = "is_default")]
+        expect_error: bool,
     },
 }
 
@@ -43,11 +46,11 @@ impl ToolRule {
         }
     }
 
-    pub(super) fn apply(&self, calls: &[&ToolCall], servers: &[String]) -> Finding {
+    pub(super) fn apply(&self, calls: &[&ToolCall], servers: &[String]) -> Result<Finding, CheckError> {
         let is = |tool: &str, call: &ToolCall| names_tool(tool, call.server.as_deref(), &call.tool, servers);
         let on_sequence = |passed| Finding::new(passed, sequence(calls));
         let never_called = |tool| Finding::new(false, format!("no call to {tool}; {}", sequence(calls)));
-        match self {
+        Ok(match self {
             Self::Required(tool) => on_sequence(calls.iter().any(|call| is(tool, call))),
             Self::Forbidden(tool) => match calls.iter().find(|call| is(tool, call)) {
                 Some(call) => Finding::new(false, format!("called {} with {}", call.tool, call.arguments)),
@@ -66,21 +69,21 @@ impl ToolRule {
                 Some(call) => Finding::new(false, format!("{} failed: {}", call.tool, call.text)),
                 None => on_sequence(true),
             },
-            Self::MaxCalls(limit) => Finding::new(
-                parse_count(limit).is_ok_and(|limit| calls.len() <= limit),
-                format!("{} in all; {}", calls.len(), sequence(calls)),
-            ),
+            Self::MaxCalls(limit) => {
+                Finding::new(calls.len() <= parse_count(limit)?, format!("{} in all; {}", calls.len(), sequence(calls)))
+            }
             Self::Input { tool, rule } => {
-                let inputs = calls.iter().filter(|call| is(tool, call)).map(|call| call.arguments.get());
-                any_passes(rule, inputs).unwrap_or_else(|| never_called(tool))
+                let inputs = calls.iter().filter(|call| is(tool, call)).map(|call| rule.apply(call.arguments.get()));
+                any_passes(inputs)?.unwrap_or_else(|| never_called(tool))
             }
-            Self::Output { tool, rule } => {
-                let outputs = calls.iter().filter(|call| is(tool, call)).flat_map(|call| {
-                    call.structured.iter().map(|structured| structured.get()).chain([call.text.as_str()])
-                });
-                any_passes(rule, outputs).unwrap_or_else(|| never_called(tool))
+            Self::Output { tool, rule, expect_error } => {
+                let outputs = calls
+                    .iter()
+                    .filter(|call| is(tool, call))
+                    .map(|call| unexpected_outcome(call, *expect_error).map_or_else(|| rule.apply_to_result(call), Ok));
+                any_passes(outputs)?.unwrap_or_else(|| never_called(tool))
             }
-        }
+        })
     }
 
     /// Every tool that the rule names.
@@ -97,15 +100,19 @@ impl ToolRule {
 
     pub(super) fn slots(&mut self, visit: &mut dyn FnMut(Slot, &mut String)) {
         match self {
-            Self::Required(tool) => visit(Slot::Needed, tool),
-            // A row may leave it empty, to forbid nothing.
-            Self::Forbidden(tool) => visit(Slot::Text, tool),
-            Self::Sequence(steps) => steps.iter_mut().for_each(|step| visit(Slot::Needed, step)),
-            Self::AllowedSequences(allowed) => allowed.iter_mut().flatten().for_each(|step| visit(Slot::Needed, step)),
+            Self::Required(tool) => visit(Slot::Tool(Tools::OneOrList), tool),
+            Self::Forbidden(tool) => visit(Slot::Tool(Tools::Forbidden), tool),
+            Self::Sequence(steps) => steps.iter_mut().for_each(|step| visit(Slot::Tool(Tools::OneOrList), step)),
+            Self::AllowedSequences(allowed) => {
+                for steps in allowed {
+                    let tools = if steps.len() == 1 { Tools::Sequences } else { Tools::OneOrList };
+                    steps.iter_mut().for_each(|step| visit(Slot::Tool(tools), step));
+                }
+            }
             Self::NoErrors => {}
             Self::MaxCalls(limit) => visit(Slot::Count, limit),
-            Self::Input { tool, rule } | Self::Output { tool, rule } => {
-                visit(Slot::Needed, tool);
+            Self::Input { tool, rule } | Self::Output { tool, rule, .. } => {
+                visit(Slot::Tool(Tools::One), tool);
                 rule.slots(visit);
             }
         }
@@ -125,7 +132,8 @@ impl fmt::Display for ToolRule {
             Self::NoErrors => f.write_str("no tool call fails"),
             Self::MaxCalls(limit) => write!(f, "makes at most {limit} tool calls"),
             Self::Input { tool, rule } => write!(f, "input of {tool} {rule}"),
-            Self::Output { tool, rule } => write!(f, "output of {tool} {rule}"),
+            Self::Output { tool, rule, expect_error: false } => write!(f, "output of {tool} {rule}"),
+            Self::Output { tool, rule, expect_error: true } => write!(f, "error of {tool} {rule}"),
         }
     }
 }
@@ -155,17 +163,24 @@ fn sequence(calls: &[&ToolCall]) -> String {
     format!("called {}", names.collect::<Vec<_>>().join(", "))
 }
 
-/// The first text that passes, else what the first few held. `None` when there are no texts.
-fn any_passes<'t>(rule: &ContentRule, texts: impl Iterator<Item = &'t str>) -> Option<Finding> {
+/// An error such as "no order 17" must not pass for the order, nor the order for an error that was expected.
+pub(super) fn unexpected_outcome(call: &ToolCall, expect_error: bool) -> Option<Finding> {
+    let outcome = if call.is_error { "failed" } else { "did not fail" };
+    (call.is_error != expect_error)
+        .then(|| Finding::new(false, format!("{} {outcome}: {}", call.tool, shown(&call.text))))
+}
+
+/// The first finding that passes, else what the first few held. `None` when there are none.
+fn any_passes(findings: impl Iterator<Item = Result<Finding, CheckError>>) -> Result<Option<Finding>, CheckError> {
     let mut seen = Vec::new();
-    for text in texts {
-        let finding = rule.apply(text);
-        if finding.passed {
-            return Some(finding);
-        }
-        if seen.len() < 5 && !seen.contains(&finding.actual) {
-            seen.push(finding.actual);
+    let mut undecided = None;
+    for finding in findings {
+        match finding {
+            Ok(finding) if finding.passed => return Ok(Some(finding)),
+            Ok(finding) if seen.len() < 5 && !seen.contains(&finding.actual) => seen.push(finding.actual),
+            Ok(_) => {}
+            Err(error) => undecided = Some(error),
         }
     }
-    (!seen.is_empty()).then(|| Finding::new(false, seen.join("; ")))
+    undecided.map_or_else(|| Ok((!seen.is_empty()).then(|| Finding::new(false, seen.join("; ")))), Err)
 }

@@ -10,6 +10,7 @@ use super::library::Shelf;
 use super::problem::{At, Report};
 use super::secrets::verify_plain_url;
 use super::shape::Placed;
+use super::unfilled;
 use crate::spec::{Agent, Price, Provider};
 
 pub struct Agents<'a> {
@@ -109,6 +110,7 @@ fn verified_model<'m>(model: &'m str, at: At, report: &mut Report) -> &'m str {
     if model.trim().is_empty() {
         report.error(at, "the model's name is empty", "write the provider's name for the model");
     }
+    unfilled::setting("model", model, at, report);
     model.trim()
 }
 
@@ -119,16 +121,21 @@ fn define(entry: &Entry<AgentEntry>, report: &mut Report) -> Option<Agent> {
         let instead = "remove them, and name the key's variable in `api_key_env`";
         verify_plain_url("base_url", url, fields.base_url.at, instead, report);
     }
+    let system = fields.system.value.map(|system| {
+        unfilled::refuse_file_reference("`system`", &system, fields.system.at, report);
+        unfilled::setting("system", &system, fields.system.at, report)
+    });
+    let base_url = fields.base_url.value.map(|url| unfilled::setting("base_url", &url, fields.base_url.at, report));
     Some(Agent {
         id: id?.to_owned(),
         provider: fields.provider.value?,
         model: verified_model(&fields.model.value?, fields.model.at, report).to_owned(),
-        system: fields.system.value,
+        system,
         temperature: fields.temperature.value.map(|number| number.0),
         max_tokens: fields.max_tokens.value.map(|count| count.0),
         max_turns: fields.max_turns.value.map_or(Agent::DEFAULT_MAX_TURNS, |count| count.0),
         timeout_ms: fields.timeout.value.map_or(Agent::DEFAULT_TIMEOUT_MS, |timeout| timeout.0.as_millis() as u64),
-        base_url: fields.base_url.value,
+        base_url,
         api_key_env: fields.api_key_env.value.map(|name| name.0),
         price: fields.price.value.and_then(PriceEntry::price),
         params: fields.params.value.into_iter().flat_map(|params| params.0).collect(),

@@ -8,9 +8,10 @@ use super::format::{
 };
 use super::problem::{At, Report};
 use super::shape::{Field, Named, Number, Placed};
+use super::unfilled;
 use crate::checks::{Check, Checks, Comparison, ContentRule, Criterion, Extract, JudgeContext, Rule, Slot, ToolRule};
 use crate::step::Step;
-use crate::template;
+use crate::template::{self, LITERAL_BRACES};
 
 const DEFAULT_SIMILARITY: f64 = 0.8;
 
@@ -45,10 +46,16 @@ impl<'r> ChecksBuilder<'r> {
     }
 
     /// Verifies a text now, or keeps it to be verified with each row.
-    pub fn verify(&mut self, slot: Slot, text: &str, role: &'static str, at: At) {
+    pub fn verify(&mut self, slot: Slot, text: &mut String, role: &'static str, at: At) {
+        if self.has_dataset {
+            unfilled::refuse_unsupported(role, text, at, self.report);
+        } else {
+            self.report_unfilled(slot, text, role, at);
+            *text = template::unescaped(text);
+        }
         let mut verified = Ok(());
         if self.has_dataset && template::placeholders(text).next().is_some() {
-            self.templates.push(Template { slot, text: text.to_owned(), role, at });
+            self.templates.push(Template { slot, text: text.clone(), role, at });
             // A fault in the text around the placeholders belongs to the eval file, and not to every row.
             if !template::is_one_placeholder(text) {
                 verified = slot.verify(&slot.fill_with(text, |_| "1"));
@@ -62,6 +69,25 @@ impl<'r> ChecksBuilder<'r> {
         }
     }
 
+    pub fn verify_prompt(&mut self, prompt: &mut String, at: At) {
+        unfilled::refuse_file_reference("the prompt", prompt, at, self.report);
+        self.verify(Slot::Needed, prompt, "the prompt", at);
+    }
+
+    /// Without a dataset, braces are text. They may be meant so, except in a tool's name.
+    fn report_unfilled(&mut self, slot: Slot, text: &str, role: &str, at: At) {
+        if !unfilled::has_template_syntax(text) {
+            return;
+        }
+        let message = format!("{role} has a placeholder, but there is no dataset to fill it");
+        if matches!(slot, Slot::Tool(_)) {
+            self.report.error(at, message, "add `dataset`, or write the tool's name");
+        } else {
+            let help = format!("it is used as written; add `dataset`, or write {LITERAL_BRACES} for the braces");
+            self.report.notice(at, message, help);
+        }
+    }
+
     pub fn add_eval(&mut self, eval: EvalEntry) {
         eval.tool_constraints.value.into_iter().for_each(|constraints| self.add_constraints(constraints));
         let at = eval.tool_sequence.at;
@@ -70,7 +96,8 @@ impl<'r> ChecksBuilder<'r> {
             Some(ToolSequence::Entry(entry)) => (entry.steps.value, entry.allow.value, entry.weight.value),
             None => (None, None, None),
         };
-        let steps = steps.filter(|steps| !steps.is_empty()).map(ToolRule::Sequence);
+        let steps = steps.map(|steps| steps.0).filter(|steps| !steps.is_empty()).map(ToolRule::Sequence);
+        let allow = allow.map(|allow| allow.0.into_iter().map(|steps| steps.0).collect::<Vec<_>>());
         let allow = allow.filter(|allow| !allow.is_empty()).map(ToolRule::AllowedSequences);
         steps.into_iter().chain(allow).for_each(|rule| self.add(Rule::Tools(rule), weight, None, at));
         for (subject, assertions) in [
@@ -82,6 +109,9 @@ impl<'r> ChecksBuilder<'r> {
             for mut assertion in assertions.value.unwrap_or_default() {
                 let texts = [&assertion.pattern, &assertion.path, &assertion.value];
                 let at = texts.iter().find(|field| field.given).map_or(assertion.at, |field| field.at);
+                for json in [&assertion.equals, &assertion.schema].into_iter().filter(|_| self.has_dataset) {
+                    json.value.iter().for_each(|value| unfilled::refuse_in_keys(value, json.at, self.report));
+                }
                 if let Some(rule) = self.rule(&mut assertion, subject) {
                     self.add(rule, assertion.weight.value, assertion.label.value, at);
                 }
@@ -103,8 +133,8 @@ impl<'r> ChecksBuilder<'r> {
     }
 
     pub fn add_extract(&mut self, entry: ExtractEntry) {
-        let (Some(name), Some(pattern)) = (entry.name.value, entry.regex.value) else { return };
-        self.verify(Slot::Pattern, &pattern, "the extract's pattern", entry.regex.at);
+        let (Some(name), Some(mut pattern)) = (entry.name.value, entry.regex.value) else { return };
+        self.verify(Slot::Pattern, &mut pattern, "the extract's pattern", entry.regex.at);
         if self.checks.extract.iter().any(|known| known.name == name) {
             self.report.error(entry.name.at, format!("`{name}` is extracted twice"), "give each its own name");
         }
@@ -113,19 +143,27 @@ impl<'r> ChecksBuilder<'r> {
 
     pub fn steps(&mut self, entries: Field<Vec<StepEntry>>) -> Vec<Step> {
         let steps = entries.value.into_iter().flatten().filter_map(|entry| {
-            let mut step = step(entry.tool.value?, entry.arguments.value);
+            let mut step = self.step(entry.tool.value?, entry.arguments.value, entry.arguments.at);
             step.slots(&mut |slot, text| self.verify(slot, text, "the call's value", entry.at));
             Some(step)
         });
         steps.collect()
     }
 
+    fn step(&mut self, tool: String, arguments: Option<Named<Value>>, at: At) -> Step {
+        let arguments = Value::Object(arguments.into_iter().flat_map(|named| named.0).collect());
+        if self.has_dataset {
+            unfilled::refuse_in_keys(&arguments, at, self.report);
+        }
+        Step::new(tool, arguments)
+    }
+
     fn add_constraints(&mut self, constraints: ToolConstraints) {
         let mut add = |rule, at| self.add(Rule::Tools(rule), constraints.weight.value, None, at);
-        for Placed(tool, at) in constraints.required_tools.value.unwrap_or_default() {
+        for Placed(tool, at) in constraints.required_tools.value.into_iter().flat_map(|tools| tools.0) {
             add(ToolRule::Required(tool), at);
         }
-        for Placed(tool, at) in constraints.forbidden_tools.value.unwrap_or_default() {
+        for Placed(tool, at) in constraints.forbidden_tools.value.into_iter().flat_map(|tools| tools.0) {
             add(ToolRule::Forbidden(tool), at);
         }
         if constraints.no_tool_errors.value == Some(true) {
@@ -137,8 +175,15 @@ impl<'r> ChecksBuilder<'r> {
     }
 
     fn add(&mut self, mut rule: Rule, weight: Option<Number<1_000_000>>, label: Option<String>, at: At) {
-        rule.slots(&mut |slot, text| self.verify(slot, text, "the check's value", at));
-        if rule.is_judged() {
+        let is_judged = rule.is_judged();
+        rule.slots(&mut |slot, text| {
+            let role = if slot == Slot::Tolerance { "the check's tolerance" } else { "the check's value" };
+            if is_judged {
+                unfilled::refuse_file_reference(role, text, at, self.report);
+            }
+            self.verify(slot, text, role, at);
+        });
+        if is_judged {
             self.first_judged.get_or_insert(at);
         }
         self.checks.list.push(Check { rule, weight: weight.map_or(1.0, |weight| weight.0), label });
@@ -150,12 +195,16 @@ impl<'r> ChecksBuilder<'r> {
             return self.state_rule(kind, assertion);
         }
         let on_tool = subject != Subject::Response;
-        if on_tool && !matches!(kind, Kind::Contains | Kind::Regex | Kind::Path) {
+        if on_tool && !matches!(kind, Kind::Contains | Kind::Regex | Kind::Number | Kind::Path) {
             let message = "this type of check does not apply to a tool's input or output";
-            self.report.error(assertion.r#type.at, message, "use contains, regex or jsonpath");
+            self.report.error(assertion.r#type.at, message, "use contains, number, regex or jsonpath");
             return None;
         }
-        let common: &[&str] = if on_tool { &["tool", "type", "label", "weight"] } else { &["type", "label", "weight"] };
+        let common: &[&str] = match subject {
+            Subject::Response => &["type", "label", "weight"],
+            Subject::ToolInput => &["tool", "type", "label", "weight"],
+            _ => &["tool", "type", "expect_error", "label", "weight"],
+        };
         refuse_other_keys(&assertion.keys, &[keys_of(kind), common], "this type of check", self.report);
         if !on_tool {
             return self.response_rule(kind, assertion, false);
@@ -164,12 +213,12 @@ impl<'r> ChecksBuilder<'r> {
         let Rule::Response(rule) = self.response_rule(kind, assertion, kind == Kind::Regex)? else { return None };
         Some(Rule::Tools(match subject {
             Subject::ToolInput => ToolRule::Input { tool: tool?, rule },
-            _ => ToolRule::Output { tool: tool?, rule },
+            _ => ToolRule::Output { tool: tool?, rule, expect_error: assertion.expect_error.value == Some(true) },
         }))
     }
 
     fn state_rule(&mut self, kind: Kind, assertion: &mut Assertion) -> Option<Rule> {
-        let common = ["tool", "arguments", "type", "label", "weight"];
+        let common = ["tool", "arguments", "type", "expect_error", "label", "weight"];
         refuse_other_keys(&assertion.keys, &[keys_of(kind), &common], "this type of check", self.report);
         let tool = self.needed(&mut assertion.tool, "tool");
         let Rule::Response(rule) = self.response_rule(kind, assertion, kind == Kind::Regex)? else {
@@ -177,7 +226,8 @@ impl<'r> ChecksBuilder<'r> {
             self.report.error(assertion.r#type.at, "the judge does not see a server's state", help);
             return None;
         };
-        Some(Rule::State { call: step(tool?, assertion.arguments.value.take()), rule })
+        let call = self.step(tool?, assertion.arguments.value.take(), assertion.arguments.at);
+        Some(Rule::State { call, rule, expect_error: assertion.expect_error.value == Some(true) })
     }
 
     fn response_rule(&mut self, kind: Kind, assertion: &mut Assertion, case_sensitive: bool) -> Option<Rule> {
@@ -193,12 +243,15 @@ impl<'r> ChecksBuilder<'r> {
             Kind::EndsWith => text(Comparison::EndsWith, self.needed(value, "value")?),
             Kind::Equals => text(Comparison::Equals, self.needed(value, "value")?),
             Kind::Regex => text(Comparison::Regex, self.needed_or_value(pattern, "pattern", value)?),
+            Kind::Number => {
+                ContentRule::Number { value: self.needed(value, "value")?, tolerance: assertion.tolerance.value.take() }
+            }
             Kind::Path => match (self.needed(path, "path")?, assertion.equals.value.take()) {
                 (path, None) => ContentRule::PathExists(path),
                 (path, Some(Value::String(cell))) if self.has_dataset && template::is_one_placeholder(&cell) => {
                     ContentRule::PathEqualsCell { path, cell }
                 }
-                (path, Some(value)) => ContentRule::PathEquals { path, value },
+                (path, Some(value)) => ContentRule::PathEquals { path, value, cells: Vec::new() },
             },
             Kind::PathExists => ContentRule::PathExists(self.needed(path, "path")?),
             Kind::PathAbsent => ContentRule::PathAbsent(self.needed(path, "path")?),
@@ -243,16 +296,13 @@ impl<'r> ChecksBuilder<'r> {
     }
 }
 
-fn step(tool: String, arguments: Option<Named<Value>>) -> Step {
-    Step { tool, arguments: Value::Object(arguments.into_iter().flat_map(|named| named.0).collect()) }
-}
-
 fn keys_of(kind: Kind) -> &'static [&'static str] {
     match kind {
         Kind::Contains | Kind::NotContains | Kind::StartsWith | Kind::EndsWith | Kind::Equals => {
             &["value", "case_sensitive"]
         }
         Kind::Regex => &["pattern", "value", "case_sensitive"],
+        Kind::Number => &["value", "tolerance"],
         Kind::Path => &["path", "equals"],
         Kind::PathExists | Kind::PathAbsent => &["path"],
         Kind::IsJson => &[],

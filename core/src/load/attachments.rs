@@ -60,7 +60,7 @@ impl<'a> Attachments<'a> {
             AttachmentSource::Stored(self.store(Ok(bytes.as_slice()), &media_type, entry.at, report)?)
         } else {
             verify_plain_url("url", url?, entry.url.at, "download the file and use `path`", report);
-            AttachmentSource::Url(url?.to_owned())
+            AttachmentSource::Url(super::unfilled::setting("url", url?, entry.url.at, report))
         };
         Some(Attachment { name: name.to_owned(), media_type, source })
     }

@@ -32,18 +32,19 @@ pub struct Origin {
     pub at: At,
 }
 
+/// The values of a row that its scenario uses.
+pub struct RowValues {
+    pub values: BTreeMap<String, String>,
+    pub typed: Vec<String>,
+    pub hash: u64,
+}
+
 impl<'a> Cases<'a> {
     pub fn new(sink: &'a mut dyn Sink, agents: usize, repeats: u32) -> Self {
         Self { sink, repeats: repeats.into(), agents, jobs: 0, count: 0, shared: 0, pinned: vec![0; agents], digest: 0 }
     }
 
-    pub fn add(
-        &mut self,
-        origin: Origin,
-        id: String,
-        row: Option<(BTreeMap<String, String>, u64)>,
-        report: &mut Report,
-    ) -> Result<(), Stop> {
+    pub fn add(&mut self, origin: Origin, id: String, row: Option<RowValues>, report: &mut Report) -> Result<(), Stop> {
         let (tally, agents) = match origin.pinned_agent {
             Some(agent) => (&mut self.pinned[agent], 1),
             None => (&mut self.shared, self.agents as u64),
@@ -56,9 +57,13 @@ impl<'a> Cases<'a> {
             report.error(origin.at, message, "use fewer repeats or agents, or split the run with -s");
             return Err(Stop);
         }
-        let (values, values_hash) = row.unzip();
-        self.digest = self.digest.wrapping_add(xxh3_128_with_seed(id.as_bytes(), values_hash.unwrap_or(0)));
-        let case = Case { ordinal: self.count, scenario: origin.scenario, id, values, stored_traces: Vec::new() };
+        let values_hash = row.as_ref().map_or(0, |row| row.hash);
+        self.digest = self.digest.wrapping_add(xxh3_128_with_seed(id.as_bytes(), values_hash));
+        let mut case = Case { ordinal: self.count, scenario: origin.scenario, id, ..Case::default() };
+        if let Some(row) = row {
+            case.values = Some(row.values);
+            case.typed = row.typed;
+        }
         self.count += 1;
         if report.is_clean()
             && let Err(error) = self.sink.case(case)

@@ -1,8 +1,10 @@
 //! Turns the rows of a dataset into cases, one at a time.
 
+mod columns;
 mod json;
 mod stream;
 mod table;
+mod verifier;
 
 use std::borrow::Cow;
 use std::collections::hash_map::Entry;
@@ -11,9 +13,11 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
+use self::columns::{Ambiguous, Cell, Source, find_column};
 use self::stream::Stream;
+use self::verifier::{RowSummary, Verifier};
 use super::assertions::Template;
-use super::cases::{Cases, Origin, Stop};
+use super::cases::{Cases, Origin, RowValues, Stop};
 use super::entry::{report_repeated_id, verify_id};
 use super::format::Dataset;
 use super::library::{Library, Start};
@@ -23,7 +27,8 @@ use super::shape::{Placed, Shape, mismatch, read_pairs};
 use super::yaml::{self, Node, Value};
 use crate::checks::Slot;
 use crate::files::{SavedKind, extension_of};
-use crate::template::{is_one_placeholder, placeholders};
+use crate::spec::RowTool;
+use crate::template::{only_placeholder, placeholders};
 
 const ID_COLUMN: &str = "id";
 const MAX_FILLED_MEBIBYTES: usize = 256;
@@ -32,9 +37,11 @@ const MAX_FILLED_MEBIBYTES: usize = 256;
 pub struct Rows<'a, 's> {
     scenario: &'a str,
     origin: Origin,
-    templates: &'a [Template],
+    verifier: Verifier<'a>,
     /// Sorted, each with the place of its first use.
     variables: Vec<(&'a str, At)>,
+    /// The variables that stand alone in JSON, where their type matters.
+    in_json: Vec<&'a str>,
     cases: &'a mut Cases<'s>,
     report: &'a mut Report,
     /// The line of each id, by 96 bits of its hash.
@@ -61,40 +68,42 @@ impl<'a, 's> Rows<'a, 's> {
         let uses = variables.len();
         variables.sort_unstable();
         variables.dedup_by_key(|(name, _)| *name);
-        let (lines, copies) = Default::default();
+        let in_json = templates.iter().filter(|template| template.slot == Slot::Json);
         Self {
             scenario,
             origin,
-            templates,
+            verifier: Verifier::new(templates),
             variables,
+            in_json: in_json.filter_map(|template| only_placeholder(&template.text)).collect(),
             cases,
             report,
-            lines,
-            copies,
+            lines: HashMap::new(),
+            copies: HashMap::new(),
             uses,
             is_empty: true,
             has_blank: false,
         }
     }
 
-    pub fn read(mut self, Placed(dataset, at): &Placed<Dataset>, library: Library) -> Result<(), Stop> {
+    /// Gives the tools that the rows name.
+    pub fn read(mut self, Placed(dataset, at): &Placed<Dataset>, library: Library) -> Result<Vec<RowTool>, Stop> {
         if self.variables.is_empty() {
             let help = "write {{name}}, with two braces, in the prompt or a check";
             self.report.error(*at, "this scenario uses none of its dataset's columns", help);
-            return Ok(());
+            return Ok(Vec::new());
         }
         match dataset {
             Dataset::Rows(rows) => self.read_yaml(rows)?,
             Dataset::File(name) => self.read_file(name, *at, library)?,
             Dataset::Saved(entry) => match entry.fetch(SavedKind::Dataset, library.files, self.report) {
                 Some(text) => self.read_yaml(&saved::rows(&text, *at))?,
-                None => return Ok(()),
+                None => return Ok(Vec::new()),
             },
         }
         if self.is_empty && self.report.is_clean() {
             self.report.error(*at, "this dataset has no rows", "add a row, or remove the scenario");
         }
-        Ok(())
+        Ok(self.verifier.finish(self.report))
     }
 
     fn read_file(&mut self, name: &str, at: At, library: Library) -> Result<(), Stop> {
@@ -128,12 +137,16 @@ impl<'a, 's> Rows<'a, 's> {
         for row in rows.items().iter().filter(|row| !row.is_null()) {
             let Some(pairs) = read_pairs(row, "a row", self.report) else { continue };
             let cells = pairs.iter().map(|pair| {
-                let text = match &pair.node.value {
-                    Value::Null => "".into(),
-                    Value::Scalar { text, .. } => Cow::from(&**text),
-                    _ => Json::read(&pair.node, self.report).unwrap_or_default().to_string().into(),
+                let cell = match &pair.node.value {
+                    Value::Null => Cell::typed(""),
+                    Value::Scalar { text, .. } => {
+                        let is_typed = !self.in_json.is_empty()
+                            && Json::read(&pair.node, self.report).is_some_and(|value| !value.is_string());
+                        Cell { text: Cow::from(&**text), is_typed }
+                    }
+                    _ => Cell::typed(Json::read(&pair.node, self.report).unwrap_or_default().to_string()),
                 };
-                (Cow::from(&*pair.key), text)
+                (Cow::from(&*pair.key), cell)
             });
             let cells: Vec<_> = cells.collect();
             self.add_keyed(row.at, &cells)?;
@@ -148,34 +161,47 @@ impl<'a, 's> Rows<'a, 's> {
     }
 
     /// A row that names its own columns.
-    fn add_keyed(&mut self, at: At, cells: &[(Cow<str>, Cow<str>)]) -> Result<(), Stop> {
+    fn add_keyed(&mut self, at: At, cells: &[(Cow<str>, Cell)]) -> Result<(), Stop> {
         let keys = || cells.iter().map(|(key, _)| &**key);
-        let mut values = Vec::with_capacity(self.variables.len());
+        let mut sources = Vec::with_capacity(self.variables.len());
         for &(name, _) in &self.variables {
-            match find_column(name, keys()) {
-                Ok(Some(index)) => values.push(cells[index].1.to_string()),
+            match Source::find(name, keys()) {
+                Ok(Some(source)) => sources.push(source),
                 Ok(None) => {
                     let help = if self.report.is_full() { String::new() } else { suggest(name, keys(), "add it") };
-                    self.report.error(at, format!("this row has no `{name}`, which the scenario uses"), help);
+                    self.report.add(missing_value(name, at, help));
                 }
                 Err(Ambiguous) => self.report.add(Ambiguous::fault(name, at)),
             }
         }
         match find_column(ID_COLUMN, keys()) {
-            _ if values.len() < self.variables.len() => Ok(()),
-            Ok(id) => self.add(at, id.map_or("", |index| &cells[index].1), values),
+            _ if sources.len() < self.variables.len() => Ok(()),
+            Ok(id) => {
+                let id = id.map_or("", |column| &cells[column].1.text);
+                self.add(at, id, &sources, |column| cells[column].1.clone())
+            }
             Err(Ambiguous) => self.fail(Ambiguous::fault(ID_COLUMN, at)),
         }
     }
 
-    /// `values` are in the order of `self.variables`. An empty `id` is none.
-    fn add(&mut self, at: At, id: &str, values: Vec<String>) -> Result<(), Stop> {
+    /// `sources` are in the order of `self.variables`. An empty `id` is none.
+    fn add<'c>(&mut self, at: At, id: &str, sources: &[Source], cell: impl Fn(usize) -> Cell<'c>) -> Result<(), Stop> {
         self.is_empty = false;
+        let mut values = Vec::with_capacity(sources.len());
+        let mut typed = Vec::new();
+        for (source, &(name, _)) in sources.iter().zip(&self.variables) {
+            match source.take(cell(source.column)) {
+                Ok(value) => {
+                    typed.extend((value.is_typed && self.in_json.contains(&name)).then(|| name.to_owned()));
+                    values.push(value.text.into_owned());
+                }
+                Err(help) => return self.fail(missing_value(name, at, help)),
+            }
+        }
         self.verify(at, &values);
-        // Case ids are history: this hash must never change.
-        let hash = values.iter().fold(0, |hash, value| xxh3_64_with_seed(value.as_bytes(), hash));
+        let hash = hash_of(values.iter().chain(&typed));
         let id = match id.trim() {
-            "" => self.derived_id(hash, at),
+            "" => self.derived_id(self.id_hash(sources, &values), at),
             id => {
                 verify_id(id, at, self.report);
                 if let Some(first) = self.claim(id, at) {
@@ -187,7 +213,18 @@ impl<'a, 's> Rows<'a, 's> {
         let named = self.variables.iter().map(|(name, _)| (*name).to_owned()).zip(values);
         let mut values = BTreeMap::new();
         values.extend(named);
-        self.cases.add(self.origin, id, Some((values, hash)), self.report)
+        self.cases.add(self.origin, id, Some(RowValues { values, typed, hash }), self.report)
+    }
+
+    /// Case ids are history, so this hash must never change. Beside plain columns, names with brackets are left out:
+    /// stored runs have such scenarios with ids that come from the plain columns alone.
+    fn id_hash(&self, sources: &[Source], values: &[String]) -> u64 {
+        let unbracketed = || (0..values.len()).filter(|&index| !self.variables[index].0.contains('['));
+        if unbracketed().next().is_some() && unbracketed().all(|index| sources[index].is_whole_column()) {
+            hash_of(unbracketed().map(|index| &values[index]))
+        } else {
+            hash_of(values.iter())
+        }
     }
 
     /// Identical rows are numbered. Being identical, it does not matter which gets which number.
@@ -228,46 +265,15 @@ impl<'a, 's> Rows<'a, 's> {
         let value_of = |name: &str| {
             self.variables.binary_search_by_key(&name, |(name, _)| name).map_or("", |index| values[index].as_str())
         };
-        for template in self.templates {
-            let is_settled = match template.slot {
-                Slot::Text => true,
-                Slot::Needed => blank.is_none(),
-                // The pattern around the values has been verified, and they are escaped. Compiling it for each of a
-                // million rows would take minutes.
-                Slot::Pattern => blank.is_none() && longest < 1000 && !is_one_placeholder(&template.text),
-                Slot::Path | Slot::Count => false,
-            };
-            if is_settled {
-                continue;
-            }
-            if let Err(error) = template.slot.verify(&template.slot.fill_with(&template.text, value_of)) {
-                let place = self.report.describe(template.at);
-                self.report.error(at, format!("with this row, {} on {place} {error}", template.role), error.help());
-            }
-        }
+        let row = RowSummary { at, has_blank: blank.is_some(), longest_value: longest };
+        self.verifier.verify(&row, value_of, self.report);
     }
 }
 
-struct Ambiguous;
-
-impl Ambiguous {
-    fn fault(name: &str, at: At) -> Fault {
-        Fault::new(at, format!("more than one column is named `{name}`"), "rename or remove all but one")
-    }
+fn hash_of<'v>(values: impl Iterator<Item = &'v String>) -> u64 {
+    values.fold(0, |hash, value| xxh3_64_with_seed(value.as_bytes(), hash))
 }
 
-/// The column with exactly this name, else the one that differs only in case, spaces, hyphens and underscores.
-fn find_column<'c>(name: &str, columns: impl Iterator<Item = &'c str> + Clone) -> Result<Option<usize>, Ambiguous> {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-')).flat_map(char::to_lowercase)
-    }
-    let only = |matches: &dyn Fn(&str) -> bool| {
-        let mut found = columns.clone().enumerate().filter(|(_, column)| matches(column));
-        let first = found.next().map(|(index, _)| index);
-        if found.next().is_some() { Err(Ambiguous) } else { Ok(first) }
-    };
-    match only(&|column| column == name)? {
-        None => only(&|column| letters(column).eq(letters(name))),
-        exact => Ok(exact),
-    }
+fn missing_value(name: &str, at: At, help: String) -> Fault {
+    Fault::new(at, format!("this row has no `{name}`, which the scenario uses"), help)
 }

@@ -4,7 +4,7 @@ mod values;
 
 use serde_json::Value as Json;
 
-pub use self::values::{Dataset, Snapshots, Timeout, ToolSequence, VariableName};
+pub use self::values::{Dataset, ListOrCell, Snapshots, Timeout, ToolSequence, VariableName};
 use super::entry::{Entries, Entry};
 use super::problem::{At, Report};
 use super::saved::Prompt;
@@ -247,9 +247,9 @@ record!(EvalEntry, "a set of checks" {
 
 record!(ToolConstraints, "tool_constraints" {
     /// Each must be called. `a|b` means either.
-    required_tools: Names,
+    required_tools: ListOrCell<Placed<String>>,
     /// None may be called.
-    forbidden_tools: Names,
+    forbidden_tools: ListOrCell<Placed<String>>,
     /// No tool call may fail.
     no_tool_errors: bool,
     /// The most tool calls in all.
@@ -260,9 +260,9 @@ record!(ToolConstraints, "tool_constraints" {
 
 record!(SequenceEntry, "a tool sequence" {
     /// Tools that must be called in this order, with any others between them.
-    steps: Vec<String>,
+    steps: ListOrCell<String>,
     /// The calls must be exactly one of these lists.
-    allow: Vec<Vec<String>>,
+    allow: ListOrCell<ListOrCell<String>>,
     /// The check's weight in the score. The default is 1.
     weight: Weight,
 });
@@ -274,6 +274,7 @@ choice!(AssertionKind, "check type" {
     EndsWith = "ends_with",
     Equals = "equals",
     Regex = "regex",
+    Number = "number",
     Path = "jsonpath",
     PathExists = "jsonpath_exists",
     PathAbsent = "jsonpath_not_exists",
@@ -288,14 +289,18 @@ choice!(AssertionKind, "check type" {
 });
 
 record!(Assertion, "a check" {
-    /// The kind of check, such as contains, regex or jsonpath.
+    /// The kind of check, such as contains, number, regex or jsonpath.
     r#type: AssertionKind = required,
     /// The tool whose calls are checked.
     tool: String,
     /// Under `state_assertions`, the arguments to call the tool with.
     arguments: Named<Json>,
-    /// The text, length or rubric to check against.
+    /// The text, number, length or rubric to check against.
     value: String,
+    /// How far a number may be from `value`, such as 0.01 or 1%. The default is 0.
+    tolerance: String,
+    /// On a tool's output or a server's state: the call must fail, and the check is on its error.
+    expect_error: bool,
     /// A regex in JavaScript's syntax.
     pattern: String,
     /// A JSONPath.

@@ -2,12 +2,11 @@
 
 use serde_json::{Value as Json, json};
 
-use super::assertions::Template;
+use super::assertions::ChecksBuilder;
 use super::problem::{At, Report};
 use super::scenarios::Draft;
 use super::shape::*;
 use super::yaml::{Node, Pair, Value};
-use crate::checks::Slot;
 use crate::files::{Files, Saved, SavedKind};
 
 record!(SavedEntry, "a saved prompt or dataset" {
@@ -46,12 +45,14 @@ impl Shape for Prompt {
 impl Draft {
     pub fn fetch_prompt(&mut self, files: &dyn Files, report: &mut Report) {
         let Some(entry) = self.saved_prompt.take() else { return };
-        let Some(text) = entry.fetch(SavedKind::Prompt, files, report) else {
+        let Some(mut text) = entry.fetch(SavedKind::Prompt, files, report) else {
             // Its dataset would be blamed for columns that nothing uses.
             self.dataset = None;
             return;
         };
-        self.templates.push(Template { slot: Slot::Needed, text: text.clone(), role: "the prompt", at: entry.at });
+        let mut builder = ChecksBuilder::new(self.dataset.is_some(), report);
+        builder.verify_prompt(&mut text, entry.at);
+        self.templates.extend(builder.templates);
         self.scenario.prompt = text;
     }
 }

@@ -9,11 +9,10 @@ use super::attachments::Attachments;
 use super::entry::{Entry, report_repeated_id};
 use super::format::{AttachmentEntry, Dataset, ScenarioEntry, ServerEntry};
 use super::library::Shelf;
-use super::problem::{At, Report};
+use super::problem::{At, Report, quoted};
 use super::saved::{Prompt, SavedEntry};
 use super::servers::Servers;
 use super::shape::Placed;
-use crate::checks::Slot;
 use crate::spec::{Agent, Scenario};
 
 /// A scenario whose own text has been verified, and whose references have not been followed yet.
@@ -68,7 +67,7 @@ pub fn draft_all(
 
 impl Draft {
     fn new(entry: &Entry<ScenarioEntry>, report: &mut Report) -> Option<Self> {
-        let fields = entry.open(report)?;
+        let mut fields = entry.open(report)?;
         let id = entry.id().unwrap_or_default().to_owned();
         if id.contains('/') {
             report.error(
@@ -78,8 +77,8 @@ impl Draft {
             );
         }
         let mut builder = ChecksBuilder::new(fields.dataset.given, report);
-        if let Some(Prompt::Text(prompt)) = &fields.prompt.value {
-            builder.verify(Slot::Needed, prompt, "the prompt", fields.prompt.at);
+        if let Some(Prompt::Text(prompt)) = &mut fields.prompt.value {
+            builder.verify_prompt(prompt, fields.prompt.at);
         }
         fields.eval.value.into_iter().for_each(|eval| builder.add_eval(eval));
         fields.extract.value.into_iter().flatten().for_each(|extract| builder.add_extract(extract));
@@ -122,13 +121,25 @@ impl Draft {
             None if self.server_entries.is_empty() => {
                 self.server_names.iter().map(|Placed(id, at)| servers.named(id, *at, "", report)).collect()
             }
-            None => self.server_entries.iter().map(|entry| servers.listed(entry, report)).collect(),
+            None => {
+                self.report_ignored_servers(report);
+                self.server_entries.iter().map(|entry| servers.listed(entry, report)).collect()
+            }
         };
         for definition in resolved.into_iter().flatten() {
             let index = servers.include(&definition, report);
             if !self.scenario.servers.contains(&index) {
                 self.scenario.servers.push(index);
                 self.scenario.checks.servers.push(definition.id().to_owned());
+            }
+        }
+    }
+
+    fn report_ignored_servers(&self, report: &mut Report) {
+        for Placed(id, at) in &self.server_names {
+            if self.server_entries.iter().all(|entry| entry.id() != Some(id)) {
+                let message = format!("the server {} is left out, since `mcp_servers` replaces `servers`", quoted(id));
+                report.notice(*at, message, "move it to `mcp_servers`, as {ref: ID}");
             }
         }
     }

@@ -7,6 +7,7 @@ use super::format::{AuthEntry, AuthKind, Registration, ServerEntry, TransportKin
 use super::problem::{At, quoted};
 use super::secrets::{Settings, is_secret_name, verify_http_url, verify_plain_url};
 use super::shape::{Field, Placed};
+use super::unfilled;
 use crate::spec::{OAuth, Part, Setting, Transport};
 
 const COMMON_KEYS: &[&str] = &["id", "name", "transport", "session", "pool", "instructions", "isolated", "later_tools"];
@@ -30,6 +31,7 @@ impl Settings<'_> {
         };
         let mut headers = BTreeMap::new();
         for (name, Placed(value, at)) in entry.headers.value.into_iter().flat_map(|headers| headers.0) {
+            let value = unfilled::setting("headers", &value, at, self.report);
             let setting = self.named("headers", &name, value.trim(), at);
             self.add_header(&mut headers, name, setting, at);
         }
@@ -38,7 +40,7 @@ impl Settings<'_> {
     }
 
     pub fn url(&mut self, key: &str, text: &str, at: At) -> Setting {
-        let text = text.trim();
+        let text = &unfilled::setting(key, text.trim(), at, self.report);
         // A variable can stand for any part, so only the worker can tell whether the whole is valid.
         if !text.contains("${") || !text.starts_with(['$', 'h']) {
             verify_http_url(key, text, at, self.report);
@@ -62,7 +64,8 @@ impl Settings<'_> {
         }
         let given = entry.args.value.unwrap_or_default();
         let args = given.iter().enumerate().map(|(index, Placed(text, at))| {
-            self.argument(index, index.checked_sub(1).map(|before| given[before].0.as_str()), text, *at)
+            let text = unfilled::setting("args", text, *at, self.report);
+            self.argument(index, index.checked_sub(1).map(|before| given[before].0.as_str()), &text, *at)
         });
         let args = args.collect();
         let mut env = BTreeMap::new();
@@ -70,11 +73,13 @@ impl Settings<'_> {
             if name.is_empty() || name.contains(['=', '\0']) {
                 self.report.error(at, format!("{} cannot name a variable", quoted(&name)), "write `NAME: value`");
             }
+            let value = unfilled::setting("env", &value, at, self.report);
             let setting = self.named("env", &name, &value, at);
             env.insert(name, setting);
         }
-        let command = self.needed(entry.command, "command", "a stdio server")?.0;
-        Some(Transport::Stdio { command, args, env, cwd: entry.cwd.value })
+        let cwd = entry.cwd.value.map(|cwd| unfilled::setting("cwd", &cwd, entry.cwd.at, self.report));
+        let Placed(command, at) = self.needed(entry.command, "command", "a stdio server")?;
+        Some(Transport::Stdio { command: unfilled::setting("command", &command, at, self.report), args, env, cwd })
     }
 
     fn needed<T>(&mut self, field: Field<T>, key: &str, subject: &str) -> Option<Placed<T>> {
@@ -163,7 +168,13 @@ impl Settings<'_> {
 
     fn authorization_code(&mut self, auth: AuthEntry) -> OAuth {
         let client_id = match auth.mode.value {
-            Some(Registration::Dynamic) => None,
+            Some(Registration::Dynamic) => {
+                if auth.client_id.given {
+                    let message = "`client_id` is ignored, since with `mode: dcr` the client registers itself";
+                    self.report.notice(auth.client_id.at, message, "keep one of the two");
+                }
+                None
+            }
             Some(Registration::PreRegistered) => {
                 self.needed(auth.client_id, "client_id", "a pre-registered client").map(|id| id.0)
             }
@@ -199,7 +210,12 @@ impl Settings<'_> {
         read: fn(&mut Self, &str, &str, At) -> Setting,
     ) -> Option<Setting> {
         if let Some(value) = text.value.as_deref().map(str::trim).filter(|value| !value.is_empty()) {
-            return Some(read(self, &format!("auth.{key}"), value, text.at));
+            if variable.given {
+                let message = format!("`{variable_key}` is ignored, since `{key}` is set");
+                self.report.notice(variable.at, message, "keep one of the two");
+            }
+            let value = unfilled::setting(key, value, text.at, self.report);
+            return Some(read(self, &format!("auth.{key}"), &value, text.at));
         }
         if !variable.given && text.given == text.value.is_some() {
             let message = format!("this type of auth needs `{variable_key}` or `{key}`");

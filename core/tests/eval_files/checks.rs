@@ -13,7 +13,7 @@ fn checks(eval: &str) -> Checks {
 }
 
 fn grade(checks: &Checks, answer: &str) -> Grade {
-    checks.grade(&Transcript { answer, ..Transcript::default() }, None)
+    checks.grade(&Transcript { answer, ..Transcript::default() }, None).unwrap()
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn tool_checks_pass_and_fail() {
         ("tool_output_assertions: [{type: contains, tool: find, value: @}]", "one hit", "mailbox"),
         ("tool_output_assertions: [{type: jsonpath, tool: find, path: hits.length, equals: @}]", "1", "2"),
     ] {
-        let passes = |value| checks(&template.replace('@', value)).grade(&transcript, None).passed();
+        let passes = |value| checks(&template.replace('@', value)).grade(&transcript, None).unwrap().passed();
         assert!(passes(passing), "{template} with {passing}");
         assert!(!passes(failing), "{template} with {failing}");
     }
@@ -88,11 +88,83 @@ fn a_result_shows_the_part_of_a_long_answer_that_matters() {
     assert_eq!(grade.score(), 0.25);
 }
 
+const RUNAWAY: &str = r"'^(?!(a|aa|(?=a)a)+\1b)'";
+
 #[test]
-fn a_regex_over_its_budget_fails_and_says_so() {
-    let checks = checks(r"response_assertions: [{type: regex, pattern: '^(?!(a|aa|(?=a)a)+\1b)'}]");
-    let result = grade(&checks, &"a".repeat(60)).checks.remove(0);
-    assert!(!result.passed && result.actual.contains("budget"), "{result:?}");
+fn a_check_that_cannot_be_decided_is_no_failure() {
+    let many = "a".repeat(60);
+    for (check, answer) in [
+        (format!("regex, pattern: {RUNAWAY}"), many.clone()),
+        (format!("json_schema, schema: {{pattern: {RUNAWAY}}}"), format!("\"{many}\"")),
+        ("jsonpath_exists, path: $".to_owned(), "[".repeat(200) + &"]".repeat(200)),
+    ] {
+        let checks = checks(&format!("response_assertions: [{{label: hard, type: {check}}}]"));
+        let transcript = Transcript { answer: &answer, ..Transcript::default() };
+        assert!(checks.may_be_slow(&transcript) || check.starts_with("jsonpath"), "{check}");
+        assert_eq!(checks.grade(&transcript, None).expect_err(&check).label, "hard");
+    }
+}
+
+#[test]
+fn an_answer_that_was_cut_off_fails_even_if_a_check_cannot_be_decided() {
+    let checks = checks(&format!("response_assertions: [{{type: regex, pattern: {RUNAWAY}}}]"));
+    let transcript = Transcript { answer: &"a".repeat(60), ending: Ending::Truncated, ..Transcript::default() };
+    assert!(!checks.grade(&transcript, None).unwrap().passed());
+}
+
+#[test]
+fn an_extract_over_its_budget_says_so_and_changes_no_verdict() {
+    let task = Project::scenario(&format!("prompt: p, extract: [{{name: n, regex: {RUNAWAY}}}]")).tasks().remove(0);
+    let grade = grade(&task.checks, &"a".repeat(60));
+    assert!(grade.passed() && grade.extracted["n"].as_str().unwrap().starts_with("(not extracted"), "{grade:?}");
+}
+
+#[test]
+fn lookaheads_for_several_words_are_decided_on_a_long_answer() {
+    let filler = "Some words. ".repeat(9000);
+    for pattern in ["(?=.*total)(?=.*EUR)", r"(?=.*\btotal\b)(?=.*EUR)"] {
+        let checks = checks(&format!("response_assertions: [{{type: regex, pattern: '{pattern}'}}]"));
+        assert!(grade(&checks, &format!("{filler}\nThe total is 8 EUR")).passed());
+        assert!(grade(&checks, &format!("{filler} The total is 8 EUR")).passed());
+        assert!(!grade(&checks, &format!("The total? {filler}")).passed());
+    }
+}
+
+#[test]
+fn ordinary_checks_on_a_short_answer_are_not_taken_for_slow() {
+    let checks = checks(r"response_assertions: [{type: regex, value: '\d{2} (cm|in)'}, {type: number, value: 1}]");
+    assert!(!checks.may_be_slow(&Transcript { answer: "12 cm", ..Transcript::default() }));
+    assert!(checks.may_be_slow(&Transcript { answer: &"a".repeat(100_000), ..Transcript::default() }));
+}
+
+#[test]
+fn an_error_is_an_output_only_where_one_is_expected() {
+    for (is_error, expect_error) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut made = call("shop", "get", "{}", "no order 17");
+        made.id = "get {}".into();
+        made.is_error = is_error;
+        let transcript = Transcript { tool_calls: vec![&made], state: vec![&made], ..Transcript::default() };
+        for key in ["tool_output_assertions", "state_assertions"] {
+            let check =
+                format!("{key}: [{{tool: get, type: contains, value: order 17, expect_error: {expect_error}}}]");
+            assert_eq!(checks(&check).grade(&transcript, None).unwrap().passed(), is_error == expect_error, "{check}");
+        }
+    }
+    Project::scenario("prompt: p, eval: {response_assertions: [{type: is_json, expect_error: true}]}")
+        .fails_with("`expect_error` does not apply");
+}
+
+#[test]
+fn checks_that_gained_a_key_keep_their_stored_form() {
+    let checks = checks(
+        "tool_output_assertions: [{tool: t, type: jsonpath, path: a, equals: 1}],
+         state_assertions: [{tool: t, type: is_json}]",
+    );
+    let expected = json!([
+        {"tools": {"output": {"tool": "t", "rule": {"path_equals": {"path": "a", "value": 1}}}}},
+        {"state": {"call": {"tool": "t", "arguments": {}}, "rule": "is_json"}},
+    ]);
+    assert_eq!(json!(checks.list.iter().map(|check| &check.rule).collect::<Vec<_>>()), expected);
 }
 
 #[test]
@@ -105,7 +177,7 @@ fn an_ending_without_an_answer_is_the_first_failure() {
         (Ending::ContextOverflow, "context_overflow"),
     ] {
         let transcript = Transcript { answer: "1", ending, ..Transcript::default() };
-        let grade = checks("response_assertions: [{type: is_json}]").grade(&transcript, None);
+        let grade = checks("response_assertions: [{type: is_json}]").grade(&transcript, None).unwrap();
         let results: Vec<_> = grade.checks.iter().map(|check| (&*check.kind, check.passed)).collect();
         assert_eq!(results, [(kind, false), ("response_is_json", true)]);
     }

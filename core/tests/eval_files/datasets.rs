@@ -107,7 +107,7 @@ fn values_go_into_checks_as_each_needs_them() {
     let task = Project::scenario(scenario).tasks().remove(0);
     assert_eq!(task.prompt, "1+1 {{n}}");
     let answer = r#"[{"name": "O'Hara", "n": 10, "sum": "1+1 {{n}}"}]"#;
-    let grade = task.checks.grade(&Transcript { answer, ..Transcript::default() }, None);
+    let grade = task.checks.grade(&Transcript { answer, ..Transcript::default() }, None).unwrap();
     assert!(grade.passed(), "{grade:?}");
     assert_eq!(grade.checks[1].label, "answer matches /{{whole}}/");
     assert_eq!(grade.checks[1].expected, r"answer matches /\+\d/");

@@ -6,17 +6,20 @@ mod datasets;
 mod errors;
 mod judge;
 mod libraries;
+mod numbers;
+mod placeholders;
 mod servers;
+mod spellings;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use evalfarm_core::checks::Task;
+use evalfarm_core::checks::{Checks, Task};
 use evalfarm_core::files::Memory;
 use evalfarm_core::load::{Loaded, Options, Problems, Sink, load};
 use evalfarm_core::spec::Case;
-use evalfarm_core::trace::ToolCall;
+use evalfarm_core::trace::{ToolCall, Transcript};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::value::RawValue;
 
@@ -99,6 +102,11 @@ fn call(server: &str, tool: &str, arguments: &str, text: &str) -> ToolCall {
     let arguments = RawValue::from_string(arguments.into()).unwrap();
     let asked = ToolCall::asked(String::new(), tool.into(), arguments);
     ToolCall { server: Some(server.into()), is_error: false, text: text.into(), ..asked }
+}
+
+#[track_caller]
+fn passes(checks: &Checks, answer: &str) -> bool {
+    checks.grade(&Transcript { answer, ..Transcript::default() }, None).unwrap().passed()
 }
 
 fn strings(items: &[&str]) -> Vec<String> {

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::PatternError;
+use crate::checks::typography::{ELLIPSIS, forms_of, is_typographic};
 
 const DIGIT: &str = "0-9";
 const NOT_DIGIT: &str = r"\x00-/:-\x{10FFFF}";
@@ -14,6 +15,7 @@ const NOT_SPACE: &str = concat!(
     r"\x00-\x08\x0E-\x1F!-\x9F\xA1-\x{167F}\x{1681}-\x{1FFF}\x{200B}-\x{2027}\x{202A}-\x{202E}",
     r"\x{2030}-\x{205E}\x{2060}-\x{2FFF}\x{3001}-\x{FEFE}\x{FF00}-\x{10FFFF}"
 );
+const THREE_DOTS: &str = r"(?:\x2E{3}|…)";
 const ANY: &str = r"\x00-\x{10FFFF}";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,19 +29,30 @@ pub struct Translation {
     pub text: String,
     pub needs_backtracking: bool,
     pub cased_beyond_ascii: bool,
+    pub has_negative_lookahead: bool,
+    /// It looks for letters or digits.
+    has_word: bool,
+    has_typographic_mark: bool,
 }
 
+/// A quote, dash, space or ellipsis matches all its forms, unless such marks are all that the pattern looks for.
 pub fn translate(source: &str, dialect: Dialect) -> Result<Translation, PatternError> {
-    let mut translator = Translator { rest: source, dialect, dot_matches_all: false, out: Translation::default() };
-    while let Some(c) = translator.next() {
-        translator.term(c)?;
-    }
-    Ok(translator.out)
+    let translated = |keeps_typography| {
+        let out = Translation::default();
+        let mut translator = Translator { rest: source, dialect, keeps_typography, dot_matches_all: false, out };
+        while let Some(c) = translator.next() {
+            translator.term(c)?;
+        }
+        Ok(translator.out)
+    };
+    let lenient = translated(false)?;
+    if lenient.has_typographic_mark && !lenient.has_word { translated(true) } else { Ok(lenient) }
 }
 
 struct Translator<'a> {
     rest: &'a str,
     dialect: Dialect,
+    keeps_typography: bool,
     dot_matches_all: bool,
     out: Translation,
 }
@@ -77,11 +90,42 @@ impl<'a> Translator<'a> {
 
     fn literal(&mut self, c: char) {
         self.out.cased_beyond_ascii |= !c.is_ascii() && (c.is_lowercase() || c.is_uppercase());
+        self.out.has_typographic_mark |= is_typographic(c);
+        self.out.has_word |= c.is_alphanumeric() && !is_typographic(c);
         if c.is_ascii_punctuation() {
             _ = write!(self.out.text, r"\x{:02X}", u32::from(c));
         } else {
             self.out.text.push(c);
         }
+    }
+
+    /// The other forms of `c`, as members of a class.
+    fn other_forms(&self, c: char) -> String {
+        let forms = forms_of(c).filter(|_| !self.keeps_typography).unwrap_or_default();
+        let mut members = String::new();
+        forms.chars().filter(|form| *form != c).for_each(|form| _ = write!(members, r"\x{{{:X}}}", u32::from(form)));
+        members
+    }
+
+    fn in_any_form(&mut self, c: char) {
+        let others = self.other_forms(c);
+        if c == ELLIPSIS && !self.keeps_typography {
+            self.out.has_typographic_mark = true;
+            self.emit(THREE_DOTS);
+        } else if others.is_empty() {
+            self.literal(c);
+        } else {
+            self.emit("[");
+            self.literal(c);
+            self.emit(&format!("{others}]"));
+        }
+    }
+
+    /// Takes the rest of `\.\.\.` or `\.{3}`, unless a repeat follows that is meant for the last dot alone.
+    fn eat_three_dots(&mut self) -> bool {
+        let after = [r".\.\.", ".{3}"].into_iter().find_map(|dots| self.rest.strip_prefix(dots));
+        let after = after.filter(|after| !self.keeps_typography && !after.starts_with(['?', '*', '+', '{']));
+        after.map(|after| self.rest = after).is_some()
     }
 
     fn term(&mut self, c: char) -> Result<(), PatternError> {
@@ -95,7 +139,7 @@ impl<'a> Translator<'a> {
             }
             '.' if !self.dot_matches_all => self.emit(r"[^\n\r\x{2028}\x{2029}]"),
             '.' | '^' | '$' | '|' | '?' | '*' | '+' | ')' => self.out.text.push(c),
-            _ => self.literal(c),
+            _ => self.in_any_form(c),
         }
         Ok(())
     }
@@ -110,6 +154,7 @@ impl<'a> Translator<'a> {
         self.emit("(");
         if let Some(opening) = ["?=", "?!", "?<=", "?<!"].into_iter().find(|opening| self.eat(opening)) {
             self.out.needs_backtracking = true;
+            self.out.has_negative_lookahead |= opening == "?!";
             self.emit(opening);
         } else if self.eat("?<") || self.eat("?P<") {
             let name = self.until('>')?;
@@ -141,9 +186,14 @@ impl<'a> Translator<'a> {
         } else if self.rest.starts_with(|c| matches!(c, '1'..='9')) {
             self.out.needs_backtracking = true;
             self.emit(r"\");
+        } else if self.eat_three_dots() {
+            self.emit(THREE_DOTS);
         } else {
+            // A character that is given by its number means that very character.
+            let is_numbered = self.rest.starts_with(['x', 'u']);
             match self.escape()? {
-                Atom::Char(c) => self.literal(c),
+                Atom::Char(c) if is_numbered => self.literal(c),
+                Atom::Char(c) => self.in_any_form(c),
                 Atom::Set(set) => self.emit(&format!("[{set}]")),
             }
         }
@@ -152,6 +202,7 @@ impl<'a> Translator<'a> {
 
     fn escape(&mut self) -> Result<Atom, PatternError> {
         let c = self.next().ok_or_else(|| invalid("it ends with a backslash"))?;
+        self.out.has_word |= matches!(c, 'd' | 'w');
         Ok(match c {
             'd' => Atom::Set(DIGIT.into()),
             'D' => Atom::Set(NOT_DIGIT.into()),
@@ -206,12 +257,15 @@ impl<'a> Translator<'a> {
         }
         self.emit(if negated { "[^" } else { "[" });
         while !self.eat("]") {
+            let is_exact = negated || self.rest.starts_with(r"\x") || self.rest.starts_with(r"\u");
             let first = self.class_atom()?;
             self.emit_in_class(&first);
             if !self.rest.starts_with("-]") && self.eat("-") {
                 let last = self.class_atom()?;
                 self.emit(if matches!((first, &last), (Atom::Char(_), Atom::Char(_))) { "-" } else { r"\x2D" });
                 self.emit_in_class(&last);
+            } else if let (Atom::Char(c), false) = (first, is_exact) {
+                self.emit(&self.other_forms(c));
             }
         }
         self.emit("]");

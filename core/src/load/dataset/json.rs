@@ -9,6 +9,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Rows;
+use super::columns;
 use super::stream::{Stream, count_line_breaks};
 use crate::load::cases::Stop;
 use crate::load::problem::{At, Fault};
@@ -101,7 +102,7 @@ impl<'de, F: FnMut(&str) -> bool> Visitor<'de> for EachItem<F> {
 }
 
 /// Keys and values as text. A number keeps its spelling, so `1.50` and long ids come through whole.
-struct Row<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+struct Row<'a>(Vec<(Cow<'a, str>, columns::Cell<'a>)>);
 
 #[derive(serde::Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -127,11 +128,12 @@ impl<'de> Visitor<'de> for Row<'de> {
     }
 }
 
-fn cell(json: &str) -> serde_json::Result<Cow<'_, str>> {
+fn cell(json: &str) -> serde_json::Result<columns::Cell<'_>> {
+    use columns::Cell;
     Ok(match json.as_bytes().first() {
-        Some(b'"') => serde_json::from_str::<Text>(json)?.0,
-        Some(b'[' | b'{') => serde_json::from_str::<serde_json::Value>(json)?.to_string().into(),
-        Some(b'n') => "".into(),
-        _ => json.into(),
+        Some(b'"') => Cell::text(serde_json::from_str::<Text>(json)?.0),
+        Some(b'[' | b'{') => Cell::typed(serde_json::from_str::<serde_json::Value>(json)?.to_string()),
+        Some(b'n') => Cell::typed(""),
+        _ => Cell::typed(json),
     })
 }

@@ -5,8 +5,9 @@ use std::io::{Cursor, Read};
 
 use csv::ByteRecord;
 
+use super::columns::{Ambiguous, Cell, Source, find_column};
 use super::stream::{Stream, count_line_breaks};
-use super::{Ambiguous, ID_COLUMN, Rows, find_column};
+use super::{ID_COLUMN, Rows};
 use crate::load::cases::Stop;
 use crate::load::problem::{At, Fault, suggest};
 
@@ -46,6 +47,7 @@ pub fn read(mut stream: Stream, file: At, rows: &mut Rows) -> Result<(), Stop> {
     }
     let Some(header) = find_header(&head, rows) else { return Ok(()) };
     let Some(layout) = Layout::of(&header, &head, file, rows) else { return Ok(()) };
+    rows.verifier.is_separated_by_semicolons = header.delimiter == b';';
     let mut reader = reader(Cursor::new(head).chain(stream), header.delimiter);
     let mut record = ByteRecord::new();
     let (mut at, mut total) = (file, None);
@@ -117,7 +119,7 @@ fn find_header(head: &[u8], rows: &Rows) -> Option<Header> {
     }
     candidates.into_iter().min_by_key(|header| {
         let names = header.names.iter().map(String::as_str);
-        let is_missing = |name| matches!(find_column(name, names.clone()), Ok(None));
+        let is_missing = |name| matches!(Source::find(name, names.clone()), Ok(None));
         let missing = rows.variables.iter().filter(|(name, _)| is_missing(name)).count();
         let width = Reverse(names.clone().filter(|name| !name.is_empty()).count());
         let has_any = missing < rows.variables.len();
@@ -126,14 +128,14 @@ fn find_header(head: &[u8], rows: &Rows) -> Option<Header> {
 }
 
 /// Where a row has what the scenario needs.
-struct Layout {
+struct Layout<'a> {
     width: usize,
     id: Option<usize>,
-    variables: Vec<usize>,
+    variables: Vec<Source<'a>>,
 }
 
-impl Layout {
-    fn of(header: &Header, head: &[u8], file: At, rows: &mut Rows) -> Option<Self> {
+impl<'a> Layout<'a> {
+    fn of(header: &Header, head: &[u8], file: At, rows: &mut Rows<'a, '_>) -> Option<Self> {
         let at = file.on(header.line, 0);
         let names = header.names.iter().map(String::as_str);
         let line = head.split(|&byte| byte == b'\n').nth(header.line.saturating_sub(1)).unwrap_or_default();
@@ -143,8 +145,8 @@ impl Layout {
         }
         let mut variables = Vec::new();
         for &(name, used_at) in &rows.variables {
-            match find_column(name, names.clone()) {
-                Ok(Some(index)) => variables.push(index),
+            match Source::find(name, names.clone()) {
+                Ok(Some(source)) => variables.push(source),
                 Ok(None) => {
                     let message = format!("there is no column `{name}` in the header on {}", rows.report.describe(at));
                     let named = names.clone().filter(|name| !name.is_empty());
@@ -158,14 +160,13 @@ impl Layout {
     }
 
     fn add(&self, cells: &[&str], at: At, rows: &mut Rows) -> Result<(), Stop> {
-        let values: Option<Vec<_>> =
-            self.variables.iter().map(|&index| Some((*cells.get(index)?).to_owned())).collect();
-        let help = match values {
-            Some(values) if cells.iter().skip(self.width).all(|cell| cell.is_empty()) => {
-                return rows.add(at, self.id.and_then(|index| cells.get(index)).unwrap_or(&""), values);
-            }
-            Some(_) => "put quotes around a value that holds the delimiter, with no space before them",
-            None => "give it a cell for each column, or delete it if it is a note",
+        let help = if self.variables.iter().any(|source| source.column >= cells.len()) {
+            "give it a cell for each column, or delete it if it is a note"
+        } else if cells.iter().skip(self.width).any(|cell| !cell.is_empty()) {
+            "put quotes around a value that holds the delimiter, with no space before them"
+        } else {
+            let id = self.id.and_then(|column| cells.get(column)).unwrap_or(&"");
+            return rows.add(at, id, &self.variables, |column| Cell::text(cells[column]));
         };
         rows.fail(Fault::new(
             at,

@@ -10,6 +10,7 @@ use crate::load::saved::SavedEntry;
 use crate::load::shape::{Shape, choice_schema, mismatch, read_choice};
 use crate::load::yaml::{Node, Value};
 use crate::spec::Provider;
+use crate::template::is_one_placeholder;
 
 impl Shape for Provider {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
@@ -73,8 +74,24 @@ impl Shape for Snapshots {
     }
 }
 
+/// A list, or one `{{name}}` that a row fills with a list.
+pub struct ListOrCell<T>(pub Vec<T>);
+
+impl<T: Shape> Shape for ListOrCell<T> {
+    fn read(node: &Node, report: &mut Report) -> Option<Self> {
+        match node.text() {
+            Some(text) if is_one_placeholder(text) => T::read(node, report).map(|item| Self(vec![item])),
+            _ => Vec::read(node, report).map(Self),
+        }
+    }
+
+    fn schema() -> Json {
+        json!({"anyOf": [Vec::<T>::schema(), {"type": "string", "pattern": r"^\{\{.+\}\}$"}]})
+    }
+}
+
 pub enum ToolSequence {
-    Steps(Vec<String>),
+    Steps(ListOrCell<String>),
     Entry(SequenceEntry),
 }
 
@@ -82,12 +99,12 @@ impl Shape for ToolSequence {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         match node.value {
             Value::Map(_) => SequenceEntry::read(node, report).map(Self::Entry),
-            _ => Vec::read(node, report).map(Self::Steps),
+            _ => ListOrCell::read(node, report).map(Self::Steps),
         }
     }
 
     fn schema() -> Json {
-        json!({"anyOf": [Vec::<String>::schema(), SequenceEntry::schema()]})
+        json!({"anyOf": [ListOrCell::<String>::schema(), SequenceEntry::schema()]})
     }
 }
 
