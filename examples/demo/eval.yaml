@@ -41,8 +41,9 @@ scenarios:
         forbidden_tools: [renew_loan]
         no_tool_errors: true
       response_assertions:
-        - type: contains
-          value: owes {{cents}} cents
+        # Some number in the answer is this one. `contains` would also find 80 in 180.
+        - type: number
+          value: "{{cents}}"
     # Keeps a value from the answer for the results. It never changes the verdict.
     extract:
       - name: cents

@@ -28,3 +28,7 @@ scenarios:
       response_assertions:
         - type: length_min
           value: 20
+        # To check a figure, use `number`. `contains` would also find 42 in 142.
+        # - type: number
+        #   value: 42
+        #   tolerance: 0.01
