@@ -24,3 +24,29 @@ pub fn grade(checks: &Checks, transcript: &Transcript, verdicts: Option<&Verdict
     };
     graded.map_err(|undecided| JobError::new(ErrorSource::Farm, ErrorKind::Rejected, undecided.to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use evalfarm_core::load::load_checks;
+
+    use super::*;
+
+    #[test]
+    fn a_slow_check_leaves_the_runtime_to_other_tasks() {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let checks = load_checks("response_assertions: [{type: regex, pattern: '(?=.*a)'}]").unwrap();
+        // The check cannot end until the other task has run, and there is one thread for both.
+        let every_core = CORES.try_acquire_many(CORES.available_permits() as u32).unwrap();
+        let (sender, receiver) = mpsc::channel();
+        runtime.spawn(async move {
+            tokio::spawn(async move { drop(every_core) });
+            sender.send(grade(&checks, &Transcript { answer: "a", ..Transcript::default() }, None))
+        });
+        let graded = receiver.recv_timeout(Duration::from_secs(60));
+        runtime.shutdown_background();
+        assert!(graded.unwrap().unwrap().passed());
+    }
+}

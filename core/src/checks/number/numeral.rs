@@ -100,6 +100,7 @@ pub fn normalized(text: &str) -> String {
         '０'..='９' => char::from_digit(u32::from(c) - u32::from('０'), 10).unwrap_or(c),
         '\u{A0}' | '\u{2007}' | '\u{2009}' => THIN_SPACE,
         '‐' | '‑' | '－' => '-',
+        '．' => '.',
         '’' => '\'',
         _ => c,
     };

@@ -183,7 +183,7 @@ fn is_range(first: Word, second: Word) -> bool {
 fn scales(after: &str, is_money: bool) -> Vec<i32> {
     let spaced = after.trim_start_matches(MARKDOWN).trim_start_matches(SPACES);
     let is_attached = spaced.len() == after.len();
-    let unit = spaced.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+    let unit = spaced.split(|c: char| !c.is_lowercase() && !c.is_uppercase()).next().unwrap_or_default();
     let power_in =
         |names: &[(&str, i32)]| names.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)).map(|(_, power)| *power);
     match (power_in(&SCALE_WORDS), power_in(&SCALE_LETTERS).filter(|_| is_attached)) {
@@ -263,7 +263,7 @@ mod tests {
             ("1,2,3 and lamp,42,300", &[1.0, 2.0, 3.0, 42.0, 300.0]),
             ("1. Lamp: 7\n2. Desk: 9", &[7.0, 9.0]),
             ("42. That is all.", &[42.0]),
-            ("合計は４２円、気温は-5度", &[42.0, -5.0]),
+            ("合計は４２．５円、気温は-5度", &[42.5, -5.0]),
         ];
         for (text, expected) in table {
             assert_eq!(values(text), *expected, "{text}");
