@@ -67,12 +67,12 @@ fn instructions_are_listed_and_a_change_to_them_is_compared() {
     }
     desk.run("tools vault").exits(0).says("Instructions:\n    Knock once.");
     desk.run("trace 1 0").says("Knock twice.");
-    desk.run("compare 1 2").says("instructions").says("Knock twice.").says("Knock once.");
 
     server["instructions"] = json!(false);
     write_eval(&desk, &server, "CALL unlock {}", answers("open"));
     desk.run("run -c eval.yaml").exits(0);
     desk.run("trace 3 0").says("instructions withheld");
+    desk.run("compare 1 2").says("instructions").says("Knock twice.").says("Knock once.");
 }
 
 #[test]
