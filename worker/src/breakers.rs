@@ -96,21 +96,6 @@ impl Breakers {
         breaker.tripped = Some(Trip { wave, error: error.clone(), obstacle: obstacle.clone() });
         Some(obstacle)
     }
-
-    pub fn met(&self, needs: impl Iterator<Item = Need>) {
-        let mut breakers = self.0.lock();
-        needs.for_each(|need| drop(breakers.remove(&need)));
-    }
-
-    pub fn failed(
-        &self,
-        worker: &str,
-        job: &Job,
-        error: &JobError,
-        needs: impl Iterator<Item = Need>,
-    ) -> Option<Obstacle> {
-        self.record_failure(worker, job, error, needs, &[])
-    }
 }
 
 fn is_about(error: &JobError, need: &Need) -> bool {
