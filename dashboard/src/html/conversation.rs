@@ -232,6 +232,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_model_call_shows_its_reasoning_apart_and_the_model_that_answered() {
+        let line = r#"{"model_call": {"at_ms": 0, "duration_ms": 1, "waited_ms": 0, "text": "Lyon", "model": "m-1",
+            "reasoning": "<b>Paris?", "finish_reason": "stop", "usage": null, "message": {}}}"#;
+        let shown = event(&serde_json::from_str(line).unwrap(), 1, Room(1000), "").into_string();
+        assert!(shown.contains("by m-1") && shown.contains("&lt;b&gt;Paris?</pre></details>"), "{shown}");
+    }
+
+    #[test]
     fn a_text_is_cut_by_its_escaped_size_and_numbers_stay_as_they_came() {
         assert_eq!(Room(12).fit("é\"\"\""), ("é\"".to_owned(), false));
         assert_eq!(Room(3).fit("abc"), ("abc".to_owned(), true));
