@@ -197,3 +197,40 @@ fn a_changed_row_is_a_change_and_a_regrade_has_no_cost_to_rank_by() {
     };
     assert_eq!([has_cost(2), has_cost(3)], [true, false]);
 }
+
+#[test]
+fn a_regrade_names_what_only_a_new_run_could_test() {
+    let desk = Desk::local();
+    let agent = json!({ "id": "a", "provider": "openai", "model": "scripted", "system": "Be brief." });
+    desk.write_eval(json!({ "id": "s", "dataset": [{ "id": "r", "word": "yes" }], "prompt": "SAY {{word}}" }));
+    change_eval(&desk, |eval| eval["agents"] = json!([agent]));
+    desk.run("run -c eval.yaml").exits(0);
+    let stored = desk.read("eval.yaml");
+    let regraded = |change: &dyn Fn(&mut Value)| {
+        desk.write("eval.yaml", &stored);
+        change_eval(&desk, change);
+        desk.run("regrade 1 -c eval.yaml")
+    };
+    let book = json!({ "tool": "get_book", "arguments": { "book": 101 } });
+    let state = json!({ "state_assertions": [{ "tool": "get_book", "type": "contains", "value": "x" }] });
+    for (pointer, key, value, words) in [
+        ("/scenarios/0", "prompt", json!("SAY {{word}}, please"), "answers another prompt"),
+        ("/scenarios/0", "setup", json!([book]), "`setup` has changed"),
+        ("/scenarios/0", "eval", state, "which the job did not make"),
+        ("/scenarios/0", "attachments", json!([{ "data": "aGk=", "media_type": "text/plain" }]), "other attachments"),
+        ("/agents/0", "system", json!("Be thorough."), "the agent `a` has changed its `system`"),
+    ] {
+        let change = |eval: &mut Value| eval.pointer_mut(pointer).unwrap()[key] = value.clone();
+        let output = regraded(&change).exits(3).says(words).says("It needs a new run");
+        assert!(!output.stdout.contains("retry"), "{}", output.stdout);
+    }
+    regraded(&|eval| eval["agents"] = json!([])).exits(0);
+    regraded(&|eval| eval["scenarios"][0]["eval"] = json!({ "tool_constraints": { "forbidden_tools": ["get_bok"] } }))
+        .exits(2)
+        .says("`get_book`");
+    regraded(&|eval| {
+        eval["scenarios"][0]["dataset"] = json!([{ "id": "r", "word": "yes" }, { "id": "new", "word": "no" }])
+    })
+    .exits(0)
+    .says("Run 1 has no trace of s/new");
+}

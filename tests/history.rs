@@ -10,7 +10,8 @@ fn two_runs(desk: &Desk) {
     desk.write_fees(4, 0);
     desk.write("evals/desk/fees.yaml", desk.read("eval.yaml").replace("members.csv", "../../members.csv"));
     desk.run("run -c evals --tag night").exits(0);
-    desk.run("run -c evals --tag night --tag cheap --agents openai:scripted-hasty -n 2 --baseline 1").exits(0);
+    desk.run("run -c evals --tag night --tag cheap --agents openai:scripted-hasty -n 2 --baseline 1 --confirm-jobs 0")
+        .exits(4);
 }
 
 fn trends_follow_runs_and_days(desk: &Desk) {
@@ -127,7 +128,7 @@ fn the_views_feed_the_grafana_dashboard_and_the_calls_are_json_too() {
     let agent = &farm.desk.json("results show 2")["agents"][0];
     let figures =
         farm.postgres.sql("SELECT pass_rate, latency_p95_ms, gate_verdict FROM history_agents WHERE run_id = 2");
-    assert_eq!(figures, format!("0.75|{}|no_regression", agent["latency_p95_ms"]));
+    assert_eq!(figures, format!("0.75|{}|inconclusive", agent["latency_p95_ms"]));
     assert_eq!(
         farm.postgres.sql(
             "SELECT case_id FROM history_cases JOIN history_tags USING (run_id) WHERE failed > 0 AND tag = 'cheap'"

@@ -20,7 +20,7 @@ fn write_eval(desk: &Desk, servers: Value, prompt: &str) {
 }
 
 /// All that was stored or exported, with packs and plans unpacked.
-fn everything_kept(desk: &Desk) -> String {
+pub fn everything_kept(desk: &Desk) -> String {
     let read = |file: std::path::PathBuf| {
         let bytes = std::fs::read(&file).unwrap();
         let bytes =

@@ -1,38 +1,22 @@
 //! Comparing runs, or the agents of one.
 
+mod agents;
+mod cases;
+mod history;
 mod leaderboard;
+mod reasons;
 mod report;
 
 use evalfarm_core::gate::{Evidence, Gate, Rules};
 use evalfarm_core::stats::holm;
 use evalfarm_core::tally::Verdict;
-use evalfarm_proto::{CompareRequest, CompareResponse, Comparison, IMPROVEMENT};
+use evalfarm_proto::{CompareRequest, CompareResponse, Comparison, IMPROVEMENT, agent_pairs};
 
+pub use self::agents::{AgentPair, Match, verify_pairs};
 use crate::store::{AgentRow, RunKind, StoredRun};
 use crate::{Coordinator, Error, Result};
 
 const MOST_RUNS: usize = 50;
-
-/// Two runs, and the agents of each that stand for one another.
-pub struct Match<'a> {
-    pub before: &'a StoredRun,
-    pub after: &'a StoredRun,
-    pub agents: Vec<[&'a AgentRow; 2]>,
-}
-
-impl<'a> Match<'a> {
-    /// Agents pair by id. Two runs of one agent each pair anyway, since a new model is what is being tested.
-    pub fn of_runs(before: &'a StoredRun, after: &'a StoredRun) -> Self {
-        let is_lone = before.agents.len() == 1 && after.agents.len() == 1;
-        let partner =
-            |new: &'a AgentRow| Some([before.agents.iter().find(|old| is_lone || old.agent == new.agent)?, new]);
-        Self { before, after, agents: after.agents.iter().filter_map(partner).collect() }
-    }
-
-    fn within(run: &'a StoredRun) -> Self {
-        Self { before: run, after: run, agents: run.agents[1..].iter().map(|other| [&run.agents[0], other]).collect() }
-    }
-}
 
 /// The overview asks for the same few at every refresh.
 pub type Comparisons = moka::future::Cache<String, CompareResponse>;
@@ -76,12 +60,11 @@ fn choose_agents(runs: &mut [StoredRun], names: &[String]) -> Result<()> {
 impl Coordinator {
     pub(crate) async fn evidence(&self, pair: &Match<'_>) -> Result<Vec<Evidence>> {
         let mut evidence = Vec::new();
-        for [before, after] in &pair.agents {
-            let (pairing, is_complete) = (self.store.pairing(before, after).await?, after.tally.is_complete());
+        for &agents in &pair.agents {
             evidence.push(Evidence {
-                pairing,
-                is_complete: is_complete && before.tally.is_complete(),
-                stopped_early: false,
+                pairing: self.pairing(&pair.before.row, &pair.after.row, agents).await?,
+                is_complete: agents.before.tally.is_complete() && agents.after.tally.is_complete(),
+                ..Evidence::default()
             });
         }
         Ok(evidence)
@@ -100,33 +83,44 @@ impl Coordinator {
         // A regrade paid only its judge, which says nothing of what its agents cost.
         let regraded = runs.iter_mut().filter(|run| run.row.kind == RunKind::Regrade).flat_map(|run| &mut run.agents);
         regraded.for_each(|agent| agent.tally.spend.unpriced_calls += 1);
-        let key = state_of(&runs);
-        let found = match self.comparisons.get(&key).await {
+        let named = agent_pairs(&request.agent_pairs)?;
+        let key = format!("{} {named:?}", state_of(&runs));
+        let mut found = match self.comparisons.get(&key).await {
             Some(found) => found,
-            None => self.compare_stored(&runs).await?,
+            None => {
+                let found = self.compare_stored(&runs, &named).await?;
+                self.comparisons.insert(key, found.clone()).await;
+                found
+            }
         };
-        self.comparisons.insert(key, found.clone()).await;
+        // A gate has fresh trials, so what it found of the same two runs is the verdict that stands.
+        for comparison in found.comparisons.iter_mut().filter(|_| request.agents.is_empty() && named.is_empty()) {
+            let mut gates = views.iter().filter_map(|run| run.gate.as_ref());
+            let runs = (comparison.baseline_run, comparison.run_id);
+            gates.find(|gate| (gate.baseline_run, gate.run_id) == runs).inspect(|gate| comparison.clone_from(gate));
+        }
         Ok(CompareResponse { runs: views, ..found })
     }
 
-    async fn compare_stored(&self, runs: &[StoredRun]) -> Result<CompareResponse> {
+    async fn compare_stored(&self, runs: &[StoredRun], named: &[(String, String)]) -> Result<CompareResponse> {
         let mut response = CompareResponse::default();
         let matches: Vec<_> = match runs {
             [run] if run.agents.len() > 1 => vec![Match::within(run)],
-            [baseline, others @ ..] => others.iter().map(|run| Match::of_runs(baseline, run)).collect(),
+            [baseline, others @ ..] => others.iter().map(|run| Match::of_runs(baseline, run, named)).collect(),
             [] => Vec::new(),
         };
         if matches.is_empty() {
             return Err(Error::Request("name two or more runs, or one run that has several agents".to_owned()));
         }
-        let rules = Rules { batch: matches.len() as u32, confirmation_jobs: 0, ..Rules::for_jobs(0) };
+        let rules = Rules { batch: matches.len() as u32, ..Rules::without_trials() };
         let mut known = leaderboard::KnownPairs::new();
         for pair in &matches {
+            verify_pairs(pair.before, pair.after, named, matches.len() > 1)?;
             let gate = Gate::new(rules, self.evidence(pair).await?);
-            let mut comparison = self.report(pair, &gate).await?;
-            note_improvements(&mut comparison, &gate);
+            let mut comparison = self.report(pair, &gate, false).await?;
+            note_improvements(&mut comparison, &gate, pair.is_ambiguous());
             response.comparisons.push(comparison);
-            let entries = pair.agents.iter().map(|agents| agents.map(leaderboard::entry));
+            let entries = pair.agents.iter().map(|agents| [agents.before, agents.after].map(leaderboard::entry));
             known.extend(entries.zip(gate.agents.into_iter().map(|agent| agent.pairing.pairs)));
         }
         response.leaderboard = self.leaderboard(runs, known).await?;
@@ -134,15 +128,23 @@ impl Coordinator {
     }
 }
 
-fn note_improvements(comparison: &mut Comparison, gate: &Gate) {
+/// A clear gain outweighs single cases that may have flickered, but not cases that could not be compared.
+fn note_improvements(comparison: &mut Comparison, gate: &Gate, is_ambiguous: bool) {
     let gains: Vec<_> = gate.agents.iter().map(|agent| agent.pairing.pairs.reversed().p_value()).collect();
-    let unchanged = Verdict::NoRegression.name();
-    for (agent, p_value) in comparison.agents.iter_mut().zip(holm(&gains)) {
-        if agent.verdict == unchanged && p_value <= gate.rules.overall_alpha() {
-            agent.verdict = IMPROVEMENT.to_owned();
-            if comparison.verdict == unchanged {
-                comparison.verdict = IMPROVEMENT.to_owned();
-            }
+    let mut others = if is_ambiguous { Verdict::Inconclusive } else { Verdict::NoRegression };
+    let mut has_improved = false;
+    for (place, p_value) in holm(&gains).into_iter().enumerate() {
+        let verdict = gate.verdict_of(place);
+        let is_sound = verdict <= Verdict::Inconclusive && !gate.agents[place].pairing.leaves_too_many_unpaired();
+        if is_sound && p_value <= gate.rules.overall_alpha() {
+            comparison.agents[place].verdict = IMPROVEMENT.to_owned();
+            has_improved = true;
+        } else {
+            others = others.max(verdict);
         }
+    }
+    if has_improved && others == Verdict::NoRegression {
+        comparison.verdict = IMPROVEMENT.to_owned();
+        comparison.reason.clear();
     }
 }

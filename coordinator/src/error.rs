@@ -34,6 +34,11 @@ pub enum Error {
         "run {0} is not a complete run, so it cannot be a baseline. Finish it with `evalfarm retry {0}`, or name another"
     )]
     NotABaseline(u64),
+    #[error(
+        "run {run} is the accepted baseline of `{reference}`, and gates are held against it. \
+         To delete it, first give that up: evalfarm baseline clear {run}"
+    )]
+    AcceptedBaseline { run: u64, reference: String },
     #[error("cannot resume: {0}")]
     SecretsGone(String),
     #[error("no worker serves the pool `{0}`. Start one with `evalfarm worker --pool {0}`")]
@@ -130,7 +135,7 @@ impl Error {
             Self::EvalFile(_) | Self::Option(_) | Self::Request(_) | Self::TooLarge { .. } => Code::InvalidArgument,
             Self::Unpriced(_) | Self::NotABaseline(_) => Code::InvalidArgument,
             Self::NoWorker(_) | Self::WorkersDied(_) | Self::Errand { .. } | Self::Server(_) => Code::Unavailable,
-            Self::NoLoginKey => Code::FailedPrecondition,
+            Self::NoLoginKey | Self::AcceptedBaseline { .. } => Code::FailedPrecondition,
             Self::NoRun(_) | Self::NoTrace { .. } | Self::NoToken(_) => Code::NotFound,
             Self::StillRunning(_) | Self::StillStopping(_) | Self::SecretsGone(_) => Code::FailedPrecondition,
             Self::NeedsTokens(_) | Self::Listen(..) | Self::Tls(_) | Self::NewerDatabase => Code::FailedPrecondition,

@@ -7,6 +7,7 @@ mod obstacles;
 mod outstanding;
 mod oversight;
 mod run;
+mod turns;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};

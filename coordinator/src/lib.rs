@@ -33,6 +33,7 @@ mod store;
 mod submit;
 mod summary;
 mod trends;
+mod typed_secrets;
 mod upload;
 mod views;
 mod webhook;

@@ -142,6 +142,9 @@ impl Coordinator {
         if self.is_running(row) {
             return Err(Error::StillRunning(row.id));
         }
+        if let Some(baseline) = self.store.baselines().await?.into_iter().find(|baseline| baseline.run_id == row.id) {
+            return Err(Error::AcceptedBaseline { run: row.id, reference: baseline.reference });
+        }
         self.cancel_round(row, "").await?;
         let has_stopped = || match &self.size {
             Size::Local { locks, .. } if row.state != RunState::Completed => Ok(!locks.is_taken(&row.folder)),
@@ -162,8 +165,10 @@ impl Coordinator {
         for id in self.store.runs_to_prune(now_ms().saturating_sub(age_ms)).await? {
             match if request.dry_run { Ok(()) } else { self.delete(id).await } {
                 Ok(()) => pruned.push(id),
-                // Resumed or deleted meanwhile.
-                Err(Error::StillRunning(_) | Error::StillStopping(_) | Error::NoRun(_)) => {}
+                // Resumed, accepted or deleted meanwhile.
+                Err(
+                    Error::StillRunning(_) | Error::StillStopping(_) | Error::AcceptedBaseline { .. } | Error::NoRun(_),
+                ) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -22,7 +22,7 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::{Any, AnyPool, Connection, Executor, Transaction};
 use url::Url;
 
-pub use self::gates::BaselineRow;
+pub use self::gates::{BaselineRow, PoolEntry};
 pub use self::results::ResultFilter;
 pub use self::runs::{AgentRow, RunKind, RunRow, RunState, StoredRun};
 pub use self::saved::SavedRow;

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use evalfarm_core::files::{Disk, Files, folder_of};
+use evalfarm_core::files::{Files, folder_of};
 use evalfarm_core::load::{Discard, Loaded, Options, Sink, load};
 use evalfarm_core::quota::Priority;
-use evalfarm_core::spec::{Literals, Part, Spec, Transport};
+use evalfarm_core::spec::{Server, Spec, Transport};
 use evalfarm_core::tally::Tally;
 use evalfarm_core::text::printable;
 use evalfarm_core::trust::LocalContext;
@@ -15,6 +15,7 @@ use evalfarm_traces::Draft;
 
 use crate::regrade::NewCases;
 use crate::store::{AgentRow, RunKind, RunRow, RunState, StoredRun};
+use crate::typed_secrets::has_literal;
 use crate::{Coordinator, Error, Result, Size, now_ms, views};
 
 const MOST_NOTE_BYTES: usize = 10_000;
@@ -44,16 +45,27 @@ pub fn demand_prices(spec: &Spec) -> Result<()> {
     }
 }
 
+/// Only the URL of a server that the run uses has been searched for secrets, and only the last one given for it.
+fn may_be_stored(option: &str, loaded: &Loaded) -> bool {
+    let Some((id, url)) = option.split_once('=') else { return false };
+    let is_plainly_used = |server: &Server| match &server.transport {
+        Transport::Http { url: used, .. } => server.id == id.trim() && used.shown() == url.trim() && !has_literal(used),
+        Transport::Stdio { .. } => false,
+    };
+    loaded.spec.servers.iter().any(is_plainly_used)
+}
+
 /// The run that a loaded file describes, before it has an id or a folder.
 fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
     let (spec, mut options) = (&loaded.spec, submission.options.clone());
-    options.server_urls.retain(|url| !loaded.literals.values().any(|secret| url.contains(secret)));
+    options.server_urls.retain(|option| may_be_stored(option, loaded));
     options.note = label("the note", &options.note, MOST_NOTE_BYTES)?;
     options.git_commit = label("the git commit", &options.git_commit, MOST_LABEL_BYTES)?;
     options.git_branch = label("the git branch", &options.git_branch, MOST_LABEL_BYTES)?;
     options.supersede = label("the key to supersede", &options.supersede, MOST_LABEL_BYTES)?;
     if let Some(gate) = &mut options.gate {
         gate.baseline = label("the baseline", gate.baseline.trim(), MOST_LABEL_BYTES)?;
+        gate.batch_key = label("the batch's key", &gate.batch_key, MOST_LABEL_BYTES)?;
     }
     if options.priority.is_empty() {
         options.priority = Priority::for_run_of(loaded.jobs_by_agent.iter().sum()).name().to_owned();
@@ -89,6 +101,10 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
         git_branch: options.git_branch.clone(),
         baseline_id: None,
         gate_verdict: String::new(),
+        batch_key: options.gate.as_ref().map(|gate| gate.batch_key.clone()).unwrap_or_default(),
+        pool_entry: None,
+        history_verdict: None,
+        history_run_id: None,
         options,
         preflight: None,
         idempotency_key: Some(key).filter(|key| !key.is_empty()),
@@ -117,29 +133,35 @@ impl Coordinator {
             (self.with_saved(submission.files.clone()), submission.config.clone(), submission.options.dry_run);
         let loading = self.loads.acquire().await;
         let regraded = submission.options.regrade_run;
+        let stored_agents = match regraded {
+            Some(run) => self.store.run(run).await?.agents.into_iter().map(|agent| agent.agent).collect(),
+            None => Vec::new(),
+        };
         let (mut loaded, mut draft, new_cases) = tokio::task::spawn_blocking(move || {
-            let (mut draft, mut new_cases) = (Draft::default(), NewCases::default());
-            let sink: &mut dyn Sink = match regraded {
-                Some(_) => &mut new_cases,
-                None if is_dry => &mut Discard,
-                None => &mut draft,
-            };
+            let mut draft = Draft::default();
+            if regraded.is_some() {
+                let (loaded, new_cases) = NewCases::load(&files, &config, options, stored_agents)?;
+                return Ok((loaded, draft, new_cases));
+            }
+            let sink: &mut dyn Sink = if is_dry { &mut Discard } else { &mut draft };
             let loaded = load(&files, &config, &options, sink);
             // The loader would blame the eval file for a full disk.
             draft.take_failure()?;
-            Ok::<_, Error>((loaded?, draft, new_cases))
+            Ok::<_, Error>((loaded?, draft, NewCases::default()))
         })
         .await??;
+        let mut on_regrade = Vec::new();
         if let Some(run) = regraded {
-            draft = self.plan_regrade(run, &mut loaded, new_cases).await?;
+            (draft, on_regrade) = self.plan_regrade(run, &mut loaded, new_cases).await?;
         }
         for agent in loaded.spec.agents.iter_mut().chain(&mut loaded.spec.judge) {
             agent.price = self.settings.price_of(agent);
         }
         let mut run = describe(&submission, &loaded)?;
-        run.row.baseline_id = self.find_baseline(&run).await?;
+        let on_baseline = self.choose_baseline(&mut run).await?;
         let base = folder_of(&submission.config);
-        let notices = loaded.notices.into_iter().map(|notice| notice.relative_to(&base).to_string()).collect();
+        let of_file = loaded.notices.into_iter().map(|notice| notice.relative_to(&base).to_string());
+        let notices = of_file.chain(on_regrade).chain(on_baseline).collect();
         let context = LocalContext { literals: loaded.literals, folder: base };
         if is_dry {
             drop(loading);
@@ -148,7 +170,9 @@ impl Coordinator {
                 false => None,
             };
             let estimate = Some(self.estimate(&run, &loaded.spec).await?);
-            return Ok(Run { notices, estimate, preflight, ..views::summary(run, state::DRY_RUN) });
+            let gate = run.row.options.gate.as_ref();
+            let confirmation_cap = gate.map(|gate| crate::gate::rules(gate, &run).confirmation_jobs);
+            return Ok(Run { notices, estimate, preflight, confirmation_cap, ..views::summary(run, state::DRY_RUN) });
         }
         // On its own task, so that a client that hangs up leaves no plan without a run.
         let id = tokio::spawn(self.clone().store_run(run, draft, loaded.spec, context)).await??;
@@ -197,35 +221,4 @@ impl Coordinator {
             earlier => Ok(earlier.map(|earlier| earlier.id)),
         }
     }
-
-    /// A local run's context once more. Secrets typed into its eval file were never stored, so they are read again.
-    pub(crate) async fn context_again(&self, row: &RunRow) -> Result<LocalContext> {
-        let config = PathBuf::from(&row.config_path);
-        let mut context = LocalContext { literals: Literals::new(), folder: folder_of(&config) };
-        let plan = self.storage.plan(&row.folder).await?;
-        let with_secrets: Vec<_> = plan.spec.servers.iter().filter(|server| has_literal(&server.transport)).collect();
-        if with_secrets.is_empty() || row.kind == RunKind::Regrade {
-            return Ok(context);
-        }
-        let gone = |why: &str| {
-            let path = &row.config_path;
-            Error::SecretsGone(format!(
-                "a secret was typed into {path}, which {why}. Restore the file, or start a new run"
-            ))
-        };
-        let options = row.options.for_loading()?;
-        let files = self.with_saved(Arc::new(Disk));
-        let loaded = tokio::task::spawn_blocking(move || load(&files, &config, &options, &mut Discard)).await?;
-        let loaded = loaded.map_err(|_| gone("no longer loads"))?;
-        // Otherwise a new server's secret would go to the old server's address.
-        if !with_secrets.iter().all(|server| loaded.spec.servers.contains(server)) {
-            return Err(gone("now describes that server differently"));
-        }
-        context.literals = loaded.literals;
-        Ok(context)
-    }
-}
-
-fn has_literal(transport: &Transport) -> bool {
-    transport.settings().iter().flat_map(|setting| &setting.0).any(|part| matches!(part, Part::Literal(_)))
 }

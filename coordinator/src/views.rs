@@ -1,9 +1,11 @@
 //! Runs, results and traces, as the service shows them.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_stream::try_stream;
 use evalfarm_core::result::Outcome;
+use evalfarm_core::rollup::scenario_of;
 use evalfarm_core::row::{ResultRow, TraceLocation};
 use evalfarm_core::stats::CaseCounts;
 use evalfarm_core::tally::Verdict;
@@ -23,6 +25,7 @@ const WATCH_POLL: Duration = Duration::from_millis(200);
 const WATCH_PAUSE: Duration = Duration::from_millis(10);
 /// Well under the 4 MiB that gRPC clients take by default.
 const TRACE_PIECE_BYTES: usize = 1 << 20;
+const MUST_PASS_CASES_NAMED: usize = 10;
 const EXPORT_ROWS: u32 = 4096;
 const EXPORT_BYTES: u64 = 16 << 20;
 
@@ -39,6 +42,7 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
     tallies().for_each(|tally| cases.merge(&tally.case_counts));
     let is_faulty = row.preflight.as_ref().is_some_and(|preflight| !preflight.faults.is_empty());
     let is_cancelled = state == state::CANCELLED;
+    let history_verdict = row.history_verdict.unwrap_or_default();
     Run {
         id: row.id,
         uid: row.folder,
@@ -46,6 +50,9 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
         parent_run: row.parent_id,
         baseline_run: row.baseline_id,
         pass_rate: cases.pass_rate().map(|rate| rate.value),
+        must_pass_failed: tallies().map(|tally| tally.must_pass_failed).sum(),
+        history_run: row.history_run_id.filter(|_| !history_verdict.is_empty()),
+        history_verdict,
         name: row.name,
         suite: row.suite,
         state: state.to_owned(),
@@ -103,11 +110,28 @@ impl Coordinator {
     }
 
     pub(crate) async fn summaries(&self, runs: Vec<StoredRun>) -> Result<Vec<Run>> {
+        let has_ended = runs.iter().any(|run| run.row.state != RunState::Running);
+        let accepted = if has_ended { self.accepted_runs().await? } else { HashSet::new() };
         let mut summaries = Vec::new();
-        for run in runs {
-            summaries.push(self.summary(run).await?);
+        // Oldest first, since a run's standing in its history builds on that of the run before.
+        for mut run in runs.into_iter().rev() {
+            match self.judge_by_history(&mut run, &accepted).await {
+                Err(error) if error.code() == Code::Unavailable => return Err(error),
+                // A damaged earlier run must not hide this one.
+                Err(_) => run.row.history_verdict = Some(Verdict::Inconclusive.name().to_owned()),
+                Ok(()) => {}
+            }
+            summaries.push(Run { is_accepted: accepted.contains(&run.row.id), ..self.summary(run).await? });
         }
+        summaries.reverse();
         Ok(summaries)
+    }
+
+    async fn must_pass_cases(&self, row: &RunRow) -> Result<Vec<String>> {
+        let plan = self.storage.plan(&row.folder).await?;
+        let scenarios = plan.spec.scenarios.iter().filter(|scenario| scenario.must_pass);
+        let ids: HashSet<_> = scenarios.map(|scenario| printable(&scenario.id)).collect();
+        self.store.failed_cases(row.id, |case| ids.contains(scenario_of(case)), MUST_PASS_CASES_NAMED).await
     }
 
     /// What the farm lacks, if it cannot work on the run.
@@ -142,7 +166,11 @@ impl Coordinator {
 
     pub(crate) async fn view(&self, id: u64) -> Result<Run> {
         let stored = self.store.run(id).await?;
-        let (row, mut run) = (stored.row.clone(), self.summary(stored).await?);
+        let row = stored.row.clone();
+        let mut run = self.summaries(vec![stored]).await?.pop().ok_or(Error::NoRun(id))?;
+        if !run.is_running() && run.must_pass_failed > 0 {
+            run.must_pass_cases = self.must_pass_cases(&row).await?;
+        }
         if !run.is_running() && run.counts().failed + run.counts().errored > 0 {
             run.top_failures = self.failure_groups(&row).await?;
         }

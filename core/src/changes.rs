@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::catalogue::Catalogue;
 use crate::spec::{Agent, Part, Setting, Spec, Transport};
+use crate::tally::Tally;
 use crate::text::excerpt;
 
 const SHOWN_CHARS: usize = 160;
@@ -22,6 +23,14 @@ pub struct Change {
     pub field: String,
     pub before: String,
     pub after: String,
+    /// False for what a server or a provider changed by itself.
+    pub is_in_eval_file: bool,
+}
+
+impl Change {
+    fn made_outside(self) -> Self {
+        Self { is_in_eval_file: false, ..self }
+    }
 }
 
 /// Each subject's settings, as a JSON object.
@@ -40,7 +49,8 @@ fn differences(kind: &'static str, [before, after]: [Subjects; 2]) -> Vec<Change
     let mut changes = Vec::new();
     for subject in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
         let mut note = |field: &str, [before, after]: [String; 2]| {
-            changes.push(Change { kind, subject: excerpt(subject, 200), field: field.to_owned(), before, after });
+            let (subject, field) = (excerpt(subject, 200), field.to_owned());
+            changes.push(Change { kind, subject, field, before, after, is_in_eval_file: true });
         };
         match (before.get(subject), after.get(subject)) {
             (Some(old), Some(new)) => {
@@ -74,6 +84,15 @@ pub fn of_agents(before: &Agent, after: &Agent) -> Vec<Change> {
     changes
 }
 
+/// A name such as `latest`, or a deployment, can come to mean another model. Older runs did not record which answered.
+pub fn of_answering_models(agent: &str, before: &Tally, after: &Tally) -> Vec<Change> {
+    if before.answered_by.is_empty() || after.answered_by.is_empty() {
+        return Vec::new();
+    }
+    let models = |tally: &Tally| one(agent, json!({ "model that answered": tally.answered_by.replace('\n', ", ") }));
+    differences("agent", [before, after].map(models)).into_iter().map(Change::made_outside).collect()
+}
+
 /// Apart from their agents, which the caller pairs.
 pub fn of_specs(before: &Spec, after: &Spec) -> Vec<Change> {
     let scenarios = |spec: &Spec| {
@@ -81,6 +100,7 @@ pub fn of_specs(before: &Spec, after: &Spec) -> Vec<Change> {
             let checks = &scenario.checks;
             let settings = json!({
                 "prompt": scenario.prompt, "attachments": scenario.attachments, "servers": checks.servers, "checks": checks.list,
+                "setup": scenario.setup, "teardown": scenario.teardown, "must_pass": scenario.must_pass,
             });
             (scenario.id.clone(), settings)
         });
@@ -88,7 +108,7 @@ pub fn of_specs(before: &Spec, after: &Spec) -> Vec<Change> {
     };
     let servers = |spec: &Spec| {
         let each = spec.servers.iter().map(|server| {
-            let settings = match &server.transport {
+            let mut settings = match &server.transport {
                 Transport::Http { url, headers, oauth } => {
                     json!({ "url": written(url), "headers": headers, "oauth": oauth })
                 }
@@ -96,6 +116,7 @@ pub fn of_specs(before: &Spec, after: &Spec) -> Vec<Change> {
                     json!({ "command": command, "args": args.iter().map(written).collect::<Vec<_>>(), "env": env })
                 }
             };
+            settings["instructions are given"] = (!server.withholds_instructions).into();
             (server.id.clone(), settings)
         });
         each.collect()
@@ -119,11 +140,20 @@ pub fn of_catalogues(before: &[Catalogue], after: &[Catalogue]) -> Vec<Change> {
         each.map(|tool| (tool.name.clone(), json!({ "description": tool.description, "schema": tool.input_schema })))
             .collect()
     };
+    // Older runs did not record them.
+    let instructions = |pair: [&Catalogue; 2]| match pair.iter().all(|catalogue| catalogue.instructions.is_some()) {
+        true => pair.map(|catalogue| one(&catalogue.server, json!({ "instructions": catalogue.instructions }))),
+        false => Default::default(),
+    };
     let pairs = after.iter().filter_map(|new| Some([before.iter().find(|old| old.server == new.server)?, new]));
-    pairs
-        .flat_map(|pair| [differences("tool", pair.map(tools)), differences("server", pair.map(identity))])
-        .flatten()
-        .collect()
+    let of_pair = |pair: [&Catalogue; 2]| {
+        [
+            differences("tool", pair.map(tools)),
+            differences("server", instructions(pair)),
+            differences("server", pair.map(identity)),
+        ]
+    };
+    pairs.flat_map(of_pair).flatten().map(Change::made_outside).collect()
 }
 
 #[cfg(test)]
@@ -145,7 +175,14 @@ mod tests {
                 input_schema,
             });
             let (server, name, protocol) = ("s".to_owned(), String::new(), String::new());
-            [Catalogue { server, name, version: version.into(), protocol, tools: tools.collect(), ..Default::default() }]
+            [Catalogue {
+                server,
+                name,
+                version: version.into(),
+                protocol,
+                tools: tools.collect(),
+                ..Default::default()
+            }]
         };
         let before =
             catalogue("1", &[("a", "old", json!({"x": 1, "y": 2})), ("b", "", json!({})), ("c", "", json!({}))]);

@@ -153,7 +153,7 @@ impl Rule {
     }
 
     /// The rule as it was written, also when a row has given it a list.
-    fn whole(&self) -> &Self {
+    pub(crate) fn whole(&self) -> &Self {
         if let Self::Each { whole, .. } = self { whole } else { self }
     }
 

@@ -17,6 +17,11 @@ pub trait Errand: Serialize + DeserializeOwned + Send + Sync {
 
     /// The worker gives up after this long.
     fn time_limit(&self) -> Duration;
+
+    /// Those whose secrets its answer must not hold.
+    fn servers(&self) -> &[Server] {
+        &[]
+    }
 }
 
 /// An errand or its answer as JSON, on its way.
@@ -53,5 +58,9 @@ impl Errand for Inspect {
 
     fn time_limit(&self) -> Duration {
         self.patience + Duration::from_secs(10)
+    }
+
+    fn servers(&self) -> &[Server] {
+        &self.servers
     }
 }

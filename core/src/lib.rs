@@ -9,10 +9,13 @@ pub mod errand;
 pub mod files;
 pub mod gate;
 pub mod load;
+pub mod masking;
 pub mod numbering;
 pub mod preflight;
 pub mod price;
 pub mod quota;
+mod reasoning;
+pub mod regrade;
 pub mod result;
 pub mod rollup;
 pub mod row;
@@ -27,6 +30,7 @@ pub mod template;
 pub mod text;
 pub mod trace;
 pub mod trust;
+mod turns;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

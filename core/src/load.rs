@@ -185,6 +185,7 @@ fn resolve(
     let mut cases = Cases::new(sink, agents.len(), repeats);
     let row_tools = stream_cases(&drafts, library, &mut cases, report)?;
 
+    let places: Vec<_> = drafts.iter().map(|draft| draft.at).collect();
     let mut spec = Spec {
         name: file.name.value.unwrap_or_else(|| config.file_stem().unwrap_or_default().to_string_lossy().into()),
         suite: options.suite.clone().unwrap_or_else(|| suite_of(config)),
@@ -195,7 +196,18 @@ fn resolve(
         judge,
         servers: used.servers,
         scenarios: drafts.into_iter().map(|draft| draft.scenario).collect(),
+        untested: Vec::new(),
     };
+    for place in spec.scenarios_without_reset() {
+        let id = &spec.scenarios[place].id;
+        let message =
+            format!("no `setup` or `teardown` resets what `{id}` checks, so a job may pass on an earlier job's work");
+        report.notice(
+            places[place],
+            message,
+            "add a step that resets it, or `isolated: true` if the server's sessions share no state",
+        );
+    }
     // The hash comes first, since the lines of the rows must not count.
     let config_hash = config_hash(&spec, cases.digest);
     spec.scenarios.iter_mut().zip(row_tools).for_each(|(scenario, tools)| scenario.row_tools = tools);
@@ -263,7 +275,7 @@ fn merged_tags(mut tags: Vec<String>, added: &[String]) -> Vec<String> {
 }
 
 fn config_hash(spec: &Spec, cases_digest: u128) -> String {
-    let Spec { name: _, suite: _, tags: _, repeats, pool, agents, judge, servers, scenarios } = spec;
+    let Spec { name: _, suite: _, tags: _, repeats, pool, agents, judge, servers, scenarios, untested: _ } = spec;
     let mut hashing = io::BufWriter::new(Sha256::new());
     let hashed = (repeats, pool, agents, judge, servers, scenarios);
     serde_json::to_writer(&mut hashing, &hashed).expect("a spec has only string keys");

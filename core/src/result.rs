@@ -187,7 +187,12 @@ pub struct JobResult {
     pub round: u32,
     pub case: String,
     pub agent: String,
+    /// The model that answered, as the provider named it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_by: Option<String>,
     pub repeat: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub must_pass: bool,
     pub outcome: Outcome,
     pub error: Option<JobError>,
     #[serde(flatten)]
@@ -208,6 +213,9 @@ pub struct JobResult {
     pub cost_usd: f64,
     /// Calls without a price or without token counts.
     pub unpriced_calls: u32,
+    /// The names of the secrets that were masked in this job's trace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masked: Vec<String>,
     /// Set on a cancelled job that waits for something which other jobs need too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<Obstacle>,

@@ -7,6 +7,7 @@ use crate::result::{ErrorSource, JobResult, Obstacle, Outcome, ToolUse};
 use crate::text::{excerpt, printable};
 
 const EXCERPT_CHARS: usize = 600;
+const MODEL_CHARS: usize = 100;
 /// Rollups count so many of a job's calls.
 const MOST_TOOL_USES: usize = 200;
 const EXTRACTED_BYTES: usize = 4096;
@@ -103,6 +104,11 @@ pub struct ResultRow {
     /// For the coordinator. It is not stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<Obstacle>,
+    /// These two are kept only in the agent's totals.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub must_pass: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_by: Option<String>,
     #[serde(flatten)]
     pub spend: Spend,
     #[serde(flatten)]
@@ -137,6 +143,8 @@ impl ResultRow {
             extracted: extracted_excerpt(&result.grade.extracted),
             finished_at_ms: result.finished_at_ms,
             obstacle: result.obstacle.clone(),
+            must_pass: result.must_pass,
+            answered_by: result.answered_by.as_deref().map(|model| excerpt(model, MODEL_CHARS)),
             spend: Spend::of(result),
             trace,
         }
@@ -155,7 +163,7 @@ impl ResultRow {
     pub fn most_bytes(&self) -> usize {
         let texts =
             [&self.case_id, &self.agent, &self.cause, &self.expected, &self.actual, &self.extracted, &self.tools];
-        1000 + 2 * texts.iter().map(|text| text.len()).sum::<usize>()
+        1000 + 2 * texts.into_iter().chain(&self.answered_by).map(String::len).sum::<usize>()
     }
 
     /// An error from before a resume must not end a job that the user has asked to run again.
@@ -221,7 +229,9 @@ pub(crate) mod tests {
             round: 0,
             case: "case".into(),
             agent: "agent".into(),
+            answered_by: None,
             repeat: 0,
+            must_pass: false,
             outcome,
             error: None,
             grade: Default::default(),
@@ -234,6 +244,7 @@ pub(crate) mod tests {
             calls_without_usage: 0,
             cost_usd: 0.0,
             unpriced_calls: 0,
+            masked: Vec::new(),
             obstacle: None,
             finished_at_ms: 0,
         };

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::Checks;
+use crate::regrade::Untested;
 use crate::row::TraceLocation;
 use crate::step::Step;
 
@@ -21,6 +22,9 @@ pub struct Spec {
     pub judge: Option<Agent>,
     pub servers: Vec<Server>,
     pub scenarios: Vec<Scenario>,
+    /// Only in a regrade: what the eval file has changed that the stored traces cannot show.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untested: Vec<Untested>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -269,6 +273,9 @@ pub struct Case {
     /// The names of the values that go into JSON, and that the row holds as something other than text.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub typed: Vec<String>,
+    /// Only in a gate's fresh trials: the places of the checks that count, where the baseline lacks the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_checks: Option<Vec<usize>>,
     /// Only in a regrade: for each agent and repeat, the trace to grade in place of running the agent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stored_traces: Vec<Option<TraceLocation>>,

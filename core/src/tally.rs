@@ -1,6 +1,6 @@
 //! Running totals for one agent in one run, and the verdict that they give.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,8 @@ use crate::stats::CaseCounts;
 const LEAST_COVERAGE_PERCENT: u64 = 98;
 /// A mean of fractions may fall this far short of the rate that it stands for.
 const ROUNDING: f64 = 1e-12;
+/// A router may answer with any number of models.
+const MAX_MODELS_KEPT: usize = 10;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
@@ -19,6 +21,11 @@ pub struct Tally {
     pub passed: u64,
     pub failed: u64,
     pub errored: u64,
+    /// Of the failed and errored jobs, those of scenarios with `must_pass`.
+    pub must_pass_failed: u64,
+    pub must_pass_errored: u64,
+    /// The models that answered, in order and one to a line.
+    pub answered_by: String,
     pub score_sum: f64,
     /// Of scored jobs, like `latencies`.
     pub tool_calls: u64,
@@ -38,7 +45,11 @@ impl Tally {
         }
         if before == Some(Outcome::Errored) {
             self.errored -= 1;
+            self.must_pass_errored = self.must_pass_errored.saturating_sub(after.must_pass.into());
         }
+        self.must_pass_failed += u64::from(after.must_pass && after.outcome == Outcome::Failed);
+        self.must_pass_errored += u64::from(after.must_pass && after.outcome == Outcome::Errored);
+        after.answered_by.iter().for_each(|model| self.note_model(model));
         match after.outcome {
             Outcome::Passed => self.passed += 1,
             Outcome::Failed => self.failed += 1,
@@ -49,6 +60,13 @@ impl Tally {
             self.score_sum += score;
             self.tool_calls += u64::from(after.tool_calls);
             self.latencies.add(after.latency_ms);
+        }
+    }
+
+    fn note_model(&mut self, model: &str) {
+        if !self.answered_by.lines().any(|known| known == model) {
+            let models: BTreeSet<_> = self.answered_by.lines().chain([model]).collect();
+            self.answered_by = Vec::from_iter(models.into_iter().take(MAX_MODELS_KEPT)).join("\n");
         }
     }
 
@@ -74,6 +92,9 @@ impl Tally {
         self.passed += other.passed;
         self.failed += other.failed;
         self.errored += other.errored;
+        self.must_pass_failed += other.must_pass_failed;
+        self.must_pass_errored += other.must_pass_errored;
+        other.answered_by.lines().for_each(|model| self.note_model(model));
         self.score_sum += other.score_sum;
         self.tool_calls += other.tool_calls;
         other.latencies.0.iter().for_each(|(&value, count)| *self.latencies.0.entry(value).or_default() += count);
@@ -140,7 +161,7 @@ impl TryFrom<String> for Histogram {
 pub enum Verdict {
     Passed,
     NoRegression,
-    /// There was nothing to compare, or too little to prove the margin.
+    /// Too little could be compared, or a case may be broken and that is not proven.
     Inconclusive,
     Incomplete,
     Failed,
@@ -155,15 +176,13 @@ impl Verdict {
         Self::ALL.into_iter().find(|verdict| verdict.name() == name)
     }
 
-    /// Without `min_pass_rate`, every scored job must pass.
+    /// Without `min_pass_rate`, every scored job must pass. With it, those of `must_pass` scenarios still must.
     pub fn of<'a>(agents: impl IntoIterator<Item = &'a Tally>, min_pass_rate: Option<f64>) -> Self {
         let of_agent = |tally: &Tally| {
-            if tally
-                .pass_rate()
-                .is_some_and(|rate| min_pass_rate.map_or(tally.failed > 0, |least| rate + ROUNDING < least))
-            {
+            let is_too_low = |rate: f64| min_pass_rate.map_or(tally.failed > 0, |least| rate + ROUNDING < least);
+            if tally.must_pass_failed > 0 || tally.pass_rate().is_some_and(is_too_low) {
                 Self::Failed
-            } else if !tally.is_complete() {
+            } else if !tally.is_complete() || tally.must_pass_errored > 0 {
                 Self::Incomplete
             } else {
                 Self::Passed
@@ -216,6 +235,8 @@ mod tests {
         assert_eq!(of(&[tally(5, 0, 0, 5), tally(5, 4, 1, 0)], None), Verdict::Failed);
         assert_eq!(of(&[tally(10, 7, 3, 0)], Some(0.7)), Verdict::Passed);
         assert_eq!(of(&[tally(10, 10, 0, 0), tally(10, 6, 4, 0)], Some(0.7)), Verdict::Failed);
+        assert_eq!(of(&[Tally { must_pass_failed: 1, ..tally(10, 9, 1, 0) }], Some(0.7)), Verdict::Failed);
+        assert_eq!(of(&[Tally { must_pass_errored: 1, ..tally(100, 99, 0, 1) }], None), Verdict::Incomplete);
     }
 
     proptest! {

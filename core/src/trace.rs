@@ -12,7 +12,7 @@ use crate::result::{JobError, JobResult, ToolUse};
 use crate::spec::{Attachment, Provider};
 use crate::step::Phase;
 
-pub const TRACE_VERSION: u32 = 1;
+pub const TRACE_VERSION: u32 = 2;
 
 /// JSON kept byte for byte, on one line.
 pub type Raw = Box<RawValue>;
@@ -101,6 +101,8 @@ pub struct Transcript<'a> {
     pub prompt: &'a str,
     /// The text of the last assistant message.
     pub answer: &'a str,
+    /// The model that gave it, as the provider named it.
+    pub answered_by: Option<&'a str>,
     /// In the order that the model asked for them.
     pub tool_calls: Vec<&'a ToolCall>,
     /// The calls that `state_assertions` made.
@@ -125,7 +127,10 @@ impl<'a> Transcript<'a> {
             match event {
                 Event::Restart(_) => transcript = Self::default(),
                 Event::Prompt(prompt) => transcript.prompt = &prompt.text,
-                Event::ModelCall(call) => transcript.answer = &call.text,
+                Event::ModelCall(call) => {
+                    transcript.answer = &call.text;
+                    transcript.answered_by = call.model.as_deref();
+                }
                 Event::ToolCall(call) => transcript.tool_calls.push(call),
                 Event::Step(StepCall { phase: Phase::State, call }) => transcript.state.push(call),
                 Event::End(end) => (transcript.ending, transcript.working_ms) = (end.ending, end.working_ms),

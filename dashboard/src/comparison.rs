@@ -100,10 +100,24 @@ fn moved_cases(direction: &str, agents: &[AgentComparison], side: Side) -> Page 
 }
 
 fn confirmation(gate: &GateReport) -> Option<String> {
-    let runs = Vec::from_iter(gate.confirmation_runs.iter().map(|run| format!("run {run}"))).join(" and ");
+    let runs = Vec::from_iter(gate.confirmation_runs.iter().map(u64::to_string)).join(", ");
+    let noun = if gate.confirmation_runs.len() == 1 { "run" } else { "runs" };
     let (jobs, cap) = (counted(gate.confirmation_jobs, "job"), count(gate.confirmation_cap));
+    let cost = gate.confirmation_cost_usd.map(|usd| format!(" for {}", dollars(usd))).unwrap_or_default();
     (gate.confirmation_jobs > 0)
-        .then(|| format!("Suspect cases were run again as {runs}: {jobs}, with a cap of {cap}."))
+        .then(|| format!("Suspect cases were run again as {noun} {runs}: {jobs}{cost}, with a cap of {cap}."))
+}
+
+/// Failures that no comparison can show, since the baseline has nothing like them.
+fn new_failures(agent: &AgentComparison) -> impl Iterator<Item = String> {
+    let kinds = [
+        ("New cases that never passed", &agent.added_failing),
+        ("Cases that fail a new check", &agent.failing_new_checks),
+    ];
+    kinds.into_iter().filter_map(|(what, cases)| {
+        let cases = cases.as_ref().filter(|cases| cases.count > 0)?;
+        Some(format!("{what}, for {}: {}.", agent.agent, some_of(&cases.examples, cases.count)))
+    })
 }
 
 pub(crate) fn heading(Comparison { baseline_run, run_id, .. }: &Comparison) -> String {
@@ -114,7 +128,7 @@ pub(crate) fn heading(Comparison { baseline_run, run_id, .. }: &Comparison) -> S
     }
 }
 
-pub(crate) fn remarks(comparison: &Comparison) -> impl Iterator<Item = String> {
+pub fn remarks(comparison: &Comparison) -> impl Iterator<Item = String> {
     let gate = comparison.gate.as_ref();
     let remarks = [
         Some(comparison.reason.clone()).filter(|reason| !reason.is_empty()),
@@ -126,7 +140,7 @@ pub(crate) fn remarks(comparison: &Comparison) -> impl Iterator<Item = String> {
         (!comparison.unpaired_agents.is_empty())
             .then(|| format!("In only one of the runs: {}.", comparison.unpaired_agents.join(", "))),
     ];
-    remarks.into_iter().flatten()
+    remarks.into_iter().flatten().chain(comparison.agents.iter().flat_map(new_failures))
 }
 
 pub fn findings(comparison: &Comparison) -> Page {
@@ -134,6 +148,9 @@ pub fn findings(comparison: &Comparison) -> Page {
     let columns = ["agent", "verdict", "pass rate", "change in points (95%)", "p", "cases", "smallest visible drop"];
     let title = format!("{}: {}", heading(comparison), in_words(&comparison.verdict));
     page.table(&title, columns, agents.iter().map(rates));
+    if agents.is_empty() {
+        page.text(title);
+    }
     remarks(comparison).for_each(|remark| page.text(remark));
 
     let changes = comparison.changes.iter().take(CHANGES_SHOWN).cloned().map(
@@ -159,13 +176,14 @@ pub(crate) fn side_notes(agents: &[AgentComparison]) -> Page {
             ("removed", &agent.removed),
             ("checks changed", &agent.checks_changed),
             ("not scored", &agent.unscored),
+            ("only the checks of both runs count", &agent.partly_compared),
         ];
         kinds.into_iter().filter_map(|(why, cases)| {
             let cases = cases.as_ref().filter(|cases| cases.count > 0)?;
             Some([agent.agent.clone(), why.to_owned(), some_of(&cases.examples, cases.count)])
         })
     });
-    page.table("Cases that were not compared", ["agent", "why", "cases"], apart);
+    page.table("Cases that were not compared in full", ["agent", "why", "cases"], apart);
     let spend = agents.iter().map(|agent| {
         [
             names(agent),
@@ -209,11 +227,6 @@ pub fn compared(response: &CompareResponse) -> Page {
     for comparison in &response.comparisons {
         let run = response.runs.iter().find(|run| run.id == comparison.run_id);
         let failures = run.map(|run| summary::failures(&format!("Top failures of run {}", run.id), run));
-        let gate = run.and_then(|run| run.gate.as_ref()).filter(|gate| gate.baseline_run == comparison.baseline_run);
-        if let Some(gate) = gate.filter(|gate| gate.verdict != comparison.verdict) {
-            let (run, verdict) = (gate.run_id, in_words(&gate.verdict));
-            page.text(format!("The gate of run {run}, which also counts fresh trials, found: {verdict}."));
-        }
         page = page.and(findings(comparison)).and(failures.unwrap_or_default());
     }
     page.and(leaderboard(&response.leaderboard))
@@ -221,9 +234,7 @@ pub fn compared(response: &CompareResponse) -> Page {
 
 pub fn baselines(Baselines { baselines }: &Baselines) -> Page {
     if baselines.is_empty() {
-        return Page::saying(
-            "No baseline is accepted, so each tag or branch means its newest complete run that has not regressed.",
-        );
+        return Page::saying("No baseline is accepted, so each tag or branch means its newest good run.");
     }
     let rows = baselines.iter().cloned().map(|baseline| {
         [

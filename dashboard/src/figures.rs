@@ -146,6 +146,29 @@ pub fn standing(run: &Run) -> String {
     }
 }
 
+/// A regrade reads the same traces again, so only its judge's errors can pass.
+pub fn retry_may_help(run: &Run) -> bool {
+    let mut examples = run.top_failures.iter().filter_map(|group| group.example.as_ref());
+    run.kind != "regrade" || examples.any(|job| job.error_source == "judge")
+}
+
+/// What stands against a run that its pass rate and its gate's comparison do not show.
+pub fn verdict_remarks(run: &Run) -> impl Iterator<Item = String> {
+    let must_pass = (run.must_pass_failed > 0).then(|| {
+        let cases = if run.must_pass_cases.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", run.must_pass_cases.join(", "))
+        };
+        format!("{} that must pass failed{cases}.", counted(run.must_pass_failed, "job"))
+    });
+    let history = run.history_run.filter(|_| !run.is_accepted).map(|good| match run.stands_regressed() {
+        true => format!("It is a regression from run {good}, the last good run of this eval."),
+        false => format!("It passes at most half as often as run {good}, on too few cases to prove a regression."),
+    });
+    must_pass.into_iter().chain(history)
+}
+
 /// All of the run's jobs in a few words, and why it was cut short, if it was.
 pub fn totals(run: &Run) -> String {
     let mut line = format!("{}: {}.", counted(run.counts().planned, "job"), outcomes(run.counts()));
@@ -155,6 +178,7 @@ pub fn totals(run: &Run) -> String {
     if let Some(least) = run.min_pass_rate {
         line += &format!(" Each agent needs {}.", percent(least));
     }
+    verdict_remarks(run).for_each(|remark| line += &format!(" {remark}"));
     let spend = run.spend.unwrap_or_default();
     if run.counts().finished() > 0 {
         line += &format!(" Cost: {}.", cost(run.spend));

@@ -17,5 +17,5 @@ pub mod summary;
 
 pub use crate::page::{Block, Page};
 pub use crate::report::Report;
-pub use crate::results_json::ResultsJson;
+pub use crate::results_json::{RESULTS_VERSION, ResultsJson};
 pub use crate::site::Site;

@@ -8,7 +8,7 @@ use evalfarm_core::trace::{Event, Transcript};
 use evalfarm_proto::Run;
 use serde_json::{Value, json};
 
-const VERSION: u32 = 1;
+pub const RESULTS_VERSION: u32 = 1;
 
 /// Takes jobs in the eval file's order, where the repeats of a case and agent follow each other.
 pub struct ResultsJson<W> {
@@ -79,7 +79,7 @@ fn job_entry(transcript: &Transcript, result: &JobResult, tools: &[&str]) -> Val
 
 impl<W: Write> ResultsJson<W> {
     pub fn new(mut out: W) -> io::Result<Self> {
-        write!(out, "{{\"version\":{VERSION},\"scenarios\":[")?;
+        write!(out, "{{\"version\":{RESULTS_VERSION},\"scenarios\":[")?;
         Ok(Self { out, pair: None, pairs: 0, jobs: 0, tool_calls: 0, tool_ms: 0.0, server_versions: BTreeMap::new() })
     }
 
@@ -127,7 +127,7 @@ impl<W: Write> ResultsJson<W> {
         let start = events.first().and_then(|event| if let Event::Start(start) = event { Some(start) } else { None });
         let (provider, model) = start.map(|start| (start.provider, &start.model)).unzip();
         self.members(
-            json!({ "scenario_id": result.case, "agent": result.agent, "provider": provider, "model": model }),
+            json!({ "scenario_id": result.case, "agent": result.agent, "provider": provider, "model": model, "answered_by": result.answered_by }),
         )?;
         self.out.write_all(b",\"runs\":[\n")?;
         Ok(Pair { case: result.case.clone(), agent: result.agent.clone(), ..Pair::default() })

@@ -29,8 +29,6 @@ pub enum BadOption {
     Baseline,
     #[error("the margin must be above 0 and below 1, such as 0.02")]
     Margin,
-    #[error("a baseline decides the verdict, so a minimum pass rate cannot. Give one of the two")]
-    TwoVerdicts,
 }
 
 fn pairs(texts: &[String], option: &'static str, form: &'static str) -> Result<Vec<(String, String)>, BadOption> {
@@ -39,6 +37,11 @@ fn pairs(texts: &[String], option: &'static str, form: &'static str) -> Result<V
         (!name.is_empty() && !value.is_empty() && !name.contains("://")).then(|| (name.to_owned(), value.to_owned()))
     };
     texts.iter().map(|text| pair(text).ok_or(BadOption::Form { option, form })).collect()
+}
+
+/// Each agent of a baseline, with the one that replaces it.
+pub fn agent_pairs(texts: &[String]) -> Result<Vec<(String, String)>, BadOption> {
+    pairs(texts, "--pair", "OLD_AGENT=NEW_AGENT")
 }
 
 impl RunOptions {
@@ -61,7 +64,7 @@ impl RunOptions {
             return Err(BadOption::Bound);
         }
         if let Some(gate) = &self.gate {
-            gate.check(self)?;
+            gate.check()?;
         }
         // A regrade keeps the stored run's agents, so the file needs none of its own.
         let agents = if self.regrade_run.is_some() { vec!["local:stored".to_owned()] } else { self.agents.clone() };
@@ -100,16 +103,14 @@ impl RunOptions {
 }
 
 impl GateOptions {
-    fn check(&self, run: &RunOptions) -> Result<(), BadOption> {
+    fn check(&self) -> Result<(), BadOption> {
         if self.baseline.trim().is_empty() {
             return Err(BadOption::Baseline);
         }
         if self.margin.is_some_and(|margin| !(f64::MIN_POSITIVE..1.0).contains(&margin)) {
             return Err(BadOption::Margin);
         }
-        if run.min_pass_rate.is_some() {
-            return Err(BadOption::TwoVerdicts);
-        }
+        agent_pairs(&self.agent_pairs)?;
         self.old_deployment().map(drop)
     }
 
@@ -168,6 +169,12 @@ impl Run {
         self.jobs.unwrap_or_default()
     }
 
+    /// Whether its gate, or else its eval's history, calls it a regression that nobody has accepted.
+    pub fn stands_regressed(&self) -> bool {
+        let regression = Verdict::Regression.name();
+        !self.is_accepted && (self.verdict == regression || self.history_verdict == regression)
+    }
+
     pub fn ruling(&self) -> Option<Verdict> {
         Verdict::named(&self.verdict)
     }
@@ -214,6 +221,7 @@ impl AgentSummary {
             latency_p50_ms: tally.latencies.percentile(50),
             latency_p95_ms: tally.latencies.percentile(95),
             spend: Some(tally.spend.into()),
+            answered_by: tally.answered_by.lines().map(str::to_owned).collect(),
         }
     }
 }

@@ -7,7 +7,7 @@ mod role;
 mod saved;
 
 pub use crate::brief::{rounded, without_blanks};
-pub use crate::convert::{BadOption, http_status};
+pub use crate::convert::{BadOption, agent_pairs, http_status};
 pub use crate::role::{Caller, Role};
 
 include!(concat!(env!("OUT_DIR"), "/evalfarm.v1.rs"));
@@ -43,6 +43,8 @@ pub const IMPROVEMENT: &str = "improvement";
 pub mod evidence {
     pub const CONFIRMED: &str = "confirmed";
     pub const NOT_CONFIRMED: &str = "not_confirmed";
+    pub const STUCK: &str = "stuck";
+    pub const UNSETTLED: &str = "unsettled";
     pub const SERVER_ERRORS: &str = "server_errors";
     pub const SIGNIFICANT: &str = "significant";
     pub const MAY_BE_NOISE: &str = "may_be_noise";

@@ -14,7 +14,7 @@ await journey(async ({ page, sees, follows, presses, findsItAccessible, expectsE
   await findsItAccessible();
 
   await page.getByRole("link", { name: /^Run 2, job/ }).click();
-  assert.match(await page.locator(".checks li").first().innerText(), /failed[^]*Expected[^]*cents[^]*Actual[^]*Member/);
+  assert.match(await page.locator(".checks li").first().innerText(), /failed[^]*Expected[^]*the number \d+[^]*Actual[^]*Member/);
   await page.locator(".waterfall").getByRole("link", { name: "get_loan" }).click();
   assert.match(await page.locator(".turn:target").innerText(), /Arguments[^]*"member"[^]*Result[^]*"days_overdue":14/);
   await findsItAccessible();

@@ -58,6 +58,8 @@ fn an_argument_that_another_would_override_is_refused() {
         ("eval_results", json!({ "action": "context", "run_id": 1, "job": 0, "case_id": "a" }), "case_id"),
         ("eval_results", json!({ "action": "compare", "run_id": 1, "run_ids": [2, 3] }), "run_id"),
         ("eval_assist", json!({ "action": "suggest_checks", "run_id": 1, "job": 0, "agent": "a" }), "agent"),
+        ("eval_launch", json!({ "action": "validate", "config": "{}", "judge": MODEL }), "judge"),
+        ("eval_launch", json!({ "action": "cancel", "run_id": 1, "wait_seconds": 5 }), "wait_seconds"),
         ("eval_library", json!({ "action": "draft", "content": "{id: a, prompt: b}", "name": "c" }), "name"),
     ] {
         editor.refused(tool, arguments, &format!("`{unused}`"));

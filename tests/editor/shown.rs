@@ -51,11 +51,15 @@ fn no_view_of_the_library_shows_a_secret() {
         json!({ "action": "update", "path": "evals/all.yaml", "edits": edits, "confirm": confirm })
     };
     let draft = json!({ "action": "draft", "content": "{id: b, prompt: c, mcp_servers: [{ref: broken}]}" });
+    let config = "{agents: ['openai:m'], scenarios: [{id: b, prompt: c, servers: [broken]}]}";
+    let validation = json!({ "action": "validate", "config": config });
     let replies = [
         editor.refused("eval_library", update("/scenarios/0/prompt", "Hi".into(), false), "confirm"),
         editor.call("eval_library", update("/scenarios/0/prompt", "Hi".into(), true)),
         editor.refused("eval_library", update("/agents/0/params", json!({ "api_key": "[hidden]" }), true), "not shown"),
         editor.refused("eval_library", draft, "servers.yaml:7"),
+        editor.refused("eval_launch", validation, "servers.yaml:7"),
+        editor.refused("eval_assist", json!({ "action": "list_tools", "server": "broken" }), "servers.yaml:7"),
     ];
     views.extend(replies.map(|reply| reply.to_string()));
     for view in views {

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use evalfarm_core::result::JobResult;
 use evalfarm_core::row::{ResultRow, TraceLocation};
-use evalfarm_core::trace::Event;
+use evalfarm_core::trace::{Event, TRACE_VERSION};
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
@@ -90,12 +90,22 @@ fn location(pack: &str, offset: usize, length: usize) -> TraceLocation {
     TraceLocation { pack: pack.to_owned(), pack_offset: offset as u64, pack_length: length as u64 }
 }
 
+/// Refuses a newer format, whose events might read as something that they are not.
+fn unzip_trace(pack: &str, frame: &[u8]) -> Result<String> {
+    let trace = unzip(pack, frame)?;
+    let version = trace.strip_prefix(r#"{"start":{"version":"#).and_then(|rest| rest.split(',').next()?.parse().ok());
+    match version {
+        Some(version) if version > TRACE_VERSION => Err(Error::Newer { key: pack.to_owned(), version }),
+        _ => Ok(trace),
+    }
+}
+
 fn rows_in(key: &str, pack: &[u8]) -> Result<Vec<ResultRow>> {
     let (mut rows, mut offset) = (Vec::new(), 0);
     while offset < pack.len() {
         let length = zstd::zstd_safe::find_frame_compressed_size(&pack[offset..])
             .map_err(|code| Error::damaged(key, zstd::zstd_safe::get_error_name(code)))?;
-        let trace = unzip(key, &pack[offset..offset + length])?;
+        let trace = unzip_trace(key, &pack[offset..offset + length])?;
         match serde_json::from_str(trace.lines().next_back().unwrap_or_default()) {
             Ok(Event::Result(result)) => rows.push(ResultRow::new(&result, location(key, offset, length))),
             _ => return Err(Error::damaged(key, "a trace does not end with its result")),
@@ -131,7 +141,7 @@ impl Storage {
         let reads: Vec<_> = by_pack.into_iter().map(|(pack, indexes)| self.frames(pack, wanted, indexes)).collect();
         let mut frames: Vec<_> = futures::stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_concat().await?;
         frames.sort_unstable_by_key(|&(index, _)| index);
-        Ok(frames.into_iter().map(|(index, frame)| unzip(&wanted[index].pack, &frame)))
+        Ok(frames.into_iter().map(|(index, frame)| unzip_trace(&wanted[index].pack, &frame)))
     }
 
     /// For a reader that will soon want the traces beside this one, which are read with it and kept.
@@ -141,7 +151,7 @@ impl Storage {
             Box::pin(async move { Ok(self.store.get_range(&Path::from(&**pack), start..start + length).await?) })
         };
         if *pack_length > OVERLAP_BYTES {
-            return unzip(pack, &read(*pack_offset, *pack_length).await?);
+            return unzip_trace(pack, &read(*pack_offset, *pack_length).await?);
         }
         let (start, within) = (pack_offset - pack_offset % STRETCH_BYTES, (pack_offset % STRETCH_BYTES) as usize);
         let place = (pack.clone(), start);
@@ -150,7 +160,7 @@ impl Storage {
             None => Box::pin(self.stretches.try_get_with(place, read(start, STRETCH_BYTES + OVERLAP_BYTES))).await?,
         };
         let frame = stretch.get(within..within + *pack_length as usize);
-        unzip(pack, frame.ok_or_else(|| Error::damaged(pack, "it ends too soon"))?)
+        unzip_trace(pack, frame.ok_or_else(|| Error::damaged(pack, "it ends too soon"))?)
     }
 
     async fn frames(&self, pack: &str, wanted: &[TraceLocation], indexes: Vec<usize>) -> Result<Vec<(usize, Vec<u8>)>> {

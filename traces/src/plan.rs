@@ -10,7 +10,7 @@ use zstd::zstd_safe::{DCtx, ResetDirective};
 use crate::storage::key;
 use crate::{Error, Result, Storage};
 
-pub(crate) const PLAN_VERSION: u32 = 1;
+pub(crate) const PLAN_VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {

@@ -5,18 +5,44 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use evalfarm_agent::{Access, Launch};
-use evalfarm_core::load::is_secret_name;
+use evalfarm_core::masking::{Evidence, Secret};
 use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
-use evalfarm_core::spec::{Part, Server, Setting, Transport};
+use evalfarm_core::spec::{OAuth, Part, Server, Setting, Transport};
 use evalfarm_core::trust::{Command, LocalContext, LocalContexts, Policy, Refusal};
 use evalfarm_oauth::Token;
 use url::Url;
 
 use crate::logins::Logins;
 use crate::redact::Redactor;
+use crate::url_secrets::{place_in_url, secrets_in_url};
 
-/// All that a stdio server inherits.
-const INHERITED: [&str; 9] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+/// All that a stdio server inherits: what programs need to start, and to reach the network from behind a proxy.
+const INHERITED: [&str; 24] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "TMPDIR",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+    "NODE_USE_ENV_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "UV_NATIVE_TLS",
+];
 
 pub enum Trust {
     /// The user runs their own files on their own machine.
@@ -28,7 +54,10 @@ pub enum Trust {
 pub struct RunAccess {
     policy: Option<Arc<Policy>>,
     local: Option<Arc<LocalContext>>,
-    redactor: Arc<Redactor>,
+    /// Values that could stand in another run's text by chance, and so are masked for this run only.
+    own_secrets: Redactor,
+    /// Credentials that cannot. They are masked for all runs, since a server may show one run what another sent it.
+    unique_secrets: Arc<Redactor>,
     logins: Option<Arc<Logins>>,
 }
 
@@ -43,16 +72,40 @@ fn refused(refusal: Refusal) -> JobError {
 
 /// Completes a setting of the user's own file, for a command that runs no worker.
 pub fn fill_as_user(setting: &Setting, context: &Arc<LocalContext>) -> Result<String, JobError> {
-    RunAccess { policy: None, local: Some(context.clone()), redactor: Arc::default(), logins: None }
-        .fill(setting, false)
+    let access = RunAccess {
+        policy: None,
+        local: Some(context.clone()),
+        own_secrets: Redactor::default(),
+        unique_secrets: Arc::default(),
+        logins: None,
+    };
+    access.fill(setting, Evidence::None)
 }
 
 impl RunAccess {
-    pub fn new(trust: &Trust, run_folder: &str, redactor: Arc<Redactor>, logins: Arc<Logins>) -> Self {
-        let logins = Some(logins);
-        match trust {
-            Trust::Own(contexts) => Self { policy: None, local: Some(contexts.get(run_folder)), redactor, logins },
-            Trust::Listed(policy) => Self { policy: Some(policy.clone()), local: None, redactor, logins },
+    pub fn new(trust: &Trust, run_folder: &str, unique_secrets: Arc<Redactor>, logins: Arc<Logins>) -> Self {
+        let (policy, local) = match trust {
+            Trust::Own(contexts) => (None, Some(contexts.get(run_folder))),
+            Trust::Listed(policy) => (Some(policy.clone()), None),
+        };
+        Self { policy, local, own_secrets: Redactor::default(), unique_secrets, logins: Some(logins) }
+    }
+
+    /// Completes all of the servers' settings once, so that what is masked does not depend on which job ran first.
+    /// A setting that is refused or missing is reported by the job that needs it.
+    pub fn learn_secrets(&self, servers: &[Server]) {
+        for server in servers {
+            let Transport::Http { url, headers, oauth } = &server.transport else {
+                _ = self.command(server);
+                continue;
+            };
+            let Ok(url) = self.url(url) else { continue };
+            for (name, value) in headers {
+                _ = self.sent_value(value, &url, Evidence::of_name(name));
+            }
+            if let Some(OAuth::ClientCredentials { client_secret, .. }) = oauth {
+                _ = self.sent_value(client_secret, &url, Evidence::Certain);
+            }
         }
     }
 
@@ -60,34 +113,56 @@ impl RunAccess {
         self.policy.as_deref().map_or(Ok(()), rule).map_err(refused)
     }
 
-    /// Outside a `secret_place`, a variable is hidden only if its name marks it as secret:
-    /// hiding a folder's name or a stage such as `production` would change what the agent sees.
-    fn fill(&self, setting: &Setting, secret_place: bool) -> Result<String, JobError> {
+    fn sent_value(&self, value: &Setting, to: &Url, place: Evidence) -> Result<String, JobError> {
+        self.check(|policy| policy.may_send(value, to))?;
+        self.fill(value, place.max(Evidence::Possible))
+    }
+
+    fn hide(&self, name: &str, value: &str, evidence: Evidence) {
+        // A variable may hold a whole header, `Bearer …`, of which a server echoes the token alone.
+        let token = value.split_once(' ').map(|(_, token)| token).filter(|token| !token.contains(' '));
+        for secret in token.into_iter().chain([value]).filter_map(|value| Secret::new(name, value, evidence)) {
+            if secret.is_unique() { &self.unique_secrets } else { &self.own_secrets }.hide(secret);
+        }
+    }
+
+    /// Also hides the secret parts of a value that is a URL.
+    fn hide_variable(&self, name: &str, value: &str, evidence: Evidence) {
+        self.hide(name, value, evidence);
+        secrets_in_url(value).iter().for_each(|(part, evidence)| self.hide(name, part, *evidence));
+    }
+
+    /// `place` is what the name of the header, variable or option that gets the setting says of it.
+    fn fill(&self, setting: &Setting, place: Evidence) -> Result<String, JobError> {
         let missing = |message| JobError::new(ErrorSource::Server, ErrorKind::Credentials, message);
         let mut filled = String::new();
+        let mut variables = Vec::new();
         for part in &setting.0 {
-            let (value, is_secret) = match part {
-                Part::Text(text) => (text.clone(), false),
+            match part {
+                Part::Text(text) => filled += text,
                 Part::Variable(name) => {
                     let whose =
                         if self.local.is_some() { "your environment or in .env" } else { "the worker's environment" };
                     let value =
                         variable(name).ok_or_else(|| missing(format!("{name} is not set. Set it in {whose}")))?;
-                    (value, secret_place || is_secret_name(name))
+                    self.hide_variable(name, &value, Evidence::of_name(name).max(place).max(place_in_url(&filled)));
+                    filled += &value;
+                    variables.push((name, value));
                 }
-                Part::Literal(place) => {
-                    let value = self.local.as_ref().and_then(|local| local.literals.get(place)).ok_or_else(|| {
-                        missing(format!("the secret typed at {place} is not stored with the run. Use a variable there"))
+                Part::Literal(at) => {
+                    let value = self.local.as_ref().and_then(|local| local.literals.get(at)).ok_or_else(|| {
+                        missing(format!("the secret typed at {at} is not stored with the run. Use a variable there"))
                     })?;
-                    (value.clone(), true)
+                    // Where its name did not make the loader take it for a secret, its place or its form did.
+                    self.hide(at, value, if place == Evidence::None { Evidence::Certain } else { place });
+                    filled += value;
                 }
-            };
-            if is_secret {
-                self.redactor.hide(&value);
-            } else if matches!(part, Part::Variable(_)) {
-                self.redactor.hide_inside_url(&value);
             }
-            filled.push_str(&value);
+        }
+        // Only the whole URL shows where a variable stands in it, such as for its password.
+        for (part, evidence) in secrets_in_url(&filled) {
+            let source = variables.iter().find(|(_, value)| value.contains(&part));
+            source.inspect(|(name, _)| self.hide(name, &part, evidence));
         }
         Ok(filled)
     }
@@ -97,20 +172,15 @@ impl RunAccess {
 impl Access for RunAccess {
     fn provider_variable(&self, name: &str) -> Option<String> {
         let value = variable(name)?;
-        if is_secret_name(name) {
-            self.redactor.hide(&value)
-        } else {
-            self.redactor.hide_inside_url(&value)
-        }
+        // No provider's real key is a plain word, while local servers are given ones such as `ollama`.
+        let is_real_key = Secret::new(name, &value, Evidence::Possible).is_some();
+        self.hide_variable(name, &value, if is_real_key { Evidence::of_name(name) } else { Evidence::None });
         Some(value)
     }
 
     fn url(&self, setting: &Setting) -> Result<Url, JobError> {
         self.check(|policy| policy.may_read(setting))?;
-        let text = self.fill(setting, false)?;
-        if setting.variables().next().is_some() {
-            self.redactor.hide_inside_url(&text);
-        }
+        let text = self.fill(setting, Evidence::None)?;
         let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
             let message = format!("`{}` does not give a URL that starts with http:// or https://", setting.shown());
             JobError::new(ErrorSource::Server, ErrorKind::Setup, message)
@@ -120,8 +190,7 @@ impl Access for RunAccess {
     }
 
     fn value_for(&self, value: &Setting, to: &Url) -> Result<String, JobError> {
-        self.check(|policy| policy.may_send(value, to))?;
-        self.fill(value, true)
+        self.sent_value(value, to, Evidence::Possible)
     }
 
     fn command(&self, server: &Server) -> Result<Launch, JobError> {
@@ -137,16 +206,21 @@ impl Access for RunAccess {
         };
         let mut whole_env: Vec<_> =
             INHERITED.iter().filter_map(|&name| Some((name.to_owned(), variable(name)?))).collect();
+        // A proxy's address may hold a password.
+        whole_env.iter().for_each(|(name, value)| self.hide_variable(name, value, Evidence::None));
         for (name, value) in env {
-            whole_env.push((name.clone(), self.fill(value, is_secret_name(name))?));
+            whole_env.push((name.clone(), self.fill(value, Evidence::of_name(name))?));
         }
         let mut filled_args: Vec<String> = Vec::new();
         for arg in args {
-            // Both `--token=${T}` and `--token ${T}`.
+            // `--token=${T}`, `--token ${T}`, `TOKEN=${T}` and `Authorization: Bearer ${T}`.
             let shown = arg.shown();
-            let option = shown.split_once('=').map(|(option, _)| option).or(filled_args.last().map(String::as_str));
-            let is_secret = option.is_some_and(|option| option.starts_with('-') && is_secret_name(option));
-            filled_args.push(self.fill(arg, is_secret)?);
+            let before_value = shown.split(['$', '*']).next().unwrap_or_default();
+            let name = match before_value.rsplit_once(['=', ':']) {
+                Some((name, _)) => Some(name).filter(|name| !name.contains('/')),
+                None => filled_args.last().map(String::as_str).filter(|option| option.starts_with('-')),
+            };
+            filled_args.push(self.fill(arg, name.map_or(Evidence::None, Evidence::of_name))?);
         }
         Ok(Launch { command: command.clone(), args: filled_args, env: whole_env, cwd })
     }
@@ -157,10 +231,15 @@ impl Access for RunAccess {
     }
 
     fn hide_token(&self, token: &str) {
-        self.redactor.hide_token(token);
+        if let Some(token) = Secret::new("an OAuth token", token, Evidence::Certain) {
+            if token.is_unique() { &self.unique_secrets } else { &self.own_secrets }.hide_token(token);
+        }
     }
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.redactor.redact(text)
+        match self.unique_secrets.redact(text) {
+            Cow::Borrowed(text) => self.own_secrets.redact(text),
+            Cow::Owned(text) => self.own_secrets.redact(&text).into_owned().into(),
+        }
     }
 }

@@ -44,7 +44,8 @@ impl Worker {
     ) -> Answer {
         let errand: E = self.storage.unpack(&assignment.errand).await.map_err(|error| error.to_string())?;
         let limit = errand.time_limit();
-        let working = STANDING.scope(Standing::of_errand(), work(errand, self.contexts.access(&assignment.context)));
+        let access = self.contexts.access(&assignment.context, errand.servers());
+        let working = STANDING.scope(Standing::of_errand(), work(errand, access));
         let answer = tokio::time::timeout(limit, working).await.map_err(|_| format!("it took over {limit:?}"))?;
         self.storage.parcel(&answer).await.map_err(|error| error.to_string())
     }

@@ -1,11 +1,13 @@
 //! One job, from its message to its compressed trace.
 
+use std::cell::RefCell;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use evalfarm_agent::{Attempt, Recorder};
 use evalfarm_core::checks::{Task, Verdicts};
+use evalfarm_core::masking::{dependence_in_regrade, dependence_when_live};
 use evalfarm_core::result::{ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Obstacle, Outcome, Usage};
 use evalfarm_core::spec::{Attachment, AttachmentSource, Case};
 use evalfarm_core::trace::{Ending, Event, Restart, Start, TRACE_VERSION, Transcript};
@@ -15,6 +17,8 @@ use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::quota::{STANDING, Standing};
+use crate::redact::MASKED;
+use crate::regrade::Stored;
 use crate::run_context::RunContext;
 use crate::spend::add_spend;
 use crate::{Worker, grading, regrade};
@@ -42,7 +46,7 @@ struct Work<'a> {
     agent: usize,
     attachments: &'a [(Attachment, Option<Bytes>)],
     /// In a regrade, whether the trace holds the stored attempt.
-    stored: Option<Result<(), JobError>>,
+    stored: Option<Result<Stored, JobError>>,
 }
 
 /// `None` when the job was stopped before it began.
@@ -51,7 +55,10 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
     let (context, mut case, attachments) = stop.run_until_cancelled(fetching).await?;
     let spec = &context.plan.spec;
     let (agent, repeat) = (spec.numbering().agent(job.job), spec.numbering().repeat(job.job));
-    let task = spec.scenarios[case.scenario].task(&case);
+    let mut task = spec.scenarios[case.scenario].task(&case);
+    if let Some(places) = &case.only_checks {
+        task.checks.list = places.iter().filter_map(|&place| task.checks.list.get(place).cloned()).collect();
+    }
     // The task has them now, and a row can be large.
     case.values = None;
 
@@ -68,12 +75,14 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         worker: worker.name.clone(),
         started_at_ms: jiff::Timestamp::now().as_millisecond(),
     }));
-    let stored = stop.run_until_cancelled(regrade::load(worker, job, &case, &task, &mut trace.events)).await?;
+    let stored = stop.run_until_cancelled(regrade::load(worker, spec, job, &case, &task, &mut trace.events)).await?;
     // A regrade pays only for its judge.
     let unpaid = trace.events.len();
     let work =
         Work { worker, context: &context, job, case: &case, task: &task, agent, attachments: &attachments, stored };
-    let (outcome, grade, error, obstacle) = match stop.run_until_cancelled(work.ended(&mut trace)).await {
+    let working = async { (stop.run_until_cancelled(work.ended(&mut trace)).await, work.masked_names()) };
+    let (ended, masked) = MASKED.scope(RefCell::default(), working).await;
+    let (outcome, grade, error, obstacle) = match ended {
         Some(Ok(grade)) => (if grade.passed() { Outcome::Passed } else { Outcome::Failed }, grade, None, None),
         Some(Err((error, None))) => (Outcome::Errored, Grade::default(), Some(error), None),
         Some(Err((error, obstacle))) => (Outcome::Cancelled, Grade::default(), Some(error), obstacle),
@@ -88,7 +97,9 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         round: job.of.round,
         case: case.id,
         agent: spec.agents[agent].id.clone(),
+        answered_by: transcript.answered_by.map(str::to_owned),
         repeat,
+        must_pass: spec.scenarios[case.scenario].must_pass,
         outcome,
         error,
         grade,
@@ -101,6 +112,7 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         calls_without_usage: 0,
         cost_usd: 0.0,
         unpriced_calls: 0,
+        masked,
         obstacle,
         finished_at_ms: jiff::Timestamp::now().as_millisecond(),
     };
@@ -198,12 +210,37 @@ impl Work<'_> {
         let (standing, spec) = (STANDING.with(Arc::clone), &self.context.plan.spec);
         standing.funded().await;
         match &self.stored {
-            Some(stored) => stored.clone().map_err(Stop::Error).and_then(|()| self.check_breakers())?,
+            Some(Ok(_)) => self.check_breakers()?,
+            Some(Err(error)) => return Err(error.clone().into()),
             None => Box::pin(self.attempts(&standing, trace)).await?,
         }
         standing.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
         let verdicts = Box::pin(self.judge(trace)).await?;
-        Ok(grading::grade(&self.task.checks, &Transcript::of(&trace.events), verdicts.as_ref())?)
+        Ok(self.grade(&Transcript::of(&trace.events), verdicts.as_ref())?)
+    }
+
+    fn grade(&self, transcript: &Transcript, verdicts: Option<&Verdicts>) -> Result<Grade, JobError> {
+        let checks = &self.task.checks;
+        let grade = grading::grade(checks, transcript, verdicts)?;
+        let dependence = match &self.stored {
+            Some(Ok(stored)) => dependence_in_regrade(checks, transcript, &grade, &stored.masked, &stored.checks),
+            _ => {
+                let masked = MASKED.with(|masked| masked.borrow().clone());
+                dependence_when_live(checks, transcript, &grade, &masked, |whole| {
+                    grading::grade(checks, whole, verdicts).ok()
+                })
+            }
+        };
+        dependence.map_or(Ok(grade), |dependence| Err(farm_error(ErrorKind::Rejected, &dependence.to_string())))
+    }
+
+    fn masked_names(&self) -> Vec<String> {
+        let mut names: Vec<_> =
+            MASKED.with(|masked| masked.borrow().iter().map(|secret| secret.name.clone()).collect());
+        names.extend(self.stored.iter().flatten().flat_map(|stored| stored.masked.clone()));
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
     async fn attempts(&self, standing: &Standing, trace: &mut Recorder) -> Result<(), Stop> {
@@ -270,7 +307,7 @@ impl Work<'_> {
         let (mut retries, mut asks) = (0..self.job.retries, 1..JUDGE_ASKS);
         loop {
             match self.worker.runtime.ask(judge, &request.system, &request.prompt, &request.schema, trace).await {
-                Ok(reply) => match checks.read_judge_reply(&reply) {
+                Ok(reply) => match checks.read_verdicts(&request, &reply) {
                     Ok(verdicts) => return Ok(Some(verdicts)),
                     Err(_) if asks.next().is_some() => {}
                     Err(error) => {

@@ -18,6 +18,7 @@ mod run_context;
 mod spend;
 mod stall;
 mod trouble;
+mod url_secrets;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use evalfarm_agent::{Access, Model, Runtime};
 use evalfarm_core::result::JobError;
+use evalfarm_core::spec::Server;
 use evalfarm_queue::RunRound;
 use evalfarm_traces::{Plan, Storage};
 use moka::future::Cache;
@@ -25,8 +26,7 @@ pub struct RunContext {
 
 pub struct RunContexts {
     trust: Trust,
-    /// One for all runs, since a server may show one run what another sent it.
-    redactor: Arc<Redactor>,
+    unique_secrets: Arc<Redactor>,
     pub logins: Arc<Logins>,
     cache: Cache<RunRound, Arc<RunContext>>,
 }
@@ -34,11 +34,13 @@ pub struct RunContexts {
 impl RunContexts {
     pub fn new(trust: Trust, logins: Logins) -> Self {
         let cache = Cache::builder().max_capacity(256).time_to_idle(Duration::from_secs(120)).build();
-        Self { trust, redactor: Arc::default(), logins: Arc::new(logins), cache }
+        Self { trust, unique_secrets: Arc::default(), logins: Arc::new(logins), cache }
     }
 
-    pub fn access(&self, folder: &str) -> Arc<dyn Access> {
-        Arc::new(RunAccess::new(&self.trust, folder, self.redactor.clone(), self.logins.clone()))
+    pub fn access(&self, folder: &str, servers: &[Server]) -> Arc<dyn Access> {
+        let access = RunAccess::new(&self.trust, folder, self.unique_secrets.clone(), self.logins.clone());
+        access.learn_secrets(servers);
+        Arc::new(access)
     }
 
     pub async fn get(
@@ -49,7 +51,7 @@ impl RunContexts {
     ) -> evalfarm_traces::Result<Arc<RunContext>> {
         let build = async {
             let plan = storage.plan(&of.folder).await?;
-            let access = self.access(&of.folder);
+            let access = self.access(&of.folder, &plan.spec.servers);
             let model = |agent| runtime.model(agent, access.clone());
             let (models, judge) = (plan.spec.agents.iter().map(model).collect(), plan.spec.judge.as_ref().map(model));
             Ok(Arc::new(RunContext { plan, access, models, judge, breakers: Breakers::default() }))

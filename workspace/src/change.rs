@@ -67,9 +67,7 @@ impl Workspace {
             files = files.with(&config, &around(needed(file["id"].as_str(), "id")?, Some(ANY_MODEL)));
             options.agents = vec![ANY_MODEL.to_owned()];
         }
-        let files = Arc::new(files);
-        let problems = files.load(&config, &options, client.clone()).err();
-        Ok(problems.map_or(Vec::new(), |problems| files.safe_problems(problems).0))
+        Ok(Arc::new(files).load(&config, &options, client.clone()).err().map_or(Vec::new(), |problems| problems.0))
     }
 
     /// A change may leave the problems that the file had, and may add none.

@@ -23,7 +23,7 @@ pub enum Source {
 
 impl Snapshot {
     fn relative(&self, problems: Problems) -> Problems {
-        problems.relative_to(self.workspace.root.as_deref().unwrap_or("/".as_ref()))
+        self.safe_problems(problems).relative_to(self.workspace.root.as_deref().unwrap_or("/".as_ref()))
     }
 
     /// Gives the library that it used.
@@ -76,7 +76,10 @@ impl Workspace {
                 (files.with(&inline, &text), inline)
             }
         };
-        (options.git_commit, options.git_branch) = git::commit_and_branch(&config);
+        let revision = git::Revision::of(&config);
+        options.git_commit = revision.commit;
+        options.git_branch = revision.branch;
+        options.pull_request = revision.is_pull_request;
         options.libraries_dir = self.library.iter().map(|folder| folder.to_string_lossy()).collect();
         let (files, loading) = (Arc::new(files), options.for_loading()?);
         let library = files.load(&config, &loading, client)?.unwrap_or_default();

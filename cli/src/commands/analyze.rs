@@ -30,6 +30,9 @@ pub enum Command {
         /// Only these. Within one run, the others are compared with the first
         #[arg(long, value_name = "ID,…", value_delimiter = ',')]
         agents: Vec<String>,
+        /// An agent of the first run and the one that replaces it, where several were replaced
+        #[arg(long = "pair", value_name = "OLD=NEW")]
+        agent_pairs: Vec<String>,
     },
     /// Choose the run that a tag or branch means to `run --baseline`
     #[command(subcommand)]
@@ -130,9 +133,9 @@ pub async fn analyze(command: Command, farm: &Farm, format: Format) -> Result<u8
             let request = RunRequest { run_id: or_newest(run, farm).await? };
             format.page(client.get_run_summary(request).await?.get_ref(), summary::details)?;
         }
-        Command::Compare { runs, agents } => {
+        Command::Compare { runs, agents, agent_pairs } => {
             format.page(
-                client.compare_runs(CompareRequest { run_ids: runs, agents }).await?.get_ref(),
+                client.compare_runs(CompareRequest { run_ids: runs, agents, agent_pairs }).await?.get_ref(),
                 comparison::compared,
             )?;
         }

@@ -17,24 +17,27 @@ pub struct Args {
     /// End the run as soon as it has clearly regressed
     #[arg(long, requires = "baseline")]
     stop_early: bool,
-    /// The most jobs to spend on fresh trials of suspect cases [default: 15% of the run's jobs, and at least 60]
+    /// The most jobs to spend on fresh trials of suspect cases [default: as many as the run has, and at least 200]
     #[arg(long, value_name = "N", requires = "baseline")]
     confirm_jobs: Option<u64>,
     /// Where a server of the baseline still runs, so that suspects are tried there too
     #[arg(long = "baseline-server-url", value_name = "ID=URL", requires = "baseline")]
     baseline_server_urls: Vec<String>,
+    /// An agent of the baseline and the one that replaces it, where several were replaced
+    #[arg(long = "pair", value_name = "OLD=NEW", requires = "baseline")]
+    agent_pairs: Vec<String>,
 }
 
 impl Args {
-    /// For one of `batch` eval files.
-    pub fn options(&self, batch: usize) -> Option<GateOptions> {
+    pub fn options(&self) -> Option<GateOptions> {
         Some(GateOptions {
             baseline: self.baseline.clone()?,
             margin: self.margin,
             stop_early: self.stop_early,
             confirmation_jobs: self.confirm_jobs,
             baseline_server_urls: self.baseline_server_urls.clone(),
-            batch: batch as u32,
+            agent_pairs: self.agent_pairs.clone(),
+            ..GateOptions::default()
         })
     }
 }

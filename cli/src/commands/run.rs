@@ -10,6 +10,7 @@ use evalfarm_core::files::Disk;
 use evalfarm_core::load::Options;
 use evalfarm_dashboard::figures::{counted, full_name};
 use evalfarm_proto::{ResumeRunRequest, Run, RunOptions, SubmitRunRequest};
+use evalfarm_workspace::git::Revision;
 
 use super::attend::{Attendance, detach};
 use super::validate::{Checked, Config, absolute, check};
@@ -55,6 +56,15 @@ pub struct Args {
     /// A note to keep with the run
     #[arg(long, value_name = "TEXT")]
     run_note: Option<String>,
+    /// The git branch to keep with the run [default: from git, or from the CI system's variables]
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// The git commit to keep with the run [default: likewise]
+    #[arg(long, value_name = "SHA")]
+    commit: Option<String>,
+    /// It tests a change that is not merged, so it never becomes a baseline [default: from the CI system's variables]
+    #[arg(long)]
+    pull_request: bool,
     /// The workers that are to run it, on a farm
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
@@ -154,7 +164,7 @@ impl Args {
     }
 
     fn options(&self, configs: &[PathBuf]) -> Result<RunOptions> {
-        let (git_commit, git_branch) = evalfarm_workspace::git::commit_and_branch(&configs[0]);
+        let revision = Revision::of(&configs[0]);
         let trimmed = |names: &[String]| {
             names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
         };
@@ -178,10 +188,11 @@ impl Args {
                 .unwrap_or_default(),
             dry_run: self.dry_run,
             connect: false,
-            git_commit,
-            git_branch,
+            git_commit: self.commit.clone().unwrap_or(revision.commit),
+            git_branch: self.branch.clone().unwrap_or(revision.branch),
+            pull_request: self.pull_request || revision.is_pull_request,
             retries: self.retries,
-            gate: self.gate.options(configs.len()),
+            gate: self.gate.options(),
             regrade_run: self.regrade_run,
             priority: self.priority.clone().unwrap_or_default(),
             supersede: self.supersede.clone().unwrap_or_default(),
@@ -235,7 +246,15 @@ fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) 
         let options = RunOptions { supersede: own(&options.supersede), ..options.without(&loaded.foreign_ids) };
         Eval { idempotency_key: key.as_ref().map(own), config, files: read, options }
     });
-    Ok(evals.collect())
+    let mut evals: Vec<_> = evals.collect();
+    let batch = evals.len() as u32;
+    // Files that run one after the other cannot wait for each other's counts.
+    let batch_key = if batch > 1 && !args.bail { uuid::Uuid::new_v4().to_string() } else { String::new() };
+    for gate in evals.iter_mut().filter_map(|eval| eval.options.gate.as_mut()) {
+        gate.batch = batch;
+        gate.batch_key.clone_from(&batch_key);
+    }
+    Ok(evals)
 }
 
 pub async fn send(farm: &Farm, eval: Eval) -> Result<Run> {

@@ -7,6 +7,7 @@ use std::path::Path;
 use evalfarm_core::stats::Trials;
 use evalfarm_core::tally::{Tally, Verdict};
 use evalfarm_core::text::excerpt;
+use evalfarm_dashboard::RESULTS_VERSION;
 use evalfarm_proto::{AgentSummary, Counts, JobResult, Run, state};
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -17,7 +18,8 @@ const MOST_NOT_PASSED: usize = 400;
 
 #[derive(Deserialize)]
 struct Saved {
-    /// MCPLab's has none.
+    /// MCPLab's has neither of these.
+    version: Option<u32>,
     run: Option<Run>,
     #[serde(default)]
     metadata: serde_json::Value,
@@ -128,7 +130,13 @@ pub fn read(path: &Path) -> Result<(Run, Vec<JobResult>)> {
     let unreadable =
         |why: String| Error::Usage(format!("cannot read {}: {why}. --input takes a run's folder", path.display()));
     let file = std::fs::File::open(path).map_err(|error| unreadable(error.to_string()))?;
-    let Saved { run, metadata, scenarios } =
+    let Saved { version, run, metadata, scenarios } =
         serde_json::from_reader(BufReader::new(file)).map_err(|error| unreadable(error.to_string()))?;
+    if let Some(version) = version.filter(|&version| version > RESULTS_VERSION) {
+        let path = path.display();
+        return Err(Error::Usage(format!(
+            "{path} was written in format {version} by a newer evalfarm. Upgrade this one"
+        )));
+    }
     Ok((run.unwrap_or_else(|| scenarios.run(&metadata)), scenarios.not_passed))
 }

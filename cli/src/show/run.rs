@@ -4,7 +4,8 @@ use console::style;
 use evalfarm_core::tally::Verdict;
 use evalfarm_core::text::{excerpt, printable};
 use evalfarm_dashboard::figures::{
-    AGENT_COLUMNS, agent_cells, count, counted, dollars, duration, full_name, known, percent, standing, totals,
+    AGENT_COLUMNS, agent_cells, count, counted, dollars, duration, full_name, known, percent, retry_may_help, standing,
+    totals,
 };
 use evalfarm_dashboard::summary::{self, since};
 use evalfarm_dashboard::{Page, comparison};
@@ -57,7 +58,15 @@ pub fn summary(run: &Run) -> String {
             ]
         });
         let (agents, estimate) = (table(["agent", "model", "jobs"], agents), estimate(run.estimate.as_ref()));
-        return format!("{} would run {}.\n{estimate}\n\n{agents}", full_name(run), size(run));
+        let trials = run
+            .confirmation_cap
+            .map(|cap| format!("The gate may add up to {} to try cases that did worse again.\n", counted(cap, "job")));
+        return format!(
+            "{} would run {}.\n{}{estimate}\n\n{agents}",
+            full_name(run),
+            size(run),
+            trials.unwrap_or_default()
+        );
     }
     let standing = match run.ruling() {
         Some(Verdict::Passed | Verdict::NoRegression) => style(standing(run)).green(),
@@ -91,7 +100,7 @@ pub fn summary(run: &Run) -> String {
         state::PAUSED | state::CANCELLED | state::INTERRUPTED => {
             text + &format!("\nGo on with: evalfarm resume {}\n", run.id)
         }
-        state::COMPLETED if run.counts().errored > 0 => {
+        state::COMPLETED if run.counts().errored > 0 && retry_may_help(run) => {
             text + &format!("\nRun the errored jobs again: evalfarm retry {}\n", run.id)
         }
         _ => text,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use evalfarm_core::stats::{Pairs, Ranks, frontier};
 use evalfarm_proto::Standing;
 
+use super::AgentPair;
 use crate::store::{AgentRow, StoredRun};
 use crate::{Coordinator, Result};
 
@@ -19,6 +20,7 @@ pub fn entry(agent: &AgentRow) -> Entry {
 
 impl Coordinator {
     pub(super) async fn leaderboard(&self, runs: &[StoredRun], known: KnownPairs) -> Result<Vec<Standing>> {
+        let rows: HashMap<_, _> = runs.iter().map(|run| (run.row.id, &run.row)).collect();
         let agents = runs.iter().flat_map(|run| &run.agents);
         let mut rated: Vec<_> =
             agents.filter_map(|agent| Some((agent, agent.tally.case_counts.pass_rate()?))).collect();
@@ -31,7 +33,10 @@ impl Coordinator {
             let rank = match forward.cloned().or_else(|| backward.map(Pairs::reversed)) {
                 _ if standings.is_empty() => 1,
                 Some(pairs) => ranks.place(&pairs),
-                None => ranks.place(&self.store.pairing(leader, agent).await?.pairs),
+                None => {
+                    let agents = AgentPair { before: leader, after: agent };
+                    ranks.place(&self.pairing(rows[&leader.run_id], rows[&agent.run_id], agents).await?.pairs)
+                }
             };
             standings.push(Standing {
                 rank: rank as u32,

@@ -1,5 +1,6 @@
 //! Walking one agent's jobs in the run's shuffled order, a case's repeats together.
 
+use evalfarm_core::rollup::key;
 use evalfarm_traces::{Chunk, Plan, Storage};
 use roaring::RoaringTreemap;
 
@@ -36,10 +37,12 @@ impl Walk<'_> {
             if !spec.runs_case(self.agent, &case) {
                 step = case_end;
             }
+            // A gate's fresh trials hold a case once for each agent, so its id names it and not its position.
+            let turn = spec.takes_turns(case.scenario).then(|| key(&[&case.id]));
             while step < case_end && tickets.len() < most {
                 let job = numbering.job(case.ordinal, self.agent, (step % numbering.repeats) as u32);
                 if !self.finished.contains(job) {
-                    tickets.push(Ticket { job, position, scenario: case.scenario, ..Ticket::default() });
+                    tickets.push(Ticket { job, position, scenario: case.scenario, turn, ..Ticket::default() });
                 }
                 step += 1;
             }

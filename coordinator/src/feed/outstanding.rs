@@ -13,6 +13,8 @@ pub struct Ticket {
     pub job: u64,
     pub position: u64,
     pub scenario: usize,
+    /// The key of its case, if that case's jobs must take turns.
+    pub turn: Option<u64>,
     pub deaths: u32,
     /// The wave that it was last sent in.
     pub wave: i64,

@@ -16,6 +16,7 @@ use super::cursor::{Walk, last_step};
 use super::misfits::{Encounter, Misfits};
 use super::obstacles::Obstacles;
 use super::outstanding::{Outstanding, Ticket};
+use super::turns::Turns;
 use super::window::{Demand, Demands, sharers_of};
 use crate::recorder::News;
 use crate::store::RunRow;
@@ -24,6 +25,8 @@ use crate::{Coordinator, Result, now_ms};
 const DEFAULT_RETRIES: u32 = 1;
 /// Beyond this many waiting jobs, an agent's other jobs wait too.
 const MOST_PARKED: usize = 1_000_000;
+/// Beyond this many jobs that wait for their case's turn, no further case is begun.
+const MOST_AWAITING_TURNS: usize = 100_000;
 /// A job that meets obstacles on this many workers, or after all had them and one has gone, is at fault itself.
 const MOST_WAITS: u32 = 10;
 
@@ -39,6 +42,7 @@ pub struct RunFeed {
     agents: Vec<AgentFeed>,
     pub obstacles: Obstacles,
     misfits: Misfits,
+    turns: Turns,
     pub clearance: Clearance,
     /// The agent that is first to use room under the cap.
     first_turn: usize,
@@ -95,12 +99,14 @@ impl RunFeed {
         let pool = if coordinator.is_local() { crate::LOCAL_POOL } else { &row.pool };
         let priority = Priority::named(&row.options.priority).unwrap_or_default();
         let mut agents = Vec::new();
+        let mut turns = Turns::default();
         for (agent, (settings, fed)) in plan.spec.agents.iter().zip(fed).enumerate() {
             let walk =
                 Walk { storage: &coordinator.storage, folder: &of.folder, plan: &plan, agent, finished: &finished };
             let mut outstanding = Outstanding::default();
             for ticket in walk.open_jobs(0..fed, usize::MAX).await?.0 {
                 outstanding.inherit(ticket, coordinator.roster.beats());
+                turns.inherit(ticket);
             }
             let model = digest(&settings.provider.qualify(&settings.model));
             let lane = Lane { class: Class::Normal, priority, run: of.run, agent, model, pool: pool.into() };
@@ -114,6 +120,7 @@ impl RunFeed {
             has_budget: row.options.budget() != [None; 2],
             obstacles: Obstacles::new(was_fed && !finished.is_empty(), now_ms()),
             misfits: Misfits::default(),
+            turns,
             // A regrade reaches no server, and a confirmation repeats jobs that have run.
             clearance: if was_fed || row.parent_id.is_some() {
                 Clearance::default()
@@ -139,19 +146,20 @@ impl RunFeed {
     }
 
     pub fn learn(&mut self, coordinator: &Coordinator, news: News) {
-        let (spec, now) = (&self.plan.spec, now_ms());
+        let (plan, now) = (self.plan.clone(), now_ms());
+        let spec = &plan.spec;
         let mut is_cleared = false;
         for (job, outcome) in news.finished {
             let agent = spec.numbering().agent(job);
             self.agents[agent].finishes.add(1.0, seconds(now));
             self.finished.insert(job);
-            if let Some(ticket) = self.agents[agent].outstanding.finish(job).filter(|_| outcome.is_scored()) {
+            if let Some(ticket) = self.take_back(job).filter(|_| outcome.is_scored()) {
                 is_cleared |= self.obstacles.met(spec.needs(agent, ticket.scenario), ticket.wave, now);
             }
         }
         for (job, obstacle, message) in news.turned_back {
-            let agent = &mut self.agents[spec.numbering().agent(job)];
-            if let Some(ticket) = agent.outstanding.finish(job) {
+            if let Some(ticket) = self.take_back(job) {
+                let agent = &mut self.agents[spec.numbering().agent(job)];
                 agent.ready.push_back(Ticket { waits: ticket.waits + u32::from(obstacle.was_tried), ..ticket });
                 let encounter = Encounter { obstacle, message, wave: ticket.wave };
                 if self.obstacles.is_news(&encounter) && self.misfits.add(encounter.clone(), now) {
@@ -166,6 +174,16 @@ impl RunFeed {
         }
         self.sort_waiting(is_cleared);
         self.raise_common(coordinator);
+    }
+
+    /// For a job that no longer runs. Those that waited for its turn are ready again.
+    fn take_back(&mut self, job: u64) -> Option<Ticket> {
+        let numbering = self.plan.spec.numbering();
+        let ticket = self.agents[numbering.agent(job)].outstanding.finish(job)?;
+        for waiting in self.turns.release(ticket) {
+            self.agents[numbering.agent(waiting.job)].ready.push_front(waiting);
+        }
+        Some(ticket)
     }
 
     pub fn lanes_with_jobs(&self) -> impl Iterator<Item = Lane> {
@@ -194,14 +212,16 @@ impl RunFeed {
         for agent in (first..self.agents.len()).chain(0..first).filter(|_| coordinator.queue.is_connected()) {
             let window = demands.get(&sharers_of(&self.agents[agent].lane)).map_or(0, Demand::share);
             let room = self.room(&self.agents[agent], window);
-            while self.agents[agent].ready.len() < room && self.agents[agent].can_walk(&self.plan) {
-                if !self.walk(coordinator, agent, room).await? {
+            let mut tickets = Vec::new();
+            while tickets.len() < room {
+                if let Some(ticket) = self.agents[agent].ready.pop_front() {
+                    tickets.extend((!self.finished.contains(ticket.job) && self.turns.admit(ticket)).then_some(ticket));
+                } else if !self.agents[agent].can_walk(&self.plan) || self.turns.waiting() >= MOST_AWAITING_TURNS {
+                    break;
+                } else if !self.walk(coordinator, agent, room).await? {
                     return Ok(Fed::InDoubt);
                 }
             }
-            let ready = &mut self.agents[agent].ready;
-            let tickets: Vec<_> =
-                ready.drain(..room.min(ready.len())).filter(|ticket| !self.finished.contains(ticket.job)).collect();
             if !tickets.is_empty() {
                 self.first_turn = (agent + 1) % self.agents.len();
                 let Some(lane) = self.send(coordinator, agent, Class::Normal, tickets).await else {
@@ -230,17 +250,16 @@ impl RunFeed {
         Ok(true)
     }
 
-    fn job(&self, agent: usize, Ticket { job, position, scenario, deaths, wave, waits }: Ticket) -> Job {
+    fn job(&self, agent: usize, Ticket { job, position, scenario, turn, deaths, wave, waits }: Ticket) -> Job {
         let is_probe = self.obstacles.block(self.plan.spec.needs(agent, scenario));
-        let (retries, has_budget, awaited) = (self.retries, self.has_budget, self.cap.is_some() || is_probe);
         Job {
             of: self.of.clone(),
             job,
             position,
             deaths,
-            retries,
-            awaited,
-            has_budget,
+            retries: self.retries,
+            awaited: self.cap.is_some() || is_probe || turn.is_some(),
+            has_budget: self.has_budget,
             wave,
             may_wait: is_probe || waits < MOST_WAITS,
         }

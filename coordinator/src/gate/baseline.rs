@@ -1,28 +1,30 @@
 //! Which run a tag or branch means, and which runs before it behaved alike.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use evalfarm_core::load::nearest;
+use evalfarm_core::spec::Agent;
 use evalfarm_core::tally::Verdict;
 use evalfarm_core::text::printable;
-use evalfarm_proto::{AcceptBaselineRequest, Baseline, Baselines, ClearBaselineRequest};
+use evalfarm_proto::{AcceptBaselineRequest, Baseline, Baselines, ClearBaselineRequest, agent_pairs};
 
-use crate::store::{BaselineRow, RunKind, RunState, StoredRun};
+use crate::compare::verify_pairs;
+use crate::store::{BaselineRow, RunKind, StoredRun};
 use crate::submit::{MOST_LABEL_BYTES, label};
 use crate::{Coordinator, Error, Result, now_ms, timestamp};
 
 const RUNS_AT_ONCE: u32 = 20;
 const EARLIER_RUNS: u32 = 20;
-
-fn is_complete(run: &StoredRun) -> bool {
-    run.row.state == RunState::Completed && run.agents.iter().all(|agent| agent.tally.is_complete())
-}
+/// How many baselines back the run lies that shows a slide.
+const SLIDE_RUNS: usize = 30;
+const MAX_REFERENCES_NAMED: usize = 10;
 
 fn has_regressed(run: &StoredRun) -> bool {
     run.row.gate_verdict() == Some(Verdict::Regression)
 }
 
 /// A run with chosen agents or other servers serves only runs that make the same choice.
-fn can_stand_for(earlier: &StoredRun, run: &StoredRun) -> bool {
+pub fn made_same_choices(earlier: &StoredRun, run: &StoredRun) -> bool {
     let (old, new) = (&earlier.row.options, &run.row.options);
     let choices = [
         (&old.agents, &new.agents),
@@ -32,15 +34,90 @@ fn can_stand_for(earlier: &StoredRun, run: &StoredRun) -> bool {
     choices.into_iter().all(|(old, new)| old.is_empty() || old == new)
 }
 
+/// A pull request chooses its own branch's name and its own tags, so neither may make its run a baseline.
+fn can_stand_for(earlier: &StoredRun, run: &StoredRun) -> bool {
+    !earlier.row.options.pull_request && made_same_choices(earlier, run)
+}
+
+/// Prices change no answer.
+fn without_prices<'a>(agents: impl IntoIterator<Item = &'a Agent>) -> Vec<Agent> {
+    agents.into_iter().map(|agent| Agent { price: None, ..agent.clone() }).collect()
+}
+
+pub(super) fn none_yet(reference: &str) -> String {
+    format!(
+        "No complete run of this eval has the tag or branch `{reference}` yet, apart from any that regressed, came from \
+         a pull request, or chose other agents or servers."
+    )
+}
+
 impl Coordinator {
-    /// Fixed when the run is submitted, so that a run that ends meanwhile changes nothing.
-    pub(crate) async fn find_baseline(&self, run: &StoredRun) -> Result<Option<u64>> {
-        let Some(gate) = &run.row.options.gate else { return Ok(None) };
-        let baseline = self.run_meant_by(&gate.baseline, run).await?;
-        if let Some(baseline) = baseline {
-            self.check_old_deployment(baseline, gate).await?;
+    /// Fixed when the run is submitted, so that a run that ends meanwhile changes nothing. Gives a notice if there is none.
+    pub(crate) async fn choose_baseline(&self, run: &mut StoredRun) -> Result<Option<String>> {
+        let Some(gate) = run.row.options.gate.clone() else { return Ok(None) };
+        run.row.baseline_id = self.run_meant_by(&gate.baseline, run).await?;
+        let Some(id) = run.row.baseline_id else {
+            return self.explain_missing(&gate.baseline, run).await.map(Some);
+        };
+        verify_pairs(&self.store.run(id).await?, run, &agent_pairs(&gate.agent_pairs)?, gate.batch > 1)?;
+        self.check_old_deployment(id, &gate).await?;
+        Ok(None)
+    }
+
+    /// Refuses a name that looks like a slip for a known one.
+    async fn explain_missing(&self, reference: &str, run: &StoredRun) -> Result<String> {
+        let own = || run.tags.iter().chain([&run.row.git_branch]).filter(|name| !name.is_empty());
+        if own().any(|name| name == reference) || self.store.is_reference(reference).await? {
+            return Ok(format!("{} So this run passes only if every job does.", none_yet(reference)));
         }
-        Ok(baseline)
+        let labels = self.store.labels().await?;
+        let accepted = self.store.baselines().await?;
+        let accepted = accepted.iter().map(|baseline| &baseline.reference);
+        let mut known: Vec<_> = labels.branches.iter().chain(&labels.tags).chain(accepted).chain(own()).collect();
+        known.sort_unstable();
+        known.dedup();
+        if let Some(near) = nearest(reference, known.iter().map(|name| name.as_str())) {
+            return Err(Error::Request(format!("no run has the tag or branch `{reference}`. Did you mean `{near}`?")));
+        }
+        let named: Vec<_> = known.iter().take(MAX_REFERENCES_NAMED).map(|name| name.as_str()).collect();
+        let choices = if named.is_empty() { String::new() } else { format!(" Known ones: {}.", named.join(", ")) };
+        Ok(format!("No run has the tag or branch `{reference}`, so the gate will be inconclusive.{choices}"))
+    }
+
+    pub(crate) async fn accepted_runs(&self) -> Result<HashSet<u64>> {
+        Ok(self.store.baselines().await?.into_iter().map(|baseline| baseline.run_id).collect())
+    }
+
+    /// A run that may have broken something would hide that from all runs after it.
+    async fn is_good(&self, run: &StoredRun) -> Result<bool> {
+        Ok(match run.row.gate_verdict() {
+            _ if !run.is_complete() => false,
+            None | Some(Verdict::Passed | Verdict::NoRegression) => true,
+            Some(Verdict::Regression | Verdict::Incomplete) => false,
+            Some(Verdict::Inconclusive | Verdict::Failed) => {
+                let details = self.store.gate_report(run.row.id).await?.and_then(|report| report.gate);
+                details.is_none_or(|details| details.unsettled_cases == 0)
+            }
+        })
+    }
+
+    /// The baseline's own baseline, and so on back. It goes no further than a run that someone chose.
+    pub(super) async fn older_run(&self, baseline: &StoredRun, reference: &str) -> Result<Option<StoredRun>> {
+        if reference.parse::<u64>().is_ok() {
+            return Ok(None);
+        }
+        let accepted = self.accepted_runs().await?;
+        let mut oldest = baseline.row.clone();
+        for _ in 0..SLIDE_RUNS {
+            let was_gated_alike = oldest.options.gate.as_ref().is_some_and(|gate| gate.baseline == reference);
+            let was_chosen = accepted.contains(&oldest.id) || oldest.gate_verdict() == Some(Verdict::Regression);
+            let Some(id) = oldest.baseline_id.filter(|_| was_gated_alike && !was_chosen) else { break };
+            match self.store.run_row(id).await {
+                Err(Error::NoRun(_)) => break,
+                row => oldest = row?,
+            }
+        }
+        if oldest.id == baseline.row.id { Ok(None) } else { self.store.run(oldest.id).await.map(Some) }
     }
 
     async fn run_meant_by(&self, reference: &String, run: &StoredRun) -> Result<Option<u64>> {
@@ -55,19 +132,19 @@ impl Coordinator {
         let mut before = i64::MAX as u64;
         loop {
             let runs = self.store.lineage(&run.row, reference, before, RUNS_AT_ONCE).await?;
-            let found = runs
-                .iter()
-                .find(|earlier| is_complete(earlier) && !has_regressed(earlier) && can_stand_for(earlier, run));
-            match (found, runs.last()) {
-                (None, Some(oldest)) => before = oldest.row.id,
-                _ => return Ok(found.map(|found| found.row.id)),
+            for earlier in runs.iter().filter(|earlier| can_stand_for(earlier, run)) {
+                if self.is_good(earlier).await? {
+                    return Ok(Some(earlier.row.id));
+                }
             }
+            let Some(oldest) = runs.last() else { return Ok(None) };
+            before = oldest.row.id;
         }
     }
 
     async fn complete_run(&self, id: u64) -> Result<StoredRun> {
         let run =
-            Some(self.store.run(id).await?).filter(|run| is_complete(run) && run.row.kind != RunKind::Confirmation);
+            Some(self.store.run(id).await?).filter(|run| run.is_complete() && run.row.kind != RunKind::Confirmation);
         run.ok_or(Error::NotABaseline(id))
     }
 
@@ -86,7 +163,9 @@ impl Coordinator {
             let (old, new) = (&earlier.spec, &plan.spec);
             let is_reworded =
                 old.scenarios.iter().any(|old| prompts.get(&old.id).is_some_and(|new| **new != old.prompt));
-            if has_regressed(&run) || old.agents != new.agents || old.judge != new.judge || is_reworded {
+            let has_other_agents = without_prices(&old.agents) != without_prices(&new.agents)
+                || without_prices(&old.judge) != without_prices(&new.judge);
+            if !run.row.options.pull_request && (has_regressed(&run) || has_other_agents || is_reworded) {
                 break;
             }
             alike.extend(can_stand_for(&run, baseline).then_some(run));

@@ -1,12 +1,12 @@
-//! Fresh trials of suspect cases. They are a run of their own, so they are fed, recorded and resumed like any other.
+//! Fresh trials of suspect cases. Each wave is a run of its own, so it is fed, recorded and resumed like any other.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use evalfarm_core::gate::{FRESH_TRIALS, Gate};
+use evalfarm_core::gate::{CaseResult, Fresh, Gate, Side, Suspect, Wave};
 use evalfarm_core::load::Sink;
 use evalfarm_core::rollup::key;
+use evalfarm_core::row::Spend;
 use evalfarm_core::spec::{AttachmentSource, Case, Scenario, Setting, Spec, Transport};
-use evalfarm_core::stats::Trials;
 use evalfarm_core::tally::{Tally, Verdict};
 use evalfarm_core::text::printable;
 use evalfarm_proto::{GateOptions, GateReport, ResumeRunRequest, RunOptions};
@@ -16,12 +16,25 @@ use crate::compare::Match;
 use crate::store::{AgentRow, RunKind, RunRow, RunState, StoredRun};
 use crate::{Coordinator, Error, Result, now_ms};
 
-/// Places in [`Match::agents`].
-const BEFORE: usize = 0;
-const AFTER: usize = 1;
+/// A suspect as one side has it.
+struct Wanted<'a> {
+    /// Its place among that side's agents.
+    agent: usize,
+    case: &'a CaseResult,
+}
 
-/// For each case's key, the agents that are to run it again.
-type Wanted = BTreeMap<u64, Vec<usize>>;
+fn wanted<'a>(pair: &Match, side: Side, suspect: &'a Suspect) -> Wanted<'a> {
+    let agents = pair.agents[suspect.agent];
+    match side {
+        Side::Baseline => Wanted { agent: agents.before.agent_index, case: &suspect.case.before },
+        Side::Candidate => Wanted { agent: agents.after.agent_index, case: &suspect.case.after },
+    }
+}
+
+/// The start of the idempotency key of each wave on one side.
+fn key_of_waves(gated: &RunRow, side: Side) -> String {
+    format!("confirmation/{}/{}/", gated.folder, u8::from(side == Side::Candidate))
+}
 
 fn move_servers(spec: &mut Spec, urls: Vec<(String, String)>) -> Result<()> {
     for (id, address) in urls {
@@ -37,11 +50,17 @@ fn move_servers(spec: &mut Spec, urls: Vec<(String, String)>) -> Result<()> {
     Ok(())
 }
 
-/// Fresh trials have what is left of the gated run's budgets, and end when it does.
-fn options_of_trials(options: &RunOptions, gated: &StoredRun) -> RunOptions {
+fn spend_of<'a>(runs: impl IntoIterator<Item = &'a StoredRun>) -> Spend {
+    let mut sum = Spend::default();
+    runs.into_iter().for_each(|run| sum += run.spend());
+    sum
+}
+
+/// A wave has what the gated run and its other waves have left of its budgets, and ends when that run does.
+fn options_of_wave(options: &RunOptions, spent: Spend) -> RunOptions {
     RunOptions {
-        budget_usd: options.budget_usd.map(|usd| (usd - gated.spend().cost_usd).max(f64::MIN_POSITIVE)),
-        budget_tokens: options.budget_tokens.map(|tokens| tokens.saturating_sub(gated.spend().tokens()).max(1)),
+        budget_usd: options.budget_usd.map(|usd| (usd - spent.cost_usd).max(f64::MIN_POSITIVE)),
+        budget_tokens: options.budget_tokens.map(|tokens| tokens.saturating_sub(spent.tokens()).max(1)),
         gate: None,
         deadline_seconds: None,
         supersede: String::new(),
@@ -68,94 +87,117 @@ impl Coordinator {
         let was_stopped = row.state == RunState::Cancelled && row.gate_verdict() == Some(Verdict::Regression);
         // It would stop again at once.
         row.options.gate.iter_mut().for_each(|gate| gate.stop_early &= !was_stopped);
-        for trials in if row.has_open_gate() { self.store.confirmation_runs(row.id).await? } else { Vec::new() } {
+        if !row.has_open_gate() {
+            return Ok(());
+        }
+        let gated = self.store.run(row.id).await?;
+        let waves = self.waves(row).await?;
+        for wave in waves.iter().filter(|wave| !self.is_running(&wave.row)) {
+            let others = waves.iter().filter(|other| other.row.id != wave.row.id);
             let RunOptions { budget_usd, budget_tokens, .. } =
-                options_of_trials(&row.options, &self.store.run(row.id).await?);
-            let request =
-                ResumeRunRequest { run_id: trials.id, retry_errored, budget_usd, budget_tokens, ..Default::default() };
-            if !self.is_running(&trials) {
-                Box::pin(self.resume(request)).await?;
-            }
+                options_of_wave(&row.options, spend_of(others.chain([&gated])));
+            let request = ResumeRunRequest {
+                run_id: wave.row.id,
+                retry_errored,
+                budget_usd,
+                budget_tokens,
+                ..Default::default()
+            };
+            Box::pin(self.resume(request)).await?;
         }
         Ok(())
     }
 
-    /// Fills in the suspects' trials. False while some are still to come.
-    pub(super) async fn confirm(
+    async fn waves(&self, gated: &RunRow) -> Result<Vec<StoredRun>> {
+        self.store.completed(self.store.confirmation_runs(gated.id).await?).await
+    }
+
+    /// Each suspect's result in a run that has the agents of one side.
+    async fn results_in(
+        &self,
+        run: &StoredRun,
+        pair: &Match<'_>,
+        side: Side,
+        gate: &Gate,
+    ) -> Result<Vec<Option<CaseResult>>> {
+        let suspects: Vec<_> = gate.suspects.iter().map(|suspect| wanted(pair, side, suspect)).collect();
+        let mut by_agent = Vec::new();
+        for agent in &run.agents {
+            let own = suspects.iter().filter(|suspect| suspect.agent == agent.agent_index);
+            by_agent.push(self.store.cases(agent, &Vec::from_iter(own.map(|suspect| suspect.case.key))).await?);
+        }
+        Ok(suspects.iter().map(|suspect| by_agent[suspect.agent].remove(&suspect.case.key)).collect())
+    }
+
+    /// Gives the suspects their trials from the runs before the baseline, and names those runs.
+    pub(super) async fn add_earlier_trials(
         &self,
         pair: &Match<'_>,
         options: &GateOptions,
         gate: &mut Gate,
-        details: &mut GateReport,
-    ) -> Result<bool> {
-        // A regrade calls no agent.
-        if pair.after.row.kind == RunKind::Regrade {
-            gate.suspects.clear();
+    ) -> Result<Vec<u64>> {
+        if gate.suspects.is_empty() || gate.rules.has_old_deployment {
+            return Ok(Vec::new());
         }
-        if !gate.suspects.is_empty() && !gate.rules.has_old_deployment {
-            for earlier in self.earlier_runs(pair.before, &options.baseline).await? {
-                let trials = self.trials_in(&earlier, pair, BEFORE, gate).await?;
-                gate.suspects
-                    .iter_mut()
-                    .zip(trials)
-                    .for_each(|(suspect, more)| suspect.reference = suspect.reference + more);
-                details.earlier_runs.push(earlier.row.id);
+        let earlier_runs = self.earlier_runs(pair.before, &options.baseline).await?;
+        for earlier in &earlier_runs {
+            let results = self.results_in(earlier, pair, Side::Baseline, gate).await?;
+            for (suspect, result) in gate.suspects.iter_mut().zip(results) {
+                let alike = result.filter(|result| result.checks_hash == suspect.case.before.checks_hash);
+                suspect.earlier = suspect.earlier + alike.map(|result| result.trials).unwrap_or_default();
             }
         }
-        gate.spare_hopeless_suspects();
-        let sides: &[usize] = if gate.rules.has_old_deployment { &[BEFORE, AFTER] } else { &[AFTER] };
-        let mut is_done = true;
-        for &side in if gate.suspects.is_empty() { &[] } else { sides } {
-            let run = self.confirmation_run(pair, side, options, gate).await?;
-            is_done &= run.unfinished() == 0;
-            if run.unfinished() > 0 && !self.is_running(&run.row) {
-                let reason =
-                    format!("run {}, which confirms its suspect cases, was stopped. {}", run.row.id, run.row.reason);
-                self.pause(&pair.after.row, reason.trim_end()).await?;
-            }
-            let found = self.trials_in(&run, pair, side, gate).await?;
-            for (suspect, trials) in gate.suspects.iter_mut().zip(found) {
-                *(if side == BEFORE { &mut suspect.reference } else { &mut suspect.fresh }) = trials;
-            }
-            details.confirmation_runs.push(run.row.id);
-            details.confirmation_jobs += run.agents.iter().map(|agent| agent.tally.planned).sum::<u64>();
-        }
-        Ok(is_done)
+        Ok(earlier_runs.iter().map(|run| run.row.id).collect())
     }
 
-    /// Each suspect's trials in a run that has the agents of one side, where they had the same checks.
-    async fn trials_in(&self, run: &StoredRun, pair: &Match<'_>, side: usize, gate: &Gate) -> Result<Vec<Trials>> {
-        let keys: Vec<_> = gate.suspects.iter().map(|suspect| suspect.case.after.key).collect();
-        let mut by_agent = Vec::new();
-        for agents in &pair.agents {
-            by_agent.push(self.store.cases(&run.agents[agents[side].agent_index], &keys).await?);
-        }
-        let trials = gate.suspects.iter().map(|suspect| {
-            let own = [&suspect.case.before, &suspect.case.after][side];
-            let found = by_agent[suspect.agent].get(&own.key).filter(|found| found.checks_hash == own.checks_hash);
-            found.map(|found| found.trials).unwrap_or_default()
-        });
-        Ok(trials.collect())
-    }
-
-    /// Starts it, unless these suspects already have theirs.
-    async fn confirmation_run(
+    /// Gives the suspects their trials from all waves so far. False while a wave has jobs left.
+    pub(super) async fn add_fresh_trials(
         &self,
         pair: &Match<'_>,
-        side: usize,
+        gate: &mut Gate,
+        details: &mut GateReport,
+    ) -> Result<bool> {
+        let gated = &pair.after.row;
+        let waves = self.waves(gated).await?;
+        for wave in &waves {
+            if wave.unfinished() > 0 {
+                if !self.is_running(&wave.row) {
+                    let RunRow { id, reason, .. } = &wave.row;
+                    let reason = format!("run {id}, which confirms its suspect cases, was stopped. {reason}");
+                    self.pause(gated, reason.trim_end()).await?;
+                }
+                return Ok(false);
+            }
+            let old_side = key_of_waves(gated, Side::Baseline);
+            let is_old = wave.row.idempotency_key.as_ref().is_some_and(|key| key.starts_with(&old_side));
+            let side = if is_old { Side::Baseline } else { Side::Candidate };
+            let results = self.results_in(wave, pair, side, gate).await?;
+            for (suspect, result) in gate.suspects.iter_mut().zip(results) {
+                let CaseResult { trials, errored, server_errors, .. } = result.unwrap_or_default();
+                *suspect.fresh_on(side) += Fresh { trials, errored, server_errors };
+            }
+            gate.spent_jobs += wave.planned();
+            details.confirmation_runs.push(wave.row.id);
+        }
+        let spend = spend_of(&waves);
+        details.confirmation_jobs = gate.spent_jobs;
+        details.confirmation_cost_usd = (spend.unpriced_calls == 0).then_some(spend.cost_usd);
+        Ok(true)
+    }
+
+    pub(super) async fn start_wave(
+        &self,
+        pair: &Match<'_>,
         options: &GateOptions,
         gate: &Gate,
-    ) -> Result<StoredRun> {
-        let (source, gated, mut wanted) = ([pair.before, pair.after][side], &pair.after.row, Wanted::new());
-        for suspect in &gate.suspects {
-            wanted.entry(suspect.case.after.key).or_default().push(pair.agents[suspect.agent][side].agent_index);
-        }
-        let name = format!("confirmation/{}/{side}/{:x}", gated.folder, key(&[&serde_json::to_string(&wanted)?]));
-        if let Some(started) = self.store.run_with_key(&name).await? {
-            return self.store.run(started.id).await;
-        }
-        let (draft, mut spec) = self.draft_of_suspects(&source.row, &wanted).await?;
-        if side == BEFORE {
+        wave: &Wave,
+    ) -> Result<()> {
+        let gated = &pair.after.row;
+        let source = if wave.side == Side::Baseline { pair.before } else { pair.after };
+        let suspects: Vec<_> =
+            wave.suspects.iter().map(|&place| wanted(pair, wave.side, &gate.suspects[place])).collect();
+        let (draft, mut spec) = self.draft_of_suspects(&source.row, &suspects, wave.trials).await?;
+        if wave.side == Side::Baseline {
             move_servers(&mut spec, options.old_deployment()?)?;
         }
         let row = RunRow {
@@ -164,22 +206,27 @@ impl Coordinator {
             parent_id: Some(gated.id),
             baseline_id: None,
             round: 0,
-            cases: gate.suspects.len() as u64,
-            repeats: FRESH_TRIALS,
+            cases: suspects.len() as u64,
+            repeats: wave.trials,
             config_path: source.row.config_path.clone(),
-            options: options_of_trials(&gated.options, pair.after),
-            idempotency_key: Some(name),
+            options: options_of_wave(&gated.options, spend_of(self.waves(gated).await?.iter().chain([pair.after]))),
+            // A leader that takes over at this point comes to the same key, and so starts nothing twice.
+            idempotency_key: Some(format!("{}after {} jobs", key_of_waves(gated, wave.side), gate.spent_jobs)),
             reason: String::new(),
             created_at_ms: now_ms(),
             round_began_at_ms: now_ms(),
+            batch_key: String::new(),
+            pool_entry: None,
             ..gated.clone()
         };
         let agents = source.agents.iter().map(|agent| {
-            let cases = wanted.values().filter(|agents| agents.contains(&agent.agent_index)).count() as u64;
-            AgentRow { tally: Tally { planned: cases * u64::from(FRESH_TRIALS), ..Tally::default() }, ..agent.clone() }
+            let cases = suspects.iter().filter(|suspect| suspect.agent == agent.agent_index).count() as u64;
+            AgentRow { tally: Tally { planned: cases * u64::from(wave.trials), ..Tally::default() }, ..agent.clone() }
         });
         let context = match &self.size {
-            crate::Size::Local { contexts, .. } if side == AFTER => (*contexts.get(&gated.folder)).clone(),
+            crate::Size::Local { contexts, .. } if wave.side == Side::Candidate => {
+                (*contexts.get(&gated.folder)).clone()
+            }
             crate::Size::Local { .. } => self.context_again(&source.row).await?,
             crate::Size::Farm { .. } => Default::default(),
         };
@@ -190,24 +237,31 @@ impl Coordinator {
             self.cancel(id).await?;
         }
         self.changed();
-        self.store.run(id).await
+        Ok(())
     }
 
-    /// Each suspect becomes a case of a scenario that is pinned to its agent.
-    async fn draft_of_suspects(&self, source: &RunRow, wanted: &Wanted) -> Result<(Draft, Spec)> {
+    /// Each suspect becomes a case of a scenario that is pinned to its agent, and has only the checks that it was compared on.
+    async fn draft_of_suspects(&self, source: &RunRow, suspects: &[Wanted<'_>], repeats: u32) -> Result<(Draft, Spec)> {
         let plan = self.storage.plan(&source.folder).await?;
-        let mut spec = Spec { repeats: FRESH_TRIALS, scenarios: Vec::new(), ..plan.spec.clone() };
-        let (mut draft, mut places, mut ordinals) = (Draft::default(), HashMap::new(), 0..);
+        let mut by_key: HashMap<u64, Vec<&Wanted>> = HashMap::new();
+        suspects.iter().for_each(|suspect| by_key.entry(suspect.case.key).or_default().push(suspect));
+        let mut spec = Spec { repeats, scenarios: Vec::new(), ..plan.spec.clone() };
+        let mut draft = Draft::default();
+        let mut places = HashMap::new();
+        let mut ordinals = 0..;
         for position in 0..plan.cases {
             let case = self.storage.chunk(&source.folder, &plan, position).await?.case(position)?;
-            let agents = wanted.get(&key(&[&printable(&case.id)])).into_iter().flatten();
-            for (&agent, ordinal) in agents.zip(&mut ordinals) {
-                let scenario = *places.entry((case.scenario, agent)).or_insert_with(|| {
-                    spec.scenarios
-                        .push(Scenario { pinned_agent: Some(agent), ..plan.spec.scenarios[case.scenario].clone() });
+            let suspects = by_key.get(&key(&[&printable(&case.id)])).into_iter().flatten();
+            for (suspect, ordinal) in suspects.zip(&mut ordinals) {
+                let scenario = *places.entry((case.scenario, suspect.agent)).or_insert_with(|| {
+                    let unpinned = plan.spec.scenarios[case.scenario].clone();
+                    spec.scenarios.push(Scenario { pinned_agent: Some(suspect.agent), ..unpinned });
                     spec.scenarios.len() - 1
                 });
-                draft.case(Case { ordinal, scenario, ..case.clone() }).map_err(evalfarm_traces::Error::from)?;
+                let only_checks = suspect.case.counted_checks.as_ref().map(|counted| counted.places.clone());
+                draft
+                    .case(Case { ordinal, scenario, only_checks, ..case.clone() })
+                    .map_err(evalfarm_traces::Error::from)?;
             }
         }
         for attachment in spec.scenarios.iter().flat_map(|scenario| &scenario.attachments) {

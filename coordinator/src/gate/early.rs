@@ -4,8 +4,7 @@ use evalfarm_core::gate::{EarlyStop, Rules};
 use evalfarm_core::rollup::key;
 use evalfarm_core::text::printable;
 
-use crate::compare::Match;
-use crate::store::AgentRow;
+use crate::compare::{AgentPair, Match};
 use crate::{Coordinator, Result};
 
 const CASES_AT_ONCE: u64 = 200;
@@ -33,7 +32,12 @@ impl Coordinator {
     }
 
     /// Goes on up to the first case that is not finished. True when there may be more.
-    async fn follow(&self, pair: &Match<'_>, [before, after]: [&AgentRow; 2], watch: &mut Watch) -> Result<bool> {
+    async fn follow(
+        &self,
+        pair: &Match<'_>,
+        AgentPair { before, after }: AgentPair<'_>,
+        watch: &mut Watch,
+    ) -> Result<bool> {
         let run = &pair.after.row;
         let plan = self.storage.plan(&run.folder).await?;
         let positions = watch.next_position..plan.cases.min(watch.next_position + CASES_AT_ONCE);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use evalfarm_core::gate::{CaseResult, Pairing};
+use evalfarm_core::gate::CaseResult;
 use evalfarm_core::stats::Trials;
 use futures::{StreamExt, TryStreamExt};
 
@@ -24,7 +24,7 @@ fn case(fields: &str) -> Option<CaseResult> {
     let (errored, server_errors, trials) = (number()? as u32, number()? as u32, Trials::new(passed, passed + failed));
     let (checks_hash, id) =
         (fields.next().unwrap_or_default().to_owned(), fields.next().unwrap_or_default().to_owned());
-    Some(CaseResult { key, id, first_job, checks_hash, trials, errored, server_errors })
+    Some(CaseResult { key, id, first_job, checks_hash, trials, errored, server_errors, counted_checks: None })
 }
 
 impl Store {
@@ -44,8 +44,14 @@ impl Store {
         Ok(cases)
     }
 
-    /// Both sides come in the order of their keys, so each case meets its partner without a join.
-    pub(crate) async fn pairing(&self, before: &AgentRow, after: &AgentRow) -> Result<Pairing> {
+    /// Visits each case of either agent, with its result on both sides. They come in the order of their keys, so each
+    /// case meets its partner without a join.
+    pub(crate) async fn visit_case_pairs(
+        &self,
+        before: &AgentRow,
+        after: &AgentRow,
+        mut visit: impl FnMut(Option<CaseResult>, Option<CaseResult>),
+    ) -> Result<()> {
         let cases = |agent: &AgentRow| agent.tally.case_counts.cases() + agent.tally.errored;
         let ranges = cases(before).max(cases(after)) / CASES_A_RANGE + 1;
         let width = (1 << 63) / ranges + 1;
@@ -54,19 +60,36 @@ impl Store {
             let within = format!("case_key BETWEEN {} AND {last}", range * width);
             futures::try_join!(self.cases_where(before, &within), self.cases_where(after, &within))
         };
-        let (mut ranges, mut pairing) =
-            (futures::stream::iter(0..ranges).map(read).buffered(RANGES_AT_ONCE), Pairing::default());
+        let mut ranges = futures::stream::iter(0..ranges).map(read).buffered(RANGES_AT_ONCE);
         while let Some((before, after)) = ranges.try_next().await? {
             let mut before = before.into_iter().peekable();
             for case in after {
                 while let Some(removed) = before.next_if(|old| old.key < case.key) {
-                    pairing.add(Some(removed), None);
+                    visit(Some(removed), None);
                 }
-                pairing.add(before.next_if(|old| old.key == case.key), Some(case));
+                visit(before.next_if(|old| old.key == case.key), Some(case));
             }
-            before.for_each(|removed| pairing.add(Some(removed), None));
+            before.for_each(|removed| visit(Some(removed), None));
         }
-        Ok(pairing)
+        Ok(())
+    }
+
+    /// The first few cases with a failed job that `is_wanted` accepts.
+    pub(crate) async fn failed_cases(
+        &self,
+        run: u64,
+        is_wanted: impl Fn(&str) -> bool,
+        most: usize,
+    ) -> Result<Vec<String>> {
+        let sql = "SELECT case_id FROM run_cases WHERE run_id = $1 AND failed > 0 ORDER BY first_job";
+        let mut ids = sqlx::query_scalar::<_, String>(sql).bind(run as i64).fetch(&self.pool);
+        let mut found = Vec::new();
+        while let Some(id) = ids.try_next().await?.filter(|_| found.len() < most) {
+            if is_wanted(&id) && !found.contains(&id) {
+                found.push(id);
+            }
+        }
+        Ok(found)
     }
 
     pub(crate) async fn cases(&self, agent: &AgentRow, keys: &[u64]) -> Result<HashMap<u64, CaseResult>> {

@@ -17,7 +17,7 @@ impl Store {
         let may_have_status = match request.status.as_str() {
             "" | "incomplete" => "true",
             "running" | "interrupted" => "state = 'running'",
-            "passed" | "failed" => "state <> 'running' AND gate_verdict = ''",
+            "passed" | "failed" => "state <> 'running' AND gate_verdict IN ('', $7)",
             _ => "$7 IN (state, gate_verdict)",
         };
         let newest = match request.newest_of_each {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use super::table::{Table, numbers, rows, statement};
-use super::{Dialect, Store, number_list};
+use super::{Dialect, PoolEntry, Store, number_list};
 use crate::{Error, Result, now_ms};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,13 +78,20 @@ pub struct RunRow {
     pub git_branch: String,
     pub baseline_id: Option<u64>,
     pub gate_verdict: String,
+    pub batch_key: String,
+    #[serde(with = "serde_with::As::<serde_with::json::JsonString>")]
+    pub pool_entry: Option<PoolEntry>,
+    /// `None` until it is worked out, and empty for a run that has held up.
+    pub history_verdict: Option<String>,
+    pub history_run_id: Option<u64>,
 }
 
 impl Table for RunRow {
     const NAME: &str = "runs";
     const COLUMNS: &str = "folder name suite state reason round pool cases repeats seed config_path config_hash options \
                            idempotency_key submitted_by created_at_ms round_began_at_ms ended_at_ms kind parent_id \
-                           git_commit git_branch baseline_id gate_verdict preflight";
+                           git_commit git_branch baseline_id gate_verdict preflight batch_key pool_entry \
+                           history_verdict history_run_id";
     const KEY: &str = "folder";
 }
 
@@ -122,7 +129,8 @@ impl Table for AgentRow {
     const NAME: &str = "run_agents";
     const COLUMNS: &str = "run_id agent_index agent provider model planned passed failed errored score_sum tool_calls \
                            latencies case_counts input_tokens cached_input_tokens cache_write_tokens output_tokens reasoning_tokens \
-                           judge_input_tokens judge_output_tokens calls_without_usage cost_usd unpriced_calls";
+                           judge_input_tokens judge_output_tokens calls_without_usage cost_usd unpriced_calls \
+                           must_pass_failed must_pass_errored answered_by";
     const KEY: &str = "run_id, agent_index";
 }
 
@@ -160,6 +168,15 @@ impl StoredRun {
     /// As a budget counts it.
     pub fn spent(&self) -> Amount {
         [self.spend().cost_usd, self.spend().tokens() as f64]
+    }
+
+    pub fn planned(&self) -> u64 {
+        self.agents.iter().map(|agent| agent.tally.planned).sum()
+    }
+
+    /// Whether it ran to its end, with enough scored jobs for every agent.
+    pub fn is_complete(&self) -> bool {
+        self.row.state == RunState::Completed && self.agents.iter().all(|agent| agent.tally.is_complete())
     }
 
     pub fn unfinished(&self) -> u64 {
@@ -290,7 +307,7 @@ impl Store {
             let reopen = "UPDATE results SET outcome = 'cancelled' \
                           WHERE run_id = $1 AND outcome <> 'passed' AND outcome = 'errored'";
             sqlx::query(reopen).bind(id).execute(&mut *transaction).await?;
-            sqlx::query("UPDATE run_agents SET errored = 0 WHERE run_id = $1")
+            sqlx::query("UPDATE run_agents SET errored = 0, must_pass_errored = 0 WHERE run_id = $1")
                 .bind(id)
                 .execute(&mut *transaction)
                 .await?;
@@ -298,7 +315,8 @@ impl Store {
         sqlx::query("UPDATE run_agents SET fed = 0 WHERE run_id = $1").bind(id).execute(&mut *transaction).await?;
         let sql = "UPDATE runs SET state = 'running', reason = '', ended_at_ms = NULL, round = round + 1, options = $2, \
                    round_began_at_ms = $3, gate_verdict = '', gate_report = NULL, indexed_to = 0, \
-                   preflight = 'null', revision = revision + 1 WHERE id = $1";
+                   preflight = 'null', pool_entry = 'null', history_verdict = NULL, \
+                   revision = revision + 1 WHERE id = $1";
         sqlx::query(sql)
             .bind(id)
             .bind(serde_json::to_string(&run.options)?)

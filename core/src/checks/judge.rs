@@ -171,10 +171,6 @@ impl Checks {
         Some(JudgeRequest { system: SYSTEM.into(), prompt: document.to_string(), schema: reply_schema() })
     }
 
-    pub fn read_judge_reply(&self, reply: &str) -> Result<Verdicts, JudgeReplyError> {
-        self.matched(&own_verdicts(reply, "")?)
-    }
-
     /// Reads the judge's reply to `request`. Verdicts that it only quotes from the answer or a tool do not count.
     pub fn read_verdicts(&self, request: &JudgeRequest, reply: &str) -> Result<Verdicts, JudgeReplyError> {
         self.matched(&own_verdicts(reply, &request.prompt)?)

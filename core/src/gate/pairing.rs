@@ -1,5 +1,6 @@
 //! Matching two runs' cases by id, in memory that does not grow with them.
 
+use super::SharedChecks;
 use crate::stats::{Pairs, Trials, fisher};
 
 /// Of the cases that dropped, gained or were lost. The clearest are kept.
@@ -16,6 +17,8 @@ pub struct CaseResult {
     pub trials: Trials,
     pub errored: u32,
     pub server_errors: u32,
+    /// Set when `trials` count only the checks that the other run has too.
+    pub counted_checks: Option<Box<SharedChecks>>,
 }
 
 impl CaseResult {
@@ -25,8 +28,12 @@ impl CaseResult {
 
     /// The change of its rate, if both runs scored it by the same checks.
     pub fn change_since(&self, before: &Self) -> Option<f64> {
-        let is_paired = self.checks_hash == before.checks_hash && self.trials.scored.min(before.trials.scored) > 0;
+        let is_paired = self.has_same_checks(before) && self.trials.scored.min(before.trials.scored) > 0;
         is_paired.then(|| self.trials.rate() - before.trials.rate())
+    }
+
+    pub fn has_same_checks(&self, other: &Self) -> bool {
+        self.checks_hash == other.checks_hash || self.counted_checks.is_some()
     }
 }
 
@@ -61,7 +68,7 @@ impl Movers {
     }
 }
 
-/// Cases that take no part in the comparison.
+/// Cases that are counted and named beside the comparison.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Apart {
     pub count: u64,
@@ -69,10 +76,10 @@ pub struct Apart {
 }
 
 impl Apart {
-    fn add(&mut self, case: CaseResult) {
+    fn add(&mut self, case: &CaseResult) {
         self.count += 1;
         if self.examples.len() < MOST_NAMED {
-            self.examples.push(case.id);
+            self.examples.push(case.id.clone());
         }
     }
 }
@@ -85,19 +92,35 @@ pub struct Pairing {
     /// Scored before, and now every job errors at the server.
     pub lost: Movers,
     pub added: Apart,
+    /// Those of the added cases that never passed.
+    pub added_failing: Apart,
     pub removed: Apart,
+    /// They cannot be compared, since the checks that decide them differ.
     pub checks_changed: Apart,
+    /// They are compared on the checks that both runs have.
+    pub partly_compared: Apart,
+    /// Those of the partly compared cases that fail a check which only the later run has.
+    pub failing_new_checks: Apart,
     /// One side has no passed or failed job.
     pub unscored: Apart,
 }
 
 impl Pairing {
     pub fn add(&mut self, before: Option<CaseResult>, after: Option<CaseResult>) {
-        let (before, after) = match (before, after) {
-            (Some(before), Some(after)) => (before, after),
-            (Some(before), None) => return self.removed.add(before),
-            (None, after) => return after.into_iter().for_each(|after| self.added.add(after)),
-        };
+        match (before, after) {
+            (Some(before), Some(after)) => self.add_pair(before, after),
+            (Some(before), None) => self.removed.add(&before),
+            (None, Some(after)) => {
+                self.added.add(&after);
+                if after.trials.scored > 0 && after.trials.passed == 0 {
+                    self.added_failing.add(&after);
+                }
+            }
+            (None, None) => {}
+        }
+    }
+
+    fn add_pair(&mut self, before: CaseResult, after: CaseResult) {
         let (old, new) = (before.trials, after.trials);
         match after.change_since(&before) {
             Some(change) => {
@@ -109,8 +132,40 @@ impl Pairing {
                 }
             }
             None if old.scored > 0 && after.only_errors_at_the_server() => self.lost.add(before, after, 0.0),
-            None if before.checks_hash != after.checks_hash => self.checks_changed.add(after),
-            None => self.unscored.add(after),
+            None if !after.has_same_checks(&before) => self.checks_changed.add(&after),
+            None => self.unscored.add(&after),
         }
+    }
+
+    /// Adds a case whose checks changed. `before` and `after` count the shared checks, and `whole` counts them all.
+    pub fn add_on_shared_checks(&mut self, before: CaseResult, after: CaseResult, whole: Trials) {
+        let old_checks = before.counted_checks.as_deref();
+        let has_none_shared = old_checks.is_none_or(|old| old.places.is_empty());
+        let has_lost_checks = old_checks.is_none_or(|old| !old.are_all());
+        let fails_new_check = whole.passed < after.trials.passed;
+        let is_worse = after.trials.rate() < before.trials.rate();
+        // A failing check that took another's place may be the old check reworded, and a real drop.
+        if has_lost_checks && (has_none_shared || (fails_new_check && !is_worse)) && after.trials.scored > 0 {
+            return self.checks_changed.add(&after);
+        }
+        self.partly_compared.add(&after);
+        if fails_new_check {
+            self.failing_new_checks.add(&after);
+        }
+        self.add_pair(before, after);
+    }
+
+    /// Of the baseline's cases.
+    pub fn unpaired(&self) -> u64 {
+        self.removed.count + self.checks_changed.count + self.unscored.count
+    }
+
+    pub fn baseline_cases(&self) -> u64 {
+        self.pairs.cases() + self.lost.count + self.unpaired()
+    }
+
+    /// Over a tenth.
+    pub fn leaves_too_many_unpaired(&self) -> bool {
+        self.unpaired() * 10 > self.baseline_cases()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde_json::{Map, Value};
+
 use super::Options;
 use super::entry::{Entry, report_repeated_id, verify_id};
 use super::format::AgentEntry;
@@ -11,6 +13,7 @@ use super::problem::{At, Report};
 use super::secrets::verify_plain_url;
 use super::shape::Placed;
 use super::unfilled;
+use crate::masking::{Evidence, Secret};
 use crate::spec::{Agent, Price, Provider};
 
 pub struct Agents<'a> {
@@ -114,6 +117,17 @@ fn verified_model<'m>(model: &'m str, at: At, report: &mut Report) -> &'m str {
     model.trim()
 }
 
+/// The key that it stands under. Text such as `<|end_of_text|>` under `eos_token` is none.
+fn credential_in(params: &Map<String, Value>) -> Option<&str> {
+    params.iter().find_map(|(name, value)| match value {
+        Value::String(text) if !text.contains(['<', '[']) => {
+            Secret::new(name, text, Evidence::of_name(name)).filter(Secret::is_unique).map(|_| name.as_str())
+        }
+        Value::Array(items) => items.iter().filter_map(Value::as_object).find_map(credential_in),
+        _ => value.as_object().and_then(credential_in),
+    })
+}
+
 fn define(entry: &Entry<AgentEntry>, report: &mut Report) -> Option<Agent> {
     let fields = entry.open(report)?;
     let id = entry.required_id("an agent", report);
@@ -126,6 +140,11 @@ fn define(entry: &Entry<AgentEntry>, report: &mut Report) -> Option<Agent> {
         unfilled::setting("system", &system, fields.system.at, report)
     });
     let base_url = fields.base_url.value.map(|url| unfilled::setting("base_url", &url, fields.base_url.at, report));
+    let params: Map<_, _> = fields.params.value.into_iter().flat_map(|params| params.0).collect();
+    if let Some(name) = credential_in(&params) {
+        let message = format!("`{name}` in `params` holds a credential, which would be stored with the run");
+        report.error(fields.params.at, message, "remove it, and name the key's variable in `api_key_env`");
+    }
     Some(Agent {
         id: id?.to_owned(),
         provider: fields.provider.value?,
@@ -138,7 +157,7 @@ fn define(entry: &Entry<AgentEntry>, report: &mut Report) -> Option<Agent> {
         base_url,
         api_key_env: fields.api_key_env.value.map(|name| name.0),
         price: fields.price.value.and_then(PriceEntry::price),
-        params: fields.params.value.into_iter().flat_map(|params| params.0).collect(),
+        params,
     })
 }
 

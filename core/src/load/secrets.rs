@@ -6,6 +6,8 @@ use url::Url;
 
 use super::format::VariableName;
 use super::problem::{At, Report};
+pub use crate::masking::is_secret_name;
+use crate::masking::words;
 use crate::spec::{Part, Setting};
 
 #[derive(Clone)]
@@ -55,6 +57,7 @@ impl Settings<'_> {
     }
 
     fn split(&mut self, place: &str, text: &str, found: Vec<Found>, at: At) -> Setting {
+        let found = if found.is_empty() { well_known_tokens(text) } else { found };
         let mut parts = Vec::new();
         let mut done = 0;
         for (count, (range, name)) in found.into_iter().enumerate() {
@@ -109,47 +112,38 @@ fn variable_for(server: &str, name: &str) -> String {
     if VariableName::is_valid(&variable) { variable } else { format!("MCP_{variable}") }
 }
 
-/// The lower-case words of `X-Api-Key`, `API_KEY` or `apiKey`.
-fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    let mut after_lowercase = false;
-    for c in name.chars() {
-        if after_lowercase && c.is_ascii_uppercase() {
-            spaced.push(' ');
+/// Tokens that their issuers mark with a prefix, which are secrets under any name.
+fn well_known_tokens(text: &str) -> Vec<Found> {
+    const PREFIXES: [&str; 16] = [
+        "sk-",
+        "sk_live_",
+        "sk_test_",
+        "rk_live_",
+        "ghp_",
+        "gho_",
+        "ghs_",
+        "ghu_",
+        "github_pat_",
+        "glpat-",
+        "xoxb-",
+        "xoxp-",
+        "AIza",
+        "hf_",
+        "ntn_",
+        "eyJ",
+    ];
+    const MIN_CHARS: usize = 24;
+    let mut found = Vec::new();
+    let mut start = 0;
+    for piece in text.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)) {
+        let word = piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+        let has_digits = word.bytes().any(|byte| byte.is_ascii_digit());
+        if word.len() >= MIN_CHARS && has_digits && PREFIXES.iter().any(|prefix| word.starts_with(prefix)) {
+            found.push((start..start + word.len(), "token".to_owned()));
         }
-        spaced.push(if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { ' ' });
-        after_lowercase = c.is_ascii_lowercase();
+        start += piece.len();
     }
-    spaced.split_whitespace().map(str::to_owned).collect()
-}
-
-pub fn is_secret_name(name: &str) -> bool {
-    const ENDINGS: [&str; 7] = ["token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey"];
-    const WORDS: [&str; 12] = [
-        "key",
-        "auth",
-        "authorization",
-        "bearer",
-        "cookie",
-        "credential",
-        "credentials",
-        "jwt",
-        "pass",
-        "pat",
-        "sig",
-        "signature",
-    ];
-    /// As a last word, these make it a fact about a secret: `TOKEN_FILE`.
-    const ABOUT: [&str; 16] = [
-        "file", "path", "dir", "url", "uri", "endpoint", "host", "type", "mode", "method", "name", "id", "env",
-        "limit", "ttl", "header",
-    ];
-    const HARMLESS: [&str; 8] = ["no", "skip", "disable", "public", "sort", "primary", "partition", "idempotency"];
-    let words = words(name);
-    let is_secret = |word: &String| WORDS.contains(&&**word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    words.iter().any(is_secret)
-        && !words.last().is_some_and(|last| ABOUT.contains(&&**last) && !(last == "header" && words[0] == "auth"))
-        && !words.windows(2).any(|pair| HARMLESS.contains(&&*pair[0]) && matches!(&*pair[1], "key" | "auth"))
+    found
 }
 
 fn is_name(text: &str) -> bool {
@@ -244,13 +238,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_that_hold_secrets_are_told_from_those_that_do_not() {
-        for name in ["X-API-Key", "GITHUB_TOKEN", "apiKey", "--password", "Cookie", "PGPASSWORD", "AUTH_HEADER"] {
-            assert!(is_secret_name(name), "{name}");
-        }
-        for name in ["MAX_TOKENS", "--token-file", "--no-auth", "Idempotency-Key", "KEYBOARD", "AUTHOR", "AUTH_URL"] {
-            assert!(!is_secret_name(name), "{name}");
-        }
+    fn a_token_with_a_well_known_prefix_is_a_secret_under_any_name() {
+        let mut report = Report::default();
+        let mut settings = Settings { server: "s", literals: Vec::new(), report: &mut report };
+        let url = settings.open("url", "https://é.example/s/ghp_0123456789abcdefghijklmn/mcp", At::NOWHERE);
+        assert_eq!(url.shown(), "https://é.example/s/***/mcp");
+        assert_eq!(settings.named("env", "PACKAGE", "sk-learn", At::NOWHERE).shown(), "sk-learn");
     }
 
     proptest! {

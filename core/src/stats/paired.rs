@@ -23,6 +23,12 @@ impl Pairs {
         self.0.values().sum()
     }
 
+    /// The cases with a failed job in each run.
+    pub fn failed_in_both(&self) -> u64 {
+        let has_failed = |trials: Trials| trials.passed < trials.scored;
+        self.each().filter(|&(before, after, _)| has_failed(before) && has_failed(after)).map(|(.., cases)| cases).sum()
+    }
+
     fn each(&self) -> impl Iterator<Item = (Trials, Trials, u64)> + Clone {
         self.0.iter().map(|(&(before, after), &cases)| (before, after, cases))
     }

@@ -1,13 +1,11 @@
 //! The events of a model request.
 
-#[path = "../reasoning.rs"]
-mod reasoning;
-
 use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
 use super::Raw;
+use crate::reasoning;
 use crate::result::Usage;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

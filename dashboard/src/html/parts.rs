@@ -17,6 +17,7 @@ pub fn badge(word: &str) -> Markup {
         "passed" | "no_regression" | "improvement" | "ready" => "good",
         "failed" | "regression" | "confirmed" | "significant" | "server_errors" | "high" => "bad",
         "errored" | "incomplete" | "inconclusive" | "paused" | "interrupted" | "draining" | "medium" => "warn",
+        "stuck" | "unsettled" => "warn",
         "running" => "busy",
         _ => "plain",
     };

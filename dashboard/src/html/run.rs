@@ -10,7 +10,9 @@ use super::Links;
 use super::bars::{self, Scale};
 use super::parts::{badge, capitalised, card, more, name, notice, sentence, table, tile, time};
 use super::plots::whole_percent;
-use crate::figures::{agent_cells, cost, count, counted, dollars, duration, known, outcomes, percent, trials};
+use crate::figures::{
+    agent_cells, cost, count, counted, dollars, duration, known, outcomes, percent, trials, verdict_remarks,
+};
 use crate::{address, summary};
 
 const MOST_FLAKY: usize = 12;
@@ -20,7 +22,14 @@ const QUOTED_CHARS: usize = 200;
 /// The verdict of a run that completed, and else its state.
 pub fn standing(run: &Run) -> Markup {
     let has_verdict = run.state == state::COMPLETED || run.verdict == "regression";
-    badge(if has_verdict { &run.verdict } else { &run.state })
+    html! {
+        (badge(if has_verdict { &run.verdict } else { &run.state }))
+        @if run.is_accepted {
+            " " (badge("accepted"))
+        } @else if !run.history_verdict.is_empty() {
+            " " (badge(&run.history_verdict))
+        }
+    }
 }
 
 pub fn eval_name(run: &Run) -> Markup {
@@ -56,6 +65,7 @@ pub fn notices(run: &Run) -> Markup {
         @if run.state == state::INTERRUPTED {
             (notice("warn", "The process that ran this has gone. Its results are kept, and it can be resumed."))
         }
+        @for remark in verdict_remarks(run) { (notice("warn", remark)) }
         @for found in preflight.take(MOST_NOTICES) { (notice("plain", sentence(&excerpt(found, 1000)))) }
     }
 }
@@ -106,6 +116,9 @@ pub fn agents(run: &Run, links: Links) -> Markup {
                     address::with(&format!("/runs/{}/jobs", run.id), &[("agent", &agent.agent)]), name(&agent.agent)
                 ))
                 @if !agent.agent.ends_with(&agent.model) { small { (name(&agent.model)) } }
+                @if agent.answered_by.iter().any(|model| *model != agent.model) {
+                    small { "answered by " (name(&agent.answered_by.join(", "))) }
+                }
             }
             td.figure { strong { (rate) } }
             td.chart { (bars::interval(agent.pass_rate_interval, scale, "")) small { (interval) } }

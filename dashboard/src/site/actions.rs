@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::layout::{Section, View};
 use super::{Failure, Given, Result, Visit};
 use crate::address;
-use crate::figures::{counted, dollars, full_name};
+use crate::figures::{counted, dollars, full_name, retry_may_help};
 use crate::html::forms::{action, input};
 
 pub fn buttons(visit: &Visit, run: &Run) -> Markup {
@@ -20,7 +20,7 @@ pub fn buttons(visit: &Visit, run: &Run) -> Markup {
         @if run.is_running() {
             @if visit.may(Role::Submit) { (action(at("cancel"), "Cancel", "Cancelling…")) }
         } @else {
-            @if run.counts().errored > 0 && visit.may(Role::Submit) {
+            @if run.counts().errored > 0 && retry_may_help(run) && visit.may(Role::Submit) {
                 form method="post" action=(at("resume")) {
                     button name="retry" value="true" data-busy="Starting…" {
                         "Retry " (counted(run.counts().errored, "errored job"))

@@ -29,7 +29,11 @@ pub struct Query {
 }
 
 async fn compared(visit: &Visit, run_ids: &[u64]) -> Result<CompareResponse> {
-    Ok(visit.farm().compare_runs(CompareRequest { run_ids: run_ids.to_vec(), agents: Vec::new() }).await?.into_inner())
+    Ok(visit
+        .farm()
+        .compare_runs(CompareRequest { run_ids: run_ids.to_vec(), ..Default::default() })
+        .await?
+        .into_inner())
 }
 
 fn with_runs(path: &str, runs: &[u64]) -> String {
@@ -93,7 +97,6 @@ pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Q
         [run] => format!("Run {run} has one agent, so it needs another run beside it."),
         _ => "Or choose one run twice, to hold its agents against its first.".to_owned(),
     };
-    let is_gated = |run: &Run| run.baseline_run == Some(chosen[0]) && run.gate.is_some();
     let ranking = html! {
         @if !found.leaderboard.is_empty() { a.button href=(with_runs("/leaderboard", &chosen)) { "Leaderboard" } }
     };
@@ -109,16 +112,6 @@ pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Q
         }
         @if !remark.is_empty() { (notice("plain", remark)) }
         @for own in &found.comparisons {
-            // A gate has fresh trials and a stricter level, so its findings are the ones that stand.
-            @let gated = found.runs.iter().find(|run| run.id == own.run_id && is_gated(run));
-            @let gate = gated.and_then(|run| run.gate.as_ref());
-            @if gate.is_some_and(|gate| gate.verdict != own.verdict) {
-                (notice(
-                    "plain",
-                    "These are the findings of the run's gate, which also counts fresh trials of suspect cases."
-                ))
-            }
-            @let own = gate.unwrap_or(own);
             @if found.comparisons.len() <= MOST_IN_FULL { (comparison::in_full(own, Links::On)) } @else {
                 (comparison::rates(own))
                 p {

@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 
 use evalfarm_proto::{
-    CompareRequest, Comparison, GetStatusRequest, Interval, ListRunsRequest, Run, TrendPoint, Trends, TrendsRequest,
-    state,
+    Comparison, GetStatusRequest, Interval, ListRunsRequest, Run, TrendPoint, Trends, TrendsRequest, state,
 };
 use futures::future::try_join_all;
 use maud::{Markup, html};
@@ -15,21 +14,20 @@ use super::runs::{in_progress, new_run_button, no_runs};
 use super::{Given, Result, Visit};
 use crate::figures::{cost, count, counted, full_name, known, percent, trials};
 use crate::html::forms::{filter, filters};
-use crate::html::parts::{badge, card, name, table, time};
+use crate::html::parts::{card, more, name, table, time};
 use crate::html::plots::sparkline;
 use crate::html::{comparison, run};
 use crate::{address, comparison as words};
 
-const MOST_EVALS: u32 = 200;
+const RUNS_A_PAGE: u32 = 1000;
+const MOST_EVALS_LISTED: usize = 200;
 const TREND_DAYS: u32 = 30;
 const TREND_POINTS: usize = 30;
 /// A branch's last run is left out once its eval has run on another for this long.
 const STALE_BRANCH: jiff::SignedDuration = jiff::SignedDuration::from_hours(7 * 24);
-/// Of gated runs, and again of those without a gate.
+/// The other regressions are counted and listed, without their findings.
 const MOST_LOOKED_INTO: usize = 5;
 const NAMED: usize = 3;
-/// Split among the evals that have no gate, so that many of them bring no more false alarms than one.
-const FALSE_ALARMS: f64 = 0.025;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -58,13 +56,6 @@ impl<'a> Latest<'a> {
         let points: Vec<_> = points.filter(|point| point.git_branch == run.git_branch).collect();
         Self { run, points: points[points.len().saturating_sub(TREND_POINTS)..].to_vec() }
     }
-
-    /// The run before this one, with how far the rate fell.
-    fn drop(&self) -> Option<(u64, f64)> {
-        let [.., before, last] = self.points[..] else { return None };
-        let drop = before.pass_rate?.value - last.pass_rate?.value;
-        (last.run_id == self.run.id && self.run.baseline_run.is_none() && drop > 0.0).then_some((before.run_id, drop))
-    }
 }
 
 /// A run that was cut short hides no completed one, whose regression would go unseen.
@@ -78,29 +69,51 @@ fn is_stale(run: &Run, all: &[Run]) -> bool {
     })
 }
 
+async fn newest_runs(visit: &Visit, mut request: ListRunsRequest) -> Result<Vec<Run>> {
+    let mut runs = Vec::new();
+    loop {
+        let page = visit.runs(request.clone()).await?;
+        let is_last = page.len() < request.limit as usize;
+        request.before_id = page.last().map(|run| run.id);
+        runs.extend(page);
+        if is_last {
+            return Ok(runs);
+        }
+    }
+}
+
+/// Of the newest regressed runs, the new ones first.
 async fn regressions<'a>(visit: &Visit, latest: &[Latest<'a>]) -> Result<Vec<Regression<'a>>> {
-    let gated = latest.iter().map(|eval| eval.run).filter(|run| run.verdict == "regression").take(MOST_LOOKED_INTO);
-    let gated = gated.map(async |run| {
-        let is_new = visit.earlier_run(run).await?.is_none_or(|earlier| earlier.verdict != "regression");
-        Result::Ok(visit.run(run.id).await?.gate.map(|found| Regression { run, found, is_new }))
+    let regressed = latest.iter().map(|eval| eval.run).filter(|run| run.stands_regressed()).take(MOST_LOOKED_INTO);
+    let looked_into = regressed.map(async |run| {
+        let is_new = visit.earlier_run(run).await?.is_none_or(|earlier| !earlier.stands_regressed());
+        let found = super::run::findings(visit, &visit.run(run.id).await?).await;
+        Result::Ok(found.map(|found| Regression { run, found, is_new }))
     });
-    let mut drops: Vec<_> = latest.iter().filter_map(|eval| Some((eval.run, eval.drop()?))).collect();
-    drops.sort_by(|a, b| b.1.1.total_cmp(&a.1.1));
-    let level = FALSE_ALARMS / latest.iter().filter(|eval| eval.run.baseline_run.is_none()).count() as f64;
-    let ungated = drops.into_iter().take(MOST_LOOKED_INTO).map(async |(run, (before, _))| {
-        let request = CompareRequest { run_ids: vec![before, run.id], agents: Vec::new() };
-        // A run whose plan is damaged must not take the whole overview with it.
-        let found =
-            visit.farm().compare_runs(request).await.ok().and_then(|reply| reply.into_inner().comparisons.pop());
-        let found = found.filter(|found| {
-            found.agents.iter().any(|agent| agent.agent == agent.baseline_agent && agent.p_value <= level)
-        });
-        Result::Ok(found.map(|found| Regression { run, found, is_new: true }))
-    });
-    let (gated, ungated) = futures::try_join!(try_join_all(gated), try_join_all(ungated))?;
-    let mut all: Vec<_> = gated.into_iter().chain(ungated).flatten().collect();
+    let mut all: Vec<_> = try_join_all(looked_into).await?.into_iter().flatten().collect();
     all.sort_by_key(|regression| (!regression.is_new, std::cmp::Reverse(regression.run.id)));
     Ok(all)
+}
+
+/// Whether something may be wrong that could not be checked.
+fn is_in_doubt(run: &Run) -> bool {
+    let is_doubt = |verdict: &str| matches!(verdict, "inconclusive" | "incomplete");
+    !run.is_accepted && !run.stands_regressed() && (is_doubt(&run.verdict) || is_doubt(&run.history_verdict))
+}
+
+fn tally(latest: &[Latest]) -> String {
+    let names: HashSet<_> = latest.iter().map(|eval| full_name(eval.run)).collect();
+    let evals = counted(names.len() as u64, "eval");
+    let count_of = |is_so: fn(&Run) -> bool| latest.iter().filter(|eval| is_so(eval.run)).count() as u64;
+    let doubts = count_of(is_in_doubt);
+    let in_doubt =
+        if doubts > 0 { format!(" {} inconclusive or incomplete.", counted(doubts, "run")) } else { String::new() };
+    match count_of(Run::stands_regressed) {
+        _ if latest.is_empty() => "The latest run of each eval.".to_owned(),
+        0 if doubts > 0 => format!("Of the latest runs of {evals}:{in_doubt}"),
+        0 => format!("No regression was found in the latest runs of {evals}."),
+        found => format!("{} in the latest runs of {evals}.{in_doubt}", counted(found, "regression")),
+    }
 }
 
 fn alarm(Regression { run, found, is_new }: &Regression) -> Markup {
@@ -123,6 +136,7 @@ fn alarm(Regression { run, found, is_new }: &Regression) -> Markup {
                             strong { (name(&agent.agent)) } " "
                             (words::shift(agent.rate_before, agent.rate_after, |rate: Interval| percent(rate.value)))
                         } }
+                        @if !found.reason.is_empty() { p { (found.reason) } }
                         @for change in found.changes.iter().take(NAMED) {
                             p.quiet {
                                 (comparison::subject(change)) ": " (change.field) @if
@@ -146,16 +160,13 @@ fn alarm(Regression { run, found, is_new }: &Regression) -> Markup {
     }
 }
 
-fn evals(latest: &[Latest], regressions: &[Regression]) -> Markup {
-    let rows = html! { @for Latest { run, points } in latest { tr {
+fn evals(latest: &[Latest]) -> Markup {
+    let rows = html! { @for Latest { run, points } in latest.iter().take(MOST_EVALS_LISTED) { tr {
         th scope="row" {
             a href=(address::run(run.id)) { (run::eval_name(run)) }
             small { "Run " (run.id) @if !run.git_branch.is_empty() { " on " (name(&run.git_branch)) } }
         }
-        td {
-            @if regressions.iter()
-                .any(|found| found.run.id == run.id) { (badge("regression")) } @else { (run::standing(run)) }
-        }
+        td { (run::standing(run)) }
         td.figure {
             strong { (known(run.pass_rate.map(percent))) } small { "of " (counted(run.counts().scored(), "job")) }
         }
@@ -169,13 +180,14 @@ fn evals(latest: &[Latest], regressions: &[Regression]) -> Markup {
         td { (time(&run.created_at)) }
     } } };
     let columns = ["Eval", "Latest verdict", ">Pass rate", "Trend", ">Errored", ">Cost", "Started"];
-    card("Evals", html! { a href="/runs" { "All runs" } }, table("Evals", &columns, rows))
+    let body = html! { (table("Evals", &columns, rows)) (more(MOST_EVALS_LISTED, latest.len() as u64)) };
+    card("Evals", html! { a href="/runs" { "All runs" } }, body)
 }
 
 pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) -> Result {
     let of_runs = ListRunsRequest {
         newest_of_each: true,
-        limit: MOST_EVALS,
+        limit: RUNS_A_PAGE,
         suite: suite.clone(),
         branch: branch.clone(),
         ..Default::default()
@@ -184,25 +196,16 @@ pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) ->
         TrendsRequest { days: TREND_DAYS, suite: suite.clone(), branch: branch.clone(), ..Default::default() };
     let trends = async { Ok(visit.farm().get_trends(of_trends).await?.into_inner()) };
     let status = async { Ok(visit.farm().get_status(GetStatusRequest {}).await?.into_inner()) };
-    let (runs, labels, trends, status) = futures::try_join!(visit.runs(of_runs), visit.labels(), trends, status)?;
+    let (runs, labels, trends, status) =
+        futures::try_join!(newest_runs(&visit, of_runs), visit.labels(), trends, status)?;
     let mut latest: Vec<_> =
         runs.iter().filter(|run| !is_stale(run, &runs)).map(|run| Latest::of(run, &trends)).collect();
     let regressions = regressions(&visit, &latest).await?;
     latest.sort_by_key(|Latest { run, .. }| {
         let place = regressions.iter().position(|found| found.run.id == run.id).unwrap_or(usize::MAX);
-        (
-            place,
-            run.verdict != "regression",
-            run.state == state::COMPLETED && run.verdict != "incomplete",
-            full_name(run),
-        )
+        (place, !run.stands_regressed(), run.state == state::COMPLETED && !is_in_doubt(run), full_name(run))
     });
-    let names: HashSet<_> = latest.iter().map(|eval| full_name(eval.run)).collect();
-    let about = match (names.len() as u64, regressions.len() as u64) {
-        (0, _) => "The latest run of each eval.".to_owned(),
-        (evals, 0) => format!("No regression was found in the latest runs of {}.", counted(evals, "eval")),
-        (evals, found) => format!("{} in the latest runs of {}.", counted(found, "regression"), counted(evals, "eval")),
-    };
+    let about = tally(&latest);
     let choices = html! {
         (filter("Suite", "suite", &suite, &labels.suites)) (filter("Branch", "branch", &branch, &labels.branches))
     };
@@ -215,7 +218,7 @@ pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) ->
         .stack { @for regression in &regressions { (alarm(regression)) } }
         .stack { (in_progress(&status.runs)) }
         @if !latest.is_empty() {
-            (evals(&latest, &regressions))
+            (evals(&latest))
         } @else if status.runs.is_empty() {
             (no_runs(is_filtered, "/"))
         }

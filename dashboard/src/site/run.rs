@@ -4,7 +4,7 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::{Html, IntoResponse, Response};
 use evalfarm_core::result::Outcome;
-use evalfarm_proto::{AgentDetail, ListCasesRequest, ListResultsRequest, Run, RunRequest};
+use evalfarm_proto::{AgentDetail, CompareRequest, Comparison, ListCasesRequest, ListResultsRequest, Run, RunRequest};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -56,6 +56,16 @@ fn nothing_yet(run: &Run) -> Markup {
     empty("No job has ended", next_step)
 }
 
+/// Its gate's, or else how it differs from the last good run, if it is worse. The run must not come from a list.
+pub async fn findings(visit: &Visit, run: &Run) -> Option<Comparison> {
+    if run.gate.is_some() {
+        return run.gate.clone();
+    }
+    let request = CompareRequest { run_ids: vec![run.history_run?, run.id], ..Default::default() };
+    // The verdict stands, and is shown, even when the good run has since been deleted.
+    visit.farm().compare_runs(request).await.ok()?.into_inner().comparisons.pop()
+}
+
 pub async fn summary(visit: Visit, Path(run_id): Path<u64>) -> Result {
     let ((run, details), links) = (with_details(&visit, run_id).await?, Links::On);
     let only_not_passed = run.cases > CASES_IN_SUMMARY.into() && run.counts().failed + run.counts().errored > 0;
@@ -63,15 +73,16 @@ pub async fn summary(visit: Visit, Path(run_id): Path<u64>) -> Result {
     let grid = visit.farm().list_cases(request).await?.into_inner();
     let all_cases = html! { a href={ "/runs/" (run_id) "/cases" } { "All cases" } };
     let cases = if grid.cases.is_empty() { nothing_yet(&run) } else { heat_map(run_id, run.repeats, &grid, links) };
+    let found = findings(&visit, &run).await;
     // Each part keeps its place, so that a live update moves nothing.
     let body = html! {
         .stack { (sections::notices(&run)) (actions::resumption(&visit, &run)) }
         (sections::headline(&run))
-        .stack { @if let Some(gate) = &run.gate {
-            (comparison::rates(gate))
-            @if gate.verdict == "regression" {
-                (comparison::changes(gate))
-                (comparison::moved_cases(gate, "worse", |agent| &agent.worse, WORSE_IN_SUMMARY, links))
+        .stack { @if let Some(found) = &found {
+            (comparison::rates(found))
+            @if matches!(&*found.verdict, "regression" | "inconclusive") {
+                (comparison::changes(found))
+                (comparison::moved_cases(found, "worse", |agent| &agent.worse, WORSE_IN_SUMMARY, links))
             }
         } }
         (sections::agents(&run, links))

@@ -59,9 +59,9 @@ impl Visit {
         }
     }
 
-    /// Its gate's baseline, or else its eval's last completed, full run before it on that branch.
+    /// Its gate's baseline, the good run that it fell from, or else its eval's last completed run on that branch.
     pub async fn run_before(&self, run: &Run) -> Result<Option<u64>> {
-        Ok(run.baseline_run.or(self.earlier_run(run).await?.map(|earlier| earlier.id)))
+        Ok(run.baseline_run.or(run.history_run).or(self.earlier_run(run).await?.map(|earlier| earlier.id)))
     }
 
     pub async fn earlier_run(&self, run: &Run) -> Result<Option<Run>> {

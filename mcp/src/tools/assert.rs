@@ -33,6 +33,7 @@ enum Kind {
     Contains,
     NotContains,
     Equals,
+    Number,
     Regex,
     StartsWith,
     EndsWith,
@@ -49,7 +50,7 @@ enum Kind {
 #[serde(deny_unknown_fields)]
 pub struct Assertion {
     r#type: Kind,
-    /// The text, regex, number of characters or rubric.
+    /// The text, number, regex, length or rubric.
     #[schemars(with = "Option<String>")]
     value: Option<Value>,
     /// Its share in the score. Default 1.
@@ -70,7 +71,7 @@ impl Assertion {
     }
 
     fn compares_text(&self) -> bool {
-        !self.is_graded() && !matches!(self.r#type, Kind::IsJson | Kind::LengthMax | Kind::LengthMin)
+        !self.is_graded() && !matches!(self.r#type, Kind::Number | Kind::IsJson | Kind::LengthMax | Kind::LengthMin)
     }
 
     fn refuse_unused_keys(&self) -> Result<()> {

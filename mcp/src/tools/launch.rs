@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use evalfarm_proto::{GateOptions, Run, RunOptions, RunRequest, state, without_blanks};
+use evalfarm_dashboard::comparison::remarks;
+use evalfarm_dashboard::figures::verdict_remarks;
+use evalfarm_proto::{GateOptions, Run, RunOptions, RunRequest, evidence, state, without_blanks};
 use evalfarm_workspace::Source;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::input::refuse_if;
 use super::{Input, figures};
 use crate::call::Call;
-use crate::error::needed;
 use crate::reply::{Reply, SUMMARY_BYTES, clipped};
 use crate::{Error, Result};
 
@@ -18,16 +20,31 @@ use crate::{Error, Result};
 pub const PATIENCE: Option<u64> = Some(60);
 const MOST_WAIT_SECONDS: u64 = 600;
 const MOST_AGENTS_SHOWN: usize = 8;
+const MOST_FINDINGS: usize = 3;
 
 /// Run evals of agents that use MCP servers. Name the eval with one of path, test_case and config.
-/// validate: check it and count its jobs, spending nothing.
-/// run: run it and wait. This spends on its models, and calls its servers' tools.
-/// queue: start it and return at once.
-/// poll, cancel: run_id.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Arguments {
+    /// Checks it and counts its jobs, spending nothing.
+    Validate(Submission),
+    /// Runs it and waits. This spends on its models, and calls its servers' tools.
+    Run(Submission),
+    /// Starts it and returns at once.
+    Queue(Submission),
+    Poll {
+        run_id: u64,
+        /// How long to wait for the end. Default 0.
+        wait_seconds: Option<u64>,
+    },
+    Cancel {
+        run_id: u64,
+    },
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Arguments {
-    action: Action,
+pub struct Submission {
     /// An eval file in the workspace.
     path: Option<String>,
     /// A library test case's id. It needs `agents`.
@@ -51,22 +68,12 @@ pub struct Arguments {
     budget_usd: Option<f64>,
     /// A run's id, a tag or a branch. The verdict then says whether this run regressed from it.
     baseline: Option<String>,
+    /// With baseline, where several agents were replaced: each as OLD=NEW.
+    #[serde(default)]
+    pairs: Vec<String>,
     #[serde(default)]
     tags: Vec<String>,
     note: Option<String>,
-    run_id: Option<u64>,
-    /// For poll: how long to wait for the end. Default 0.
-    wait_seconds: Option<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    Validate,
-    Run,
-    Queue,
-    Poll,
-    Cancel,
 }
 
 /// Its size does not depend on the number of jobs.
@@ -89,6 +96,14 @@ pub fn overview(run: &Run) -> Value {
             "example": { "job": job.job, "case_id": job.case_id, "actual": clipped(&job.actual, 200) },
         }))
     });
+    let findings: Vec<_> = verdict_remarks(run).chain(run.gate.iter().flat_map(remarks)).collect();
+    let worse = run.gate.iter().flat_map(|gate| &gate.agents).flat_map(|agent| {
+        let cases =
+            agent.worse.iter().flat_map(|worse| &worse.cases).filter(|case| case.evidence != evidence::NOT_CONFIRMED);
+        cases.map(
+            |case| json!({ "agent": agent.agent, "case_id": case.case_id, "evidence": case.evidence, "job": case.job }),
+        )
+    });
     without_blanks(json!({
         "run_id": run.id,
         "name": run.name,
@@ -97,6 +112,8 @@ pub fn overview(run: &Run) -> Value {
         "reason": run.reason,
         "waiting_for": run.waiting_for,
         "baseline_run": run.baseline_run,
+        "findings": findings.iter().take(MOST_FINDINGS).map(|finding| clipped(finding, 500)).collect::<Value>(),
+        "worse_cases": worse.take(MOST_FINDINGS).collect::<Value>(),
         "jobs": run.jobs,
         "cost_usd": run.spend.and_then(|spend| spend.cost_usd),
         "agents": agents.collect::<Value>(),
@@ -120,8 +137,10 @@ fn report(run: &Run) -> Result<Reply> {
     Ok(Reply::new(overview(run), next).hints(coverage).within(SUMMARY_BYTES))
 }
 
-impl Arguments {
-    async fn submit(self, call: &Call) -> Result<Run> {
+impl Submission {
+    /// `of_action` has the options that the action decides.
+    async fn submit(self, call: &Call, of_action: RunOptions) -> Result<Run> {
+        refuse_if(self.judge.is_some() && self.test_case.is_none(), "judge", "a `test_case`")?;
         let source = match (self.path, self.test_case, self.config) {
             (Some(path), None, None) => Source::File(path),
             (None, Some(_), None) if self.agents.is_empty() => {
@@ -138,12 +157,14 @@ impl Arguments {
             repeats: self.repeats,
             concurrency: self.concurrency,
             budget_usd: self.budget_usd,
-            gate: self.baseline.map(|baseline| GateOptions { baseline, ..GateOptions::default() }),
+            gate: self.baseline.map(|baseline| GateOptions {
+                baseline,
+                agent_pairs: self.pairs,
+                ..GateOptions::default()
+            }),
             tags: self.tags,
             note: self.note.unwrap_or_default(),
-            dry_run: self.action == Action::Validate,
-            patience_seconds: PATIENCE.filter(|_| self.action == Action::Run),
-            ..RunOptions::default()
+            ..of_action
         };
         let request = call.with_files(|workspace, client| Ok(workspace.submission(source, options, client)?)).await?;
         Ok(call.farm().submit_run(request).await?.into_inner())
@@ -154,31 +175,33 @@ impl Input for Arguments {
     const TOOL: &str = "eval_launch";
 
     async fn answer(self, call: &Call) -> Result<Reply> {
-        let run_id = needed(self.run_id, "run_id");
-        match self.action {
-            Action::Validate => {
-                let run = self.submit(call).await?;
+        match self {
+            Self::Validate(submission) => {
+                let run = submission.submit(call, RunOptions { dry_run: true, ..RunOptions::default() }).await?;
                 let data = json!({
                     "valid": true,
                     "cases": run.cases,
                     "jobs": run.counts().planned,
                     "agents": figures::providers(&run),
                     "estimate": run.estimate,
+                    "most_gate_jobs": run.confirmation_cap,
                     "notices": run.notices,
                 });
                 Ok(Reply::of(data, "If the user wants it run, call again with action run, or queue for a long one."))
             }
-            Action::Run => report(&call.attend(self.submit(call).await?.id).await?),
-            Action::Queue => report(&self.submit(call).await?),
-            Action::Poll => {
-                let (run_id, wait) =
-                    (run_id?, Duration::from_secs(self.wait_seconds.unwrap_or(0).min(MOST_WAIT_SECONDS)));
+            Self::Run(submission) => {
+                let options = RunOptions { patience_seconds: PATIENCE, ..RunOptions::default() };
+                report(&call.attend(submission.submit(call, options).await?.id).await?)
+            }
+            Self::Queue(submission) => report(&submission.submit(call, RunOptions::default()).await?),
+            Self::Poll { run_id, wait_seconds } => {
+                let wait = Duration::from_secs(wait_seconds.unwrap_or(0).min(MOST_WAIT_SECONDS));
                 match tokio::time::timeout(wait, call.cancelled.run_until_cancelled(call.follow(run_id))).await {
                     Ok(Some(ended)) => report(&ended?),
                     _ => report(&call.run(run_id).await?),
                 }
             }
-            Action::Cancel => report(call.farm().cancel_run(RunRequest { run_id: run_id? }).await?.get_ref()),
+            Self::Cancel { run_id } => report(call.farm().cancel_run(RunRequest { run_id }).await?.get_ref()),
         }
     }
 }

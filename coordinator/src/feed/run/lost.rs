@@ -41,7 +41,12 @@ impl RunFeed {
         }
 
         let mut groups: BTreeMap<(usize, Class), Vec<Ticket>> = BTreeMap::new();
-        for ticket in lost(self) {
+        let mut lost = lost(self);
+        // All let go of their turns before any takes one, since an earlier leader's jobs hold theirs together.
+        lost.iter().for_each(|ticket| _ = self.take_back(ticket.job));
+        lost.retain(|&ticket| self.turns.admit(ticket));
+        self.sort_waiting(false);
+        for ticket in lost {
             let agent = self.plan.spec.numbering().agent(ticket.job);
             let class = if self.job(agent, ticket).runs_alone() { Class::Alone } else { Class::Again };
             groups.entry((agent, class)).or_default().push(ticket);

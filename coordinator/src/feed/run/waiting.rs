@@ -64,6 +64,9 @@ impl RunFeed {
                 self.sort_waiting(true);
                 continue;
             };
+            if !self.turns.admit(ticket) {
+                continue;
+            }
             let Some(lane) = self.send(coordinator, agent, Class::Again, vec![ticket]).await else {
                 return Fed::InDoubt;
             };

@@ -1,0 +1,148 @@
+//! Finding what two runs still share after the eval file has changed: rows whose ids moved, and some of a case's checks.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::result::CheckResult;
+use crate::rollup::key;
+use crate::spec::{Case, Scenario};
+
+/// A case as hashes, so that very many fit in memory.
+#[derive(Debug, Clone, Default)]
+pub struct CaseOutline {
+    ordinal: u64,
+    scenario: u64,
+    /// Of all that the agent meets: the prompt and the setup.
+    task: u64,
+    /// The name and value of each column that the scenario uses.
+    cells: Vec<(u64, u64)>,
+    /// Without their weights and labels, which decide no verdict.
+    rules: Vec<u64>,
+}
+
+impl CaseOutline {
+    pub fn of(scenario: &Scenario, case: &Case) -> Self {
+        let task = scenario.task(case);
+        let setup = serde_json::json!(task.steps.setup).to_string();
+        let rules = task.checks.list.iter().map(|check| {
+            let shown_to_judge = check.rule.is_judged().then_some(task.checks.context);
+            key(&[&serde_json::json!([check.rule, shown_to_judge]).to_string()])
+        });
+        Self {
+            ordinal: case.ordinal,
+            scenario: key(&[&scenario.id]),
+            task: key(&[&task.prompt, &setup]),
+            cells: case.values.iter().flatten().map(|(name, value)| (key(&[name]), key(&[value]))).collect(),
+            rules: rules.collect(),
+        }
+    }
+}
+
+/// The places of two runs' cases that share a key.
+#[derive(Default)]
+struct Group {
+    before: Vec<usize>,
+    after: Vec<usize>,
+}
+
+/// Pairs cases that have no partner by id. Gives their places in `before` and in `after`.
+///
+/// Rows of one scenario pair when they give the agent the same task. Failing that, they pair when the columns that both
+/// runs use single them out.
+pub fn match_cases(before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usize, usize)> {
+    let mut by_task: HashMap<(u64, u64), Group> = HashMap::new();
+    for (place, case) in before.iter().enumerate() {
+        by_task.entry((case.scenario, case.task)).or_default().before.push(place);
+    }
+    for (place, case) in after.iter().enumerate() {
+        by_task.entry((case.scenario, case.task)).or_default().after.push(place);
+    }
+    let mut pairs = Vec::new();
+    let mut by_scenario: HashMap<u64, Group> = HashMap::new();
+    for ((scenario, _), mut group) in by_task {
+        group.before.sort_by_key(|&place| before[place].ordinal);
+        group.after.sort_by_key(|&place| after[place].ordinal);
+        let paired = group.before.len().min(group.after.len());
+        pairs.extend(group.before.drain(..paired).zip(group.after.drain(..paired)));
+        let left = by_scenario.entry(scenario).or_default();
+        left.before.append(&mut group.before);
+        left.after.append(&mut group.after);
+    }
+    for left in by_scenario.values() {
+        pairs.extend(match_by_columns(left, before, after));
+    }
+    pairs.sort_unstable();
+    pairs
+}
+
+fn match_by_columns(left: &Group, before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usize, usize)> {
+    let (Some(&old), Some(&new)) = (left.before.first(), left.after.first()) else { return Vec::new() };
+    let columns = |case: &CaseOutline| case.cells.iter().map(|&(name, _)| name).collect::<BTreeSet<_>>();
+    let shared = &columns(before[old]) & &columns(after[new]);
+    let shared_cells =
+        |case: &CaseOutline| case.cells.iter().copied().filter(|(name, _)| shared.contains(name)).collect();
+    let mut groups: HashMap<Vec<(u64, u64)>, Group> = HashMap::new();
+    left.before.iter().for_each(|&place| groups.entry(shared_cells(before[place])).or_default().before.push(place));
+    left.after.iter().for_each(|&place| groups.entry(shared_cells(after[place])).or_default().after.push(place));
+    let only_pair = |(cells, group): (Vec<_>, Group)| match (&group.before[..], &group.after[..]) {
+        (&[old], &[new]) if !cells.is_empty() => Some((old, new)),
+        _ => None,
+    };
+    groups.into_iter().filter_map(only_pair).collect()
+}
+
+/// The checks of one side of a case that the other side has too.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SharedChecks {
+    /// Among this side's checks.
+    pub places: Vec<usize>,
+    checks: usize,
+}
+
+impl SharedChecks {
+    pub fn of(own: &CaseOutline, other: &CaseOutline) -> Self {
+        let places = (0..own.rules.len()).filter(|&place| other.rules.contains(&own.rules[place]));
+        Self { places: places.collect(), checks: own.rules.len() }
+    }
+
+    pub fn are_all(&self) -> bool {
+        self.places.len() == self.checks
+    }
+
+    /// Whether a job with these results would have passed with only the shared checks.
+    pub fn pass(&self, results: &[CheckResult]) -> bool {
+        // A job that ended without a full answer has one more result, which fails whatever the checks.
+        results.len() == self.checks && self.places.iter().all(|&place| results[place].passed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outlines(prompt: &str, rows: &[&[(&str, &str)]]) -> Vec<CaseOutline> {
+        let scenario = Scenario { id: "s".into(), prompt: prompt.into(), ..Scenario::default() };
+        let outline = |(ordinal, row): (u64, &&[(&str, &str)])| {
+            let values = Some(row.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect());
+            CaseOutline::of(&scenario, &Case { ordinal, values, ..Case::default() })
+        };
+        (0..).zip(rows).map(outline).collect()
+    }
+
+    fn matched(before: &[CaseOutline], after: &[CaseOutline]) -> Vec<(usize, usize)> {
+        match_cases(&Vec::from_iter(before), &Vec::from_iter(after))
+    }
+
+    #[test]
+    fn rows_pair_by_their_task_and_else_by_columns_that_single_them_out() {
+        let before = outlines("{{q}}", &[&[("q", "a")], &[("q", "b")], &[("q", "b")], &[("q", "c")]]);
+        let rows: [&[_]; 4] = [
+            &[("q", "b"), ("x", "1")],
+            &[("q", "new"), ("x", "2")],
+            &[("q", "b"), ("x", "3")],
+            &[("q", "a"), ("x", "4")],
+        ];
+        assert_eq!(matched(&before, &outlines("{{q}}", &rows)), [(0, 3), (1, 0), (2, 2)]);
+        assert_eq!(matched(&before, &outlines("{{q}} {{x}}", &rows)), [(0, 3)]);
+        assert_eq!(matched(&before[..1], &outlines("{{other}}", &[&[("other", "z")]])), []);
+    }
+}

@@ -1,0 +1,1 @@
+{"agents":["anthropic:scripted-careful"],"servers":{"library":{"url":"${LIBRARY_URL}"}},"scenarios":[{"id":"fees","servers":["library"],"dataset":"members.csv","prompt":"How much does member {{member}} owe in late fees?","eval":{"response_assertions":[{"type":"equals","value":"{{answer}}"}]}}]}

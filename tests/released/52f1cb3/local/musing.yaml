@@ -1,0 +1,1 @@
+{"agents":["openai:scripted"],"scenarios":[{"id":"city","prompt":"SAY <think>Perhaps Paris? No.</think>Lyon","eval":{"response_assertions":[{"type":"contains","value":"Paris"}]}}]}
