@@ -23,6 +23,7 @@ macro_rules! on_both_sizes {
 }
 
 mod access;
+mod baselines;
 mod budgets;
 mod chaos;
 mod comparing;

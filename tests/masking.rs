@@ -187,3 +187,21 @@ fn a_key_in_an_agents_params_is_refused_and_not_quoted() {
     assert!(!(refused.stdout + &refused.stderr).contains("1a2b3c4d5e6f7a8b"));
     validate(json!({ "eos_token": "<|end_of_text|>", "prompt_cache_key": "1a2b3c4d5e6f7a8b" })).exits(0);
 }
+
+#[test]
+fn secrets_inside_connection_strings_and_json_are_masked_and_never_stored() {
+    let mut desk = Desk::local();
+    desk.set("SQL", "Server=db;User Id=sa;Password=first-7Hq2x;");
+    desk.set("NEUTRAL", "second-7Hq2x");
+    let mut server = stdio("server-everything", "stdio");
+    server["env"] = json!({
+        "CONNECTION": "${SQL}",
+        "HEADERS": r#"{"Authorization": "Bearer ${NEUTRAL}", "apiKey": "third-7Hq2x"}"#,
+        "MYSQL_PWD": "fourth-7Hq2x",
+        "DSN": "host=db password=fifth-7Hq2x",
+    });
+    write_eval(&desk, server, "CALL get-env {}", json!({}));
+    desk.run("run -c eval.yaml --runs-dir out").exits(0);
+    desk.run("trace 1 0").says("Password=[redacted];");
+    assert!(!everything_kept(&desk).contains("7Hq2x"));
+}

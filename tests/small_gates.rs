@@ -12,24 +12,24 @@ on_both_sizes!(
 );
 
 /// One case for each letter: `y` passes and `n` fails.
-fn eval_of(answers: &str) -> Value {
+pub fn eval_of(answers: &str) -> Value {
     let rows = Vec::from_iter(answers.chars().enumerate().map(|(id, answer)| json!({ "id": id, "answer": answer })));
     let checks = json!({ "response_assertions": [{ "type": "equals", "value": "y" }] });
     let scenario = json!({ "id": "say", "dataset": rows, "prompt": "SAY {{answer}}", "eval": checks });
     json!({ "agents": ["anthropic:scripted"], "scenarios": [scenario] })
 }
 
-fn run(desk: &Desk, eval: Value, options: &str) -> Output {
+pub fn run(desk: &Desk, eval: Value, options: &str) -> Output {
     desk.write("eval.yaml", eval);
     desk.run(&format!("run -c eval.yaml {options}"))
 }
 
 /// As a push to main does it.
-fn gated(desk: &Desk, answers: &str, options: &str) -> Output {
+pub fn gated(desk: &Desk, answers: &str, options: &str) -> Output {
     run(desk, eval_of(answers), &format!("--branch main --baseline main {options}"))
 }
 
-fn baseline(desk: &Desk) -> Value {
+pub fn baseline(desk: &Desk) -> Value {
     desk.json("run -c eval.yaml --baseline main --dry-run")["baseline_run"].take()
 }
 

@@ -62,3 +62,11 @@ fn isolated_sessions_run_together_and_state_that_nothing_resets_gets_a_notice() 
     desk.sim.release();
     assert!(!crate::support::Output::of(run).exits(0).stderr.contains("resets"));
 }
+
+#[test]
+fn two_files_of_a_folder_do_not_run_one_case_on_one_server_at_once() {
+    let desk = Desk::local();
+    write_notes_eval(&desk, json!({ "url": "$SIM/mcp" }));
+    ["a", "b"].iter().for_each(|name| desk.write(&format!("evals/{name}.yaml"), desk.read("eval.yaml")));
+    desk.run("run -c evals").exits(2).says("`a` and `b` both run `notes` on one server");
+}

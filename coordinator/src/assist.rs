@@ -90,7 +90,8 @@ impl Coordinator {
 
     pub(crate) async fn grade_text(&self, request: JudgeTextRequest) -> Result<CheckTextResponse> {
         let checks = check::text_checks(&request.checks_yaml, true)?;
-        let transcript = Transcript { answer: &request.text, ..Transcript::default() };
+        let answer = check::answer_in(&request.text);
+        let transcript = Transcript { answer: &answer, ..Transcript::default() };
         let mut verdicts = None;
         if let Some(asked) = checks.judge_request(&transcript) {
             let agent = named_model(&request.model, None)?;
@@ -99,7 +100,7 @@ impl Coordinator {
             let read = checks.read_verdicts(&asked, &self.reach_model(&errand).await?);
             verdicts = Some(read.map_err(|error| Error::Model(format!("{error}. Try again, or name another model")))?);
         }
-        tokio::task::spawn_blocking(move || check::grade(&checks, &request.text, verdicts.as_ref())).await?
+        tokio::task::spawn_blocking(move || check::grade(&checks, &answer, verdicts.as_ref())).await?
     }
 
     pub(crate) async fn checks_from_trace(&self, request: SuggestChecksRequest) -> Result<SuggestedChecks> {

@@ -2,6 +2,7 @@
 
 use evalfarm_core::checks::{Checks, Rule, Verdicts};
 use evalfarm_core::load::load_checks;
+use evalfarm_core::reasoning;
 use evalfarm_core::result::CheckResult;
 use evalfarm_core::trace::Transcript;
 use evalfarm_proto::{CheckOutcome, CheckTextRequest, CheckTextResponse};
@@ -26,7 +27,12 @@ pub fn text_checks(yaml: &str, has_judge: bool) -> Result<Checks> {
 }
 
 pub fn check_text(request: &CheckTextRequest) -> Result<CheckTextResponse> {
-    grade(&text_checks(&request.checks_yaml, false)?, &request.text, None)
+    grade(&text_checks(&request.checks_yaml, false)?, &answer_in(&request.text), None)
+}
+
+/// What a run's checks would see of this reply.
+pub fn answer_in(text: &str) -> String {
+    reasoning::split(text).map_or_else(|| text.to_owned(), |split| split.answer)
 }
 
 pub fn grade(checks: &Checks, text: &str, verdicts: Option<&Verdicts>) -> Result<CheckTextResponse> {

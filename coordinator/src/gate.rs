@@ -49,6 +49,10 @@ struct Progress {
     untried: Option<(Gate, GateReport)>,
 }
 
+fn all_passed(run: &StoredRun) -> bool {
+    run.agents.iter().all(|agent| agent.tally.passed == agent.tally.planned)
+}
+
 /// What the run's own results say, whatever the baseline did.
 fn verdict_by_itself(run: &StoredRun) -> Verdict {
     Verdict::of(run.agents.iter().map(|agent| &agent.tally), run.row.options.min_pass_rate.or(Some(0.0)))
@@ -127,7 +131,9 @@ impl Coordinator {
         if !is_settled {
             return Ok(None);
         }
-        details.unsettled_cases = gate.unsettled_suspects().len() as u64;
+        let is_uncompared =
+            pair.is_ambiguous() || gate.agents.iter().any(|agent| agent.pairing.leaves_too_many_unpaired());
+        details.may_hide_regression = !gate.unsettled_suspects().is_empty() || (is_uncompared && !all_passed(run));
         let mut report = self.report(&pair, &gate, true).await?;
         let compared = Verdict::named(&report.verdict).unwrap_or(Verdict::Incomplete);
         report.verdict = compared.max(verdict_by_itself(run)).name().to_owned();
@@ -152,6 +158,7 @@ impl Coordinator {
         }
         let mut evidence = self.evidence(pair).await?;
         stopped.iter().for_each(|&agent| evidence[agent].stopped_early = true);
+        self.add_lapsed_cases(pair, &options.baseline, &mut evidence).await?;
         let older = if is_open { None } else { self.older_run(pair.before, &options.baseline).await? };
         if let Some(older) = &older {
             self.add_older_run(older, pair, &mut evidence).await?;
@@ -183,8 +190,7 @@ impl Coordinator {
             Some(id) => format!("The baseline, run {id}, was deleted."),
             None => baseline::none_yet(&options.baseline),
         };
-        let all_passed = run.agents.iter().all(|agent| agent.tally.passed == agent.tally.planned);
-        Ok(match all_passed && self.store.is_reference(&options.baseline).await? {
+        Ok(match all_passed(run) && self.store.is_reference(&options.baseline).await? {
             true => {
                 uncompared(run, Verdict::Passed, format!("{missing} Every job passed, so nothing can have regressed."))
             }

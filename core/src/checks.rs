@@ -10,6 +10,7 @@ mod json_text;
 mod judge;
 mod number;
 mod pattern;
+pub(crate) mod schema;
 mod slot;
 mod state;
 mod tool_list;
@@ -23,7 +24,7 @@ pub use self::content::{CheckError, Comparison, ContentRule};
 pub use self::extract::Extract;
 pub use self::judge::{Criterion, JudgeContext, JudgeReplyError, JudgeRequest, Verdicts};
 pub(crate) use self::number::{DecimalMarks, Expected};
-pub(crate) use self::slot::{Slot, SlotError};
+pub(crate) use self::slot::{Slot, SlotError, verify_list_cell};
 pub use self::tools::{ToolRule, names_tool};
 use crate::result::{CheckResult, Grade};
 use crate::step::{Step, Steps};
@@ -136,7 +137,7 @@ impl Rule {
     fn apply(&self, transcript: &Transcript, servers: &[String]) -> Result<Finding, CheckError> {
         match self {
             Self::Response(rule) => rule.apply(transcript.answer),
-            Self::Tools(rule) => rule.apply(&transcript.tool_calls, servers),
+            Self::Tools(rule) => rule.apply(transcript, servers),
             Self::State { call, rule, expect_error } => state::apply(call, rule, *expect_error, &transcript.state),
             Self::Judged { .. } => Ok(Finding::new(false, "not judged")),
             Self::Each { items, .. } => {

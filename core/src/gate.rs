@@ -8,7 +8,7 @@ mod stuck;
 mod suspect;
 mod waves;
 
-pub use self::align::{CaseOutline, SharedChecks, match_cases};
+pub use self::align::{CaseOutline, Rows, SharedChecks, hash_of_row, match_cases, match_renamed, renumbered};
 pub use self::early::EarlyStop;
 pub use self::pairing::{Apart, CaseResult, Moved, Movers, Pairing};
 pub use self::rules::Rules;
@@ -74,7 +74,9 @@ impl Gate {
     fn pick_suspects(&self) -> Vec<Suspect> {
         let mut suspects = Vec::new();
         for (agent, Evidence { pairing, .. }) in self.agents.iter().enumerate() {
-            let is_steep = |case: &&Moved| case.before.trials.rate() - case.after.trials.rate() >= SUSPECT_DROP;
+            let is_steep = |case: &&Moved| {
+                case.has_lapsed() || case.before.trials.rate() - case.after.trials.rate() >= SUSPECT_DROP
+            };
             let steep = pairing.worse.clearest().into_iter().filter(is_steep);
             suspects.extend(pairing.lost.clearest().into_iter().chain(steep).map(|case| Suspect::new(agent, case)));
         }

@@ -14,7 +14,7 @@ pub mod numbering;
 pub mod preflight;
 pub mod price;
 pub mod quota;
-mod reasoning;
+pub mod reasoning;
 pub mod regrade;
 pub mod result;
 pub mod rollup;

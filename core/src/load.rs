@@ -197,6 +197,7 @@ fn resolve(
         servers: used.servers,
         scenarios: drafts.into_iter().map(|draft| draft.scenario).collect(),
         untested: Vec::new(),
+        tries_suspects: false,
     };
     for place in spec.scenarios_without_reset() {
         let id = &spec.scenarios[place].id;
@@ -275,7 +276,19 @@ fn merged_tags(mut tags: Vec<String>, added: &[String]) -> Vec<String> {
 }
 
 fn config_hash(spec: &Spec, cases_digest: u128) -> String {
-    let Spec { name: _, suite: _, tags: _, repeats, pool, agents, judge, servers, scenarios, untested: _ } = spec;
+    let Spec {
+        name: _,
+        suite: _,
+        tags: _,
+        repeats,
+        pool,
+        agents,
+        judge,
+        servers,
+        scenarios,
+        untested: _,
+        tries_suspects: _,
+    } = spec;
     let mut hashing = io::BufWriter::new(Sha256::new());
     let hashed = (repeats, pool, agents, judge, servers, scenarios);
     serde_json::to_writer(&mut hashing, &hashed).expect("a spec has only string keys");

@@ -51,6 +51,11 @@ impl Regrade {
     pub fn new(old: &Spec, new: &Spec) -> Self {
         let by_id: HashMap<_, _> = new.scenarios.iter().map(|scenario| (&scenario.id, scenario)).collect();
         let mut untested = changed_agents(old, new);
+        let differs = |before: &&Server| {
+            let after = new.servers.iter().find(|server| server.id == before.id);
+            after.is_some_and(|after| after.withholds_instructions != before.withholds_instructions)
+        };
+        let with_other_instructions: Vec<_> = old.servers.iter().filter(differs).map(|server| &server.id).collect();
         let mut notices = Vec::new();
         let mut scenarios = Vec::new();
         for (place, old) in old.scenarios.iter().enumerate() {
@@ -61,6 +66,10 @@ impl Regrade {
                     subject: Subject::Scenario(place),
                     change: format!("`{id}` has other attachments"),
                 });
+            }
+            if let Some(server) = old.checks.servers.iter().find(|server| with_other_instructions.contains(server)) {
+                let change = format!("the server `{server}` has changed its `instructions`");
+                untested.push(Untested { subject: Subject::Scenario(place), change });
             }
             if !new.checks.servers.is_empty() && new.checks.servers != old.checks.servers {
                 notices.push(format!(

@@ -78,11 +78,14 @@ pub struct JobError {
     pub kind: ErrorKind,
     /// What happened and what to do next.
     pub message: String,
+    /// A server broke on one call, and did not say that it is busy. Other calls may well work.
+    #[serde(skip)]
+    pub may_be_one_tool: bool,
 }
 
 impl JobError {
     pub fn new(origin: ErrorSource, kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { origin, kind, message: message.into() }
+        Self { origin, kind, message: message.into(), may_be_one_tool: false }
     }
 }
 

@@ -63,8 +63,17 @@ impl Settings {
     pub fn price_of(&self, agent: &Agent) -> Option<Price> {
         let name = agent.provider.qualify(&agent.model);
         let set = || self.prices.iter().find(|(pattern, _)| pattern.matches(&name)).map(|&(_, price)| price);
-        agent.price.or_else(set).or_else(|| Price::listed(agent.provider, &agent.model))
+        let listed = || Price::listed(agent.provider, &agent.model).filter(|_| pays_list_price(agent));
+        agent.price.or_else(set).or_else(listed)
     }
+}
+
+/// Another tier of service, a longer cache and a provider's own search have prices that the list lacks.
+fn pays_list_price(agent: &Agent) -> bool {
+    let set = |name: &str| agent.params.get(name);
+    set("service_tier").is_none_or(|tier| ["auto", "default", "standard_only"].iter().any(|usual| tier == usual))
+        && set("cache_control").is_none_or(|cache| cache["ttl"] != "1h")
+        && set("web_search_options").is_none()
 }
 
 #[cfg(test)]

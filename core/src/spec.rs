@@ -25,6 +25,9 @@ pub struct Spec {
     /// Only in a regrade: what the eval file has changed that the stored traces cannot show.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untested: Vec<Untested>,
+    /// The run holds a gate's fresh trials, so its cases are expected to fail together.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tries_suspects: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

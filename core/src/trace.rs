@@ -105,6 +105,8 @@ pub struct Transcript<'a> {
     pub answered_by: Option<&'a str>,
     /// In the order that the model asked for them.
     pub tool_calls: Vec<&'a ToolCall>,
+    /// The calls of attempts that were given up. They have reached their servers all the same.
+    pub abandoned_calls: Vec<&'a ToolCall>,
     /// The calls that `state_assertions` made.
     pub state: Vec<&'a ToolCall>,
     pub ending: Ending,
@@ -125,7 +127,10 @@ impl<'a> Transcript<'a> {
         let mut transcript = Self::default();
         for event in events {
             match event {
-                Event::Restart(_) => transcript = Self::default(),
+                Event::Restart(_) => {
+                    let abandoned_calls = [transcript.abandoned_calls, transcript.tool_calls].concat();
+                    transcript = Self { abandoned_calls, ..Self::default() };
+                }
                 Event::Prompt(prompt) => transcript.prompt = &prompt.text,
                 Event::ModelCall(call) => {
                     transcript.answer = &call.text;

@@ -1,7 +1,7 @@
 //! Which jobs could see each other's work on a server.
 
 use crate::checks::{Checks, Rule};
-use crate::spec::{Scenario, Spec};
+use crate::spec::{Scenario, Spec, Transport};
 
 impl Spec {
     fn shares_state(&self, scenario: &Scenario) -> bool {
@@ -13,6 +13,20 @@ impl Spec {
     pub fn takes_turns(&self, scenario: usize) -> bool {
         let scenario = &self.scenarios[scenario];
         self.shares_state(scenario) && (scenario.has_steps() || scenario.checks.reads_state())
+    }
+
+    /// The id of a scenario that both evals have, with steps or state checks on the same server.
+    pub fn scenario_sharing_state_with<'a>(&'a self, other: &Self) -> Option<&'a str> {
+        let theirs: Vec<_> = other.stateful_uses().collect();
+        self.stateful_uses().find(|own| theirs.contains(own)).map(|(id, _)| id)
+    }
+
+    fn stateful_uses(&self) -> impl Iterator<Item = (&str, &Transport)> {
+        let stateful = self.scenarios.iter().filter(|scenario| scenario.has_steps() || scenario.checks.reads_state());
+        stateful.flat_map(|scenario| {
+            let shared = scenario.servers.iter().map(|&server| &self.servers[server]).filter(|server| !server.isolated);
+            shared.map(|server| (&*scenario.id, &server.transport))
+        })
     }
 
     /// The places of the scenarios where a job's state checks may see what an earlier job of its case did.

@@ -238,3 +238,14 @@ fn datasets_are_kept_listed_and_deleted(desk: &Desk) {
         editor.refused("eval_suite", named(get, "typed"), "typed");
     }
 }
+
+#[test]
+fn an_expected_output_that_nothing_compares_is_refused_or_named() {
+    let desk = Desk::local();
+    let mut editor = Editor::over_stdio(&desk);
+    let mut run = json!({ "prompt": "SAY Lyon", "providers": [MODEL], "cases": [{ "vars": {}, "expected": "Paris" }] });
+    editor.refused("eval_run", run.clone(), "nothing would be compared with `expected`");
+    run["assertions"] = json!([{ "type": "contains", "value": "{{expected}}" }]);
+    assert_eq!(editor.call("eval_run", run)["jobs"]["failed"], 1);
+    desk.run("check <think>Paris?</think>Lyon -a contains=Paris").exits(1);
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use evalfarm_agent::{Access, Launch};
-use evalfarm_core::masking::{Evidence, Secret};
+use evalfarm_core::masking::{Evidence, Secret, password_after};
 use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_core::spec::{OAuth, Part, Server, Setting, Transport};
 use evalfarm_core::trust::{Command, LocalContext, LocalContexts, Policy, Refusal};
@@ -14,7 +14,7 @@ use url::Url;
 
 use crate::logins::Logins;
 use crate::redact::Redactor;
-use crate::url_secrets::{place_in_url, secrets_in_url};
+use crate::secret_parts::{pieces_of, place_in_url, secrets_in};
 
 /// All that a stdio server inherits: what programs need to start, and to reach the network from behind a proxy.
 const INHERITED: [&str; 24] = [
@@ -118,18 +118,14 @@ impl RunAccess {
         self.fill(value, place.max(Evidence::Possible))
     }
 
+    /// Hides a value as far as `evidence` goes, and the secrets inside it in any case.
     fn hide(&self, name: &str, value: &str, evidence: Evidence) {
-        // A variable may hold a whole header, `Bearer …`, of which a server echoes the token alone.
-        let token = value.split_once(' ').map(|(_, token)| token).filter(|token| !token.contains(' '));
-        for secret in token.into_iter().chain([value]).filter_map(|value| Secret::new(name, value, evidence)) {
+        let mut parts = secrets_in(value);
+        parts.push((value.to_owned(), evidence));
+        parts.extend(pieces_of(value, evidence));
+        for secret in parts.iter().filter_map(|(part, evidence)| Secret::new(name, part, *evidence)) {
             if secret.is_unique() { &self.unique_secrets } else { &self.own_secrets }.hide(secret);
         }
-    }
-
-    /// Also hides the secret parts of a value that is a URL.
-    fn hide_variable(&self, name: &str, value: &str, evidence: Evidence) {
-        self.hide(name, value, evidence);
-        secrets_in_url(value).iter().for_each(|(part, evidence)| self.hide(name, part, *evidence));
     }
 
     /// `place` is what the name of the header, variable or option that gets the setting says of it.
@@ -145,7 +141,7 @@ impl RunAccess {
                         if self.local.is_some() { "your environment or in .env" } else { "the worker's environment" };
                     let value =
                         variable(name).ok_or_else(|| missing(format!("{name} is not set. Set it in {whose}")))?;
-                    self.hide_variable(name, &value, Evidence::of_name(name).max(place).max(place_in_url(&filled)));
+                    self.hide(name, &value, Evidence::of_name(name).max(place).max(place_in_url(&filled)));
                     filled += &value;
                     variables.push((name, value));
                 }
@@ -159,8 +155,8 @@ impl RunAccess {
                 }
             }
         }
-        // Only the whole URL shows where a variable stands in it, such as for its password.
-        for (part, evidence) in secrets_in_url(&filled) {
+        // Only the whole setting shows where a variable stands in it, such as for a URL's password.
+        for (part, evidence) in secrets_in(&filled) {
             let source = variables.iter().find(|(_, value)| value.contains(&part));
             source.inspect(|(name, _)| self.hide(name, &part, evidence));
         }
@@ -174,7 +170,7 @@ impl Access for RunAccess {
         let value = variable(name)?;
         // No provider's real key is a plain word, while local servers are given ones such as `ollama`.
         let is_real_key = Secret::new(name, &value, Evidence::Possible).is_some();
-        self.hide_variable(name, &value, if is_real_key { Evidence::of_name(name) } else { Evidence::None });
+        self.hide(name, &value, if is_real_key { Evidence::of_name(name) } else { Evidence::None });
         Some(value)
     }
 
@@ -207,7 +203,7 @@ impl Access for RunAccess {
         let mut whole_env: Vec<_> =
             INHERITED.iter().filter_map(|&name| Some((name.to_owned(), variable(name)?))).collect();
         // A proxy's address may hold a password.
-        whole_env.iter().for_each(|(name, value)| self.hide_variable(name, value, Evidence::None));
+        whole_env.iter().for_each(|(name, value)| self.hide(name, value, Evidence::None));
         for (name, value) in env {
             whole_env.push((name.clone(), self.fill(value, Evidence::of_name(name))?));
         }
@@ -220,7 +216,11 @@ impl Access for RunAccess {
                 Some((name, _)) => Some(name).filter(|name| !name.contains('/')),
                 None => filled_args.last().map(String::as_str).filter(|option| option.starts_with('-')),
             };
-            filled_args.push(self.fill(arg, name.map_or(Evidence::None, Evidence::of_name))?);
+            let filled = self.fill(arg, name.map_or(Evidence::None, Evidence::of_name))?;
+            if let Some(password) = filled_args.last().and_then(|option| password_after(option, &filled)) {
+                self.hide(&shown, &filled[password], Evidence::Possible);
+            }
+            filled_args.push(filled);
         }
         Ok(Launch { command: command.clone(), args: filled_args, env: whole_env, cwd })
     }

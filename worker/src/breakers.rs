@@ -18,8 +18,11 @@ const REPEATS_FOR_A_CASE: usize = 10;
 const MAX_REFUSED_CASES: usize = 4096;
 
 /// One for each run.
-#[derive(Default)]
-pub struct Breakers(Mutex<HashMap<Need, Breaker>>);
+pub struct Breakers {
+    by_need: Mutex<HashMap<Need, Breaker>>,
+    /// The run's cases were picked because they fail, so a streak of them shows no outage.
+    tries_suspects: bool,
+}
 
 #[derive(Default)]
 struct Breaker {
@@ -46,9 +49,13 @@ struct Trip {
 }
 
 impl Breakers {
+    pub fn new(tries_suspects: bool) -> Self {
+        Self { by_need: Mutex::default(), tries_suspects }
+    }
+
     /// The obstacle that the job's wave has already met, if any.
     pub fn turn_back(&self, job: &Job, mut needs: impl Iterator<Item = Need>) -> Option<(JobError, Obstacle)> {
-        let breakers = self.0.lock();
+        let breakers = self.by_need.lock();
         needs.find_map(|need| {
             let trip = breakers.get(&need)?.tripped.as_ref().filter(|trip| job.wave <= trip.wave)?;
             Some((trip.error.clone(), Obstacle { was_tried: false, ..trip.obstacle.clone() }))
@@ -56,7 +63,7 @@ impl Breakers {
     }
 
     pub fn record_success(&self, job: &Job, needs: impl Iterator<Item = Need>) {
-        let mut breakers = self.0.lock();
+        let mut breakers = self.by_need.lock();
         for need in needs {
             let breaker = breakers.entry(need).or_default();
             breaker.last_success = Some(job.position);
@@ -78,9 +85,10 @@ impl Breakers {
         events: &[Event],
     ) -> Option<Obstacle> {
         let need = needs.find(|need| is_about(error, need)).filter(|_| job.may_wait)?;
-        let mut breakers = self.0.lock();
+        let mut breakers = self.by_need.lock();
         let breaker = breakers.entry(need.clone()).or_default();
-        if error.origin == ErrorSource::Server && has_opened_sessions(events) && breaker.is_own_fault(job, error.kind) {
+        let is_in_session = error.origin == ErrorSource::Server && has_opened_sessions(events);
+        if is_in_session && ((self.tries_suspects && error.may_be_one_tool) || breaker.is_own_fault(job, error.kind)) {
             return None;
         }
         breaker.streak.jobs += 1;
@@ -139,6 +147,7 @@ impl Breaker {
         let cases = self.streak.cases.len();
         let with_repeats = cases.max(self.streak.jobs / REPEATS_FOR_A_CASE);
         match error.kind {
+            ErrorKind::Transient if error.may_be_one_tool && self.tripped.is_none() => cases >= REJECTED_STREAK,
             ErrorKind::Transient => with_repeats >= TRANSIENT_STREAK,
             ErrorKind::Rejected if self.last_success.is_none() => with_repeats >= REJECTED_STREAK,
             // Had a model that works come to reject every request, the control request would have shown it.

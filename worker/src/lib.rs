@@ -15,10 +15,10 @@ mod quota;
 mod redact;
 mod regrade;
 mod run_context;
+mod secret_parts;
 mod spend;
 mod stall;
 mod trouble;
-mod url_secrets;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -64,14 +64,15 @@ fn is_whole_word(text: &str, found: &Match) -> bool {
     starts_word && !text.as_bytes().get(found.end()).is_some_and(u8::is_ascii_alphanumeric)
 }
 
-/// A secret as it looks when a server echoes it plainly, in JSON or in a URL.
-fn spellings(secret: &str) -> [String; 5] {
+/// A secret as it looks when a server echoes it plainly, in JSON, in Python's `repr` or in a URL.
+fn spellings(secret: &str) -> [String; 6] {
     let quoted = serde_json::Value::from(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
     [
         secret.to_owned(),
         in_json.to_owned(),
         in_json.replace('/', "\\/"),
+        in_json.replace("\\\"", "\"").replace('\'', "\\'"),
         url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
         utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string(),
     ]

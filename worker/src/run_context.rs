@@ -54,7 +54,8 @@ impl RunContexts {
             let access = self.access(&of.folder, &plan.spec.servers);
             let model = |agent| runtime.model(agent, access.clone());
             let (models, judge) = (plan.spec.agents.iter().map(model).collect(), plan.spec.judge.as_ref().map(model));
-            Ok(Arc::new(RunContext { plan, access, models, judge, breakers: Breakers::default() }))
+            let breakers = Breakers::new(plan.spec.tries_suspects);
+            Ok(Arc::new(RunContext { plan, access, models, judge, breakers }))
         };
         Ok(self.cache.try_get_with_by_ref(of, build).await?)
     }

@@ -135,7 +135,9 @@ impl Fault {
             }
             Self::EndlessListing => (Setup, "lists tools without end".into(), "Check its `nextCursor`."),
         };
-        server_error(id, kind, &format!("{what}. {advice}"))
+        let is_crash = matches!(self, Self::Closed | Self::Status { status: StatusCode::INTERNAL_SERVER_ERROR, .. });
+        let error = server_error(id, kind, &format!("{what}. {advice}"));
+        JobError { may_be_one_tool: stage == Stage::Call && is_crash, ..error }
     }
 }
 

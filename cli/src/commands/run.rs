@@ -8,6 +8,7 @@ use std::time::Duration;
 use evalfarm_coordinator::Submission;
 use evalfarm_core::files::Disk;
 use evalfarm_core::load::Options;
+use evalfarm_core::spec::Spec;
 use evalfarm_dashboard::figures::{counted, full_name};
 use evalfarm_proto::{ResumeRunRequest, Run, RunOptions, SubmitRunRequest};
 use evalfarm_workspace::git::Revision;
@@ -213,6 +214,34 @@ pub struct Eval {
     pub idempotency_key: Option<String>,
 }
 
+fn refuse_namesakes(specs: &[&Spec]) -> Result<()> {
+    let mut names = HashSet::new();
+    match specs.iter().find(|spec| !names.insert((&spec.suite, &spec.name))) {
+        Some(twin) => Err(Error::Usage(format!(
+            "two eval files are named `{}`, so their baselines would be mixed up. Give each its own `name`",
+            twin.name
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Jobs take turns only within a run, and a folder's runs go side by side.
+fn refuse_shared_state(specs: &[&Spec]) -> Result<()> {
+    for (place, spec) in specs.iter().enumerate() {
+        for other in &specs[..place] {
+            if let Some(scenario) = spec.scenario_sharing_state_with(other) {
+                return Err(Error::Usage(format!(
+                    "`{}` and `{}` both run `{scenario}` on one server, so each would see the other's work in its state. \
+                     Put their agents in one file, set `isolated: true` if the server's sessions share no state, or run \
+                     the files in turn with --bail",
+                    other.name, spec.name
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
 fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) -> Result<Vec<Eval>> {
     let (options, key) = (args.options(&configs)?, &args.idempotency_key);
     // One local file is checked as it is submitted. A batch must not spend anything before its last file is known good.
@@ -229,13 +258,12 @@ fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) 
     if let Some(id) = checked[0].loaded.foreign_ids.iter().find(is_unknown) {
         return Err(Error::Usage(format!("the options name `{id}`, and no eval file in the folder has it")));
     }
-    let mut names = HashSet::new();
-    let mut specs = checked.iter().map(|file| &file.loaded.spec).filter(|_| options.gate.is_some());
-    if let Some(twin) = specs.find(|spec| !names.insert((&spec.suite, &spec.name))) {
-        return Err(Error::Usage(format!(
-            "two eval files are named `{}`, so their baselines would be mixed up. Give each its own `name`",
-            twin.name
-        )));
+    let specs: Vec<_> = checked.iter().map(|file| &file.loaded.spec).collect();
+    if options.gate.is_some() {
+        refuse_namesakes(&specs)?;
+    }
+    if !args.bail {
+        refuse_shared_state(&specs)?;
     }
     let folder = args.config.given().map(absolute).transpose()?.unwrap_or_default();
     let with_cases = configs.into_iter().zip(checked).filter(|(_, file)| file.loaded.cases > 0);

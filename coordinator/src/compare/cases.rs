@@ -3,9 +3,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use evalfarm_core::gate::{CaseOutline, CaseResult, Pairing, SharedChecks, match_cases};
+use evalfarm_core::gate::{
+    CaseOutline, CaseResult, Pairing, Rows, SharedChecks, hash_of_row, match_cases, match_renamed, renumbered,
+};
 use evalfarm_core::result::Outcome;
 use evalfarm_core::rollup::{key, scenario_of};
+use evalfarm_core::spec::{Case, Scenario};
 use evalfarm_core::text::printable;
 use evalfarm_core::trace::{Event, events_of};
 
@@ -24,6 +27,8 @@ struct CasePair {
 /// By the cases' keys.
 type Outlines = HashMap<u64, CaseOutline>;
 
+type Matcher = fn(&[&CaseOutline], &[&CaseOutline]) -> Vec<(usize, usize)>;
+
 /// The cases that their totals alone cannot compare.
 #[derive(Default)]
 struct Leftovers {
@@ -33,14 +38,14 @@ struct Leftovers {
 }
 
 impl Leftovers {
-    /// Moves the rows that only have another id to `changed`.
-    fn match_rows(&mut self, old: &Outlines, new: &Outlines) {
+    /// Moves the cases that only have another id to `changed`.
+    fn match_with(&mut self, matcher: Matcher, old: &Outlines, new: &Outlines) {
         let unknown = CaseOutline::default();
         let before: Vec<_> = self.removed.iter().map(|case| old.get(&case.key).unwrap_or(&unknown)).collect();
         let after: Vec<_> = self.added.iter().map(|case| new.get(&case.key).unwrap_or(&unknown)).collect();
         let mut removed: Vec<_> = self.removed.drain(..).map(Some).collect();
         let mut added: Vec<_> = self.added.drain(..).map(Some).collect();
-        for (old, new) in match_cases(&before, &after) {
+        for (old, new) in matcher(&before, &after) {
             let both = removed[old].take().zip(added[new].take());
             self.changed.extend(both.map(|(before, after)| CasePair { before, after }));
         }
@@ -58,7 +63,9 @@ impl Coordinator {
         let mut pairing = Pairing::default();
         let add = |old: Option<CaseResult>, new| pairing.add(old.filter(is_asked), new);
         self.store.visit_case_pairs(agents.before, agents.after, add).await?;
-        let may_have_moved = pairing.added.count > 0 && pairing.removed.count > 0 && before.id != after.id;
+        let renumbered = self.renumbered(before, after, &pairing).await?;
+        let has_other_ids = pairing.added.count > 0 && pairing.removed.count > 0 && before.id != after.id;
+        let may_have_moved = has_other_ids || !renumbered.is_empty();
         if !may_have_moved && pairing.checks_changed.count == 0 {
             return Ok(pairing);
         }
@@ -66,6 +73,10 @@ impl Coordinator {
         let mut pairing = Pairing::default();
         let mut left = Leftovers::default();
         let sort = |old: Option<CaseResult>, new: Option<CaseResult>| match (old.filter(is_asked), new) {
+            (Some(old), Some(new)) if renumbered.contains(&old.key) => {
+                left.removed.push(old);
+                left.added.push(new);
+            }
             (Some(before), Some(after)) if !after.has_same_checks(&before) => {
                 left.changed.push(CasePair { before, after })
             }
@@ -76,6 +87,23 @@ impl Coordinator {
         self.store.visit_case_pairs(agents.before, agents.after, sort).await?;
         self.add_leftovers(before, after, left, &mut pairing).await?;
         Ok(pairing)
+    }
+
+    /// `by_id` pairs the runs by id alone. Where nothing in it fails, the pairs make no difference.
+    async fn renumbered(&self, before: &RunRow, after: &RunRow, by_id: &Pairing) -> Result<HashSet<u64>> {
+        let doubtful = by_id.worse.count + by_id.never_passed.count + by_id.added_failing.count;
+        if before.config_hash == after.config_hash || doubtful + by_id.lost.count + by_id.checks_changed.count == 0 {
+            return Ok(HashSet::new());
+        }
+        let (old, new) = futures::try_join!(self.rows_of(before), self.rows_of(after))?;
+        Ok(renumbered(&old, &new))
+    }
+
+    async fn rows_of(&self, run: &RunRow) -> Result<Rows> {
+        let mut rows = Rows::new();
+        self.visit_cases(run, |key, scenario, case| rows.extend(hash_of_row(scenario, case).map(|row| (key, row))))
+            .await?;
+        Ok(rows)
     }
 
     async fn add_leftovers(
@@ -90,7 +118,8 @@ impl Coordinator {
         let (old_keys, new_keys): (HashSet<_>, HashSet<_>) = (old_keys.collect(), new_keys.collect());
         let old = self.outlines(before, |key| old_keys.contains(&key)).await?;
         let new = self.outlines(after, |key| new_keys.contains(&key)).await?;
-        left.match_rows(&old, &new);
+        left.match_with(match_cases, &old, &new);
+        left.match_with(match_renamed, &old, &new);
         left.removed.into_iter().for_each(|case| pairing.add(Some(case), None));
         left.added.into_iter().for_each(|case| pairing.add(None, Some(case)));
 
@@ -116,17 +145,22 @@ impl Coordinator {
 
     /// Of the run's cases whose keys are wanted.
     pub(crate) async fn outlines(&self, run: &RunRow, is_wanted: impl Fn(u64) -> bool) -> Result<Outlines> {
-        let plan = self.storage.plan(&run.folder).await?;
         let mut outlines = Outlines::new();
+        let add = |key, scenario: &Scenario, case: &Case| {
+            outlines.extend(is_wanted(key).then(|| (key, CaseOutline::of(scenario, case))));
+        };
+        self.visit_cases(run, add).await?;
+        Ok(outlines)
+    }
+
+    async fn visit_cases(&self, run: &RunRow, mut visit: impl FnMut(u64, &Scenario, &Case)) -> Result<()> {
+        let plan = self.storage.plan(&run.folder).await?;
         for position in 0..plan.cases {
             let case = self.storage.chunk(&run.folder, &plan, position).await?.case(position)?;
-            let key = key(&[&printable(&case.id)]);
-            if is_wanted(key) {
-                outlines.insert(key, CaseOutline::of(&plan.spec.scenarios[case.scenario], &case));
-            }
+            visit(key(&[&printable(&case.id)]), &plan.spec.scenarios[case.scenario], &case);
             tokio::task::consume_budget().await;
         }
-        Ok(outlines)
+        Ok(())
     }
 
     /// Counts as passed each failed job that failed none of its case's `counted_checks`.

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use evalfarm_core::gate::{Evidence, Gate, Rules};
 use evalfarm_core::tally::Verdict;
 
-use super::Match;
+use super::{AgentPair, Match};
 use crate::gate::made_same_choices;
 use crate::store::{RunKind, StoredRun};
 use crate::{Coordinator, Error, Result};
@@ -29,58 +29,98 @@ fn has_plainly_held(pair: &Match) -> bool {
     })
 }
 
+/// Whether an agent that was below the good run has come no way back since.
+fn is_as_bad(good: &StoredRun, regressed: &StoredRun, run: &StoredRun) -> bool {
+    let rate = |run: &StoredRun, agent: &str| run.agents.iter().find(|own| own.agent == agent)?.tally.pass_rate();
+    Match::of_runs(good, run, &[]).agents.iter().any(|AgentPair { before, after }| {
+        let now = after.tally.pass_rate();
+        now < before.tally.pass_rate() && now.is_some() && now <= rate(regressed, &after.agent)
+    })
+}
+
 /// What an earlier run means for those after it.
 enum Role {
     Good,
-    /// It is worse than this run, which is still the last good one.
+    /// It is or may be worse than this run, which is still the last good one.
     WorseThan(Option<u64>),
     NotJudgedYet,
 }
 
-fn role(run: &StoredRun, accepted: &HashSet<u64>) -> Role {
-    let row = &run.row;
-    match row.history_verdict.as_deref() {
-        _ if accepted.contains(&row.id) => Role::Good,
-        _ if row.gate_verdict() == Some(Verdict::Regression) => Role::WorseThan(row.baseline_id),
-        _ if row.options.gate.is_some() => Role::Good,
-        Some("") => Role::Good,
-        Some(_) => Role::WorseThan(row.history_run_id),
-        None => Role::NotJudgedYet,
-    }
+/// What the next run is held against.
+#[derive(Default)]
+struct Record {
+    last_good: Option<StoredRun>,
+    /// The newest run, if it was not good.
+    regressed: Option<StoredRun>,
+}
+
+fn verdict_against_last_good(run: &StoredRun) -> Option<Verdict> {
+    run.row.gate_verdict().or_else(|| Verdict::named(run.row.history_verdict.as_deref()?))
 }
 
 impl Coordinator {
+    /// A run that may have broken something would hide that from all runs after it, and so is no baseline.
+    pub(crate) async fn is_good(&self, run: &mut StoredRun) -> Result<bool> {
+        let accepted = self.accepted_runs().await?;
+        self.judge_by_history(run, &accepted).await?;
+        Ok(run.is_complete() && matches!(self.role(run, &accepted).await?, Role::Good))
+    }
+
+    async fn role(&self, run: &StoredRun, accepted: &HashSet<u64>) -> Result<Role> {
+        let row = &run.row;
+        let may_have_regressed = match row.gate_verdict() {
+            _ if accepted.contains(&row.id) => return Ok(Role::Good),
+            None => {
+                return Ok(match row.history_verdict.as_deref() {
+                    _ if row.options.gate.is_some() => Role::Good,
+                    Some("") => Role::Good,
+                    Some(_) => Role::WorseThan(row.history_run_id),
+                    None => Role::NotJudgedYet,
+                });
+            }
+            Some(Verdict::Passed | Verdict::NoRegression) => false,
+            Some(Verdict::Regression | Verdict::Incomplete) => true,
+            Some(Verdict::Inconclusive | Verdict::Failed) => {
+                let details = self.store.gate_report(row.id).await?.and_then(|report| report.gate);
+                details.is_some_and(|details| details.may_hide_regression)
+            }
+        };
+        Ok(if may_have_regressed { Role::WorseThan(row.baseline_id) } else { Role::Good })
+    }
+
     /// Fills in and stores the run's `history_verdict`, if it should have one and has none yet.
     pub(crate) async fn judge_by_history(&self, run: &mut StoredRun, accepted: &HashSet<u64>) -> Result<()> {
-        if run.row.kind != RunKind::Full || !run.is_complete() || !matches!(role(run, accepted), Role::NotJudgedYet) {
+        let should_have_one = run.row.kind == RunKind::Full && run.is_complete() && run.row.options.gate.is_none();
+        if !should_have_one || !matches!(self.role(run, accepted).await?, Role::NotJudgedYet) {
             return Ok(());
         }
-        let mut last_good = None;
+        let mut record = Record::default();
         let mut not_judged = Vec::new();
         // The run before usually has its verdict, so that one is read alone first.
         for most in [1, MAX_RUNS_BACK] {
             let earlier = self.store.runs_before(&run.row, most).await?;
             let is_all = earlier.len() < most as usize;
-            (last_good, not_judged) = self.last_good_among(earlier, run, accepted).await?;
-            if last_good.is_some() || is_all {
+            (record, not_judged) = self.record_of(earlier, run, accepted).await?;
+            if record.last_good.is_some() || is_all {
                 break;
             }
         }
         for mut earlier in not_judged.into_iter().rev() {
-            if self.judge_against(last_good.as_ref(), &mut earlier).await? {
-                last_good = Some(earlier);
+            match self.judge_against(&record, &mut earlier).await? {
+                true => record = Record { last_good: Some(earlier), regressed: None },
+                false => record.regressed = Some(earlier),
             }
         }
-        self.judge_against(last_good.as_ref(), run).await.map(drop)
+        self.judge_against(&record, run).await.map(drop)
     }
 
-    /// `earlier` is newest first. Also gives the runs after the good one that have no verdict yet.
-    async fn last_good_among(
+    /// `earlier` is newest first. Also gives the runs that have no verdict yet, which the record leaves out.
+    async fn record_of(
         &self,
         earlier: Vec<StoredRun>,
         run: &StoredRun,
         accepted: &HashSet<u64>,
-    ) -> Result<(Option<StoredRun>, Vec<StoredRun>)> {
+    ) -> Result<(Record, Vec<StoredRun>)> {
         let is_alike = |earlier: &StoredRun| {
             earlier.is_complete()
                 && made_same_choices(earlier, run)
@@ -89,22 +129,29 @@ impl Coordinator {
         };
         let mut not_judged = Vec::new();
         for earlier in earlier.into_iter().filter(is_alike) {
-            match role(&earlier, accepted) {
-                Role::NotJudgedYet => not_judged.push(earlier),
-                Role::Good => return Ok((Some(earlier), not_judged)),
-                Role::WorseThan(id) => {
-                    return match self.store.run(id.unwrap_or_default()).await {
-                        Err(Error::NoRun(_)) => Ok((Some(earlier), not_judged)),
-                        good => Ok((Some(good?), not_judged)),
-                    };
+            let good = match self.role(&earlier, accepted).await? {
+                Role::NotJudgedYet => {
+                    not_judged.push(earlier);
+                    continue;
                 }
-            }
+                Role::Good => None,
+                Role::WorseThan(id) => match self.store.run(id.unwrap_or_default()).await {
+                    Err(Error::NoRun(_)) => None,
+                    good => Some(good?),
+                },
+            };
+            let record = match good {
+                Some(good) => Record { last_good: Some(good), regressed: Some(earlier) },
+                None => Record { last_good: Some(earlier), regressed: None },
+            };
+            return Ok((record, not_judged));
         }
-        Ok((None, not_judged))
+        Ok((Record::default(), not_judged))
     }
 
     /// True when the run has held up, and so is the last good one now.
-    async fn judge_against(&self, good: Option<&StoredRun>, run: &mut StoredRun) -> Result<bool> {
+    async fn judge_against(&self, record: &Record, run: &mut StoredRun) -> Result<bool> {
+        let good = record.last_good.as_ref();
         let mut verdict = None;
         if let Some(pair) = good.map(|good| Match::of_runs(good, run, &[])).filter(|pair| !has_plainly_held(pair)) {
             let gate = Gate::new(Rules::without_trials(), self.evidence(&pair).await?);
@@ -113,6 +160,13 @@ impl Coordinator {
                 Verdict::Inconclusive if gate.agents.iter().any(has_collapsed) => Some(Verdict::Inconclusive),
                 _ => None,
             };
+            // What fresh trials have proven of one case, a run without them cannot show again.
+            if let Some(regressed) =
+                record.regressed.as_ref().filter(|regressed| is_as_bad(pair.before, regressed, run))
+            {
+                let is_proven = verdict_against_last_good(regressed) == Some(Verdict::Regression);
+                verdict = verdict.max(Some(if is_proven { Verdict::Regression } else { Verdict::Inconclusive }));
+            }
         }
         run.row.history_verdict = Some(verdict.map_or("", Verdict::name).to_owned());
         run.row.history_run_id = good.map(|good| good.row.id);

@@ -23,10 +23,18 @@ fn agent_names(agents: &[&AgentRow]) -> String {
     listed(agents.iter().map(|agent| &*agent.agent))
 }
 
-fn unpaired(agent: &str, pairing: &Pairing) -> Option<String> {
+/// A pull request's own branch is not the name that its gate asks for.
+fn accept_command(pair: &Match) -> String {
+    let run = &pair.after.row;
+    let reference = run.options.gate.as_ref().map(|gate| &gate.baseline);
+    let other_name = reference.filter(|name| **name != run.git_branch && name.parse::<u64>().is_err());
+    format!("evalfarm baseline accept {}{}", run.id, other_name.map(|name| format!(" --as {name}")).unwrap_or_default())
+}
+
+fn unpaired(pair: &Match, agent: &str, pairing: &Pairing) -> Option<String> {
     let advice = match pairing.checks_changed.count {
-        0 => "If that is intended, make this run the baseline",
-        _ => "Where the checks changed, regrade the baseline and accept the result",
+        0 => format!("If that is intended, make this run the baseline: {}", accept_command(pair)),
+        _ => "Where the checks changed, regrade the baseline and accept the result".to_owned(),
     };
     let (unpaired, all) = (pairing.unpaired(), pairing.baseline_cases());
     if pairing.pairs.cases() == 0 {
@@ -45,10 +53,10 @@ fn unsettled(pair: &Match, gate: &Gate, is_gated: bool) -> Vec<String> {
     };
     let stuck = named(SuspectState::Stuck).map(|names| {
         format!(
-            "Passed in the baseline, and failed now and in {STUCK_TRIALS} fresh trials: {names}. Other cases fail in both \
-             runs, so the baseline's pass may have been luck. More repeats on both sides (-n 3) or --baseline-server-url \
-             would settle it. If it never was reliable: evalfarm baseline accept {}.",
-            pair.after.row.id
+            "Passed before, and failed now and in {STUCK_TRIALS} fresh trials: {names}. That is short of proof, since the \
+             earlier pass may have been luck. More repeats on both sides (-n 3) or --baseline-server-url would settle it. \
+             If it never was reliable: {}.",
+            accept_command(pair)
         )
     });
     let open = named(SuspectState::Open).map(|names| match is_gated {
@@ -81,11 +89,16 @@ pub fn reasons(pair: &Match, gate: &Gate, is_gated: bool) -> String {
     }
     for (place, (agents, evidence)) in pair.agents.iter().zip(&gate.agents).enumerate() {
         if gate.verdict_of(place) == Verdict::Inconclusive {
-            sentences.extend(unpaired(&agents.after.agent, &evidence.pairing));
+            sentences.extend(unpaired(pair, &agents.after.agent, &evidence.pairing));
         }
     }
     if gate.verdict() != Verdict::Regression {
         sentences.extend(unsettled(pair, gate, is_gated));
+    }
+    if gate.verdict() == Verdict::Incomplete && gate.suspect_states().contains(&SuspectState::Errored) {
+        let id = pair.after.row.id;
+        sentences
+            .push(format!("The fresh trials of a suspect case kept erroring. `evalfarm retry {id}` runs them again."));
     }
     sentences.join(" ")
 }

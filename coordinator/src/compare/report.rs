@@ -10,7 +10,7 @@ use evalfarm_proto::{AgentComparison, CasesApart, Change, Comparison, MovedCase,
 
 use super::reasons::reasons;
 use super::{AgentPair, Match};
-use crate::store::StoredRun;
+use crate::store::{RunKind, StoredRun};
 use crate::{Coordinator, Result};
 
 const CASES_LISTED: usize = 50;
@@ -143,7 +143,12 @@ impl Coordinator {
                 found.extend(changes::of_answering_models(&after.agent, &before.tally, &after.tally));
             }
         }
-        found.extend(changes::of_specs(&old.spec, &new.spec));
+        // A run of chosen scenarios has not removed the others.
+        let chosen = &pair.after.row.options.scenarios;
+        let is_asked = |change: &changes::Change| {
+            pair.after.row.kind != RunKind::Filtered || change.kind != "scenario" || chosen.contains(&change.subject)
+        };
+        found.extend(changes::of_specs(&old.spec, &new.spec).into_iter().filter(is_asked));
         // Rows are not compared one by one, but the hash covers them.
         let shape = |run: &StoredRun| (run.row.cases, run.row.repeats, run.agents.len(), run.row.kind);
         let is_unexplained = pair.before.row.config_hash != pair.after.row.config_hash

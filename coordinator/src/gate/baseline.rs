@@ -1,6 +1,7 @@
 //! Which run a tag or branch means, and which runs before it behaved alike.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use evalfarm_core::load::nearest;
 use evalfarm_core::spec::Agent;
@@ -9,7 +10,7 @@ use evalfarm_core::text::printable;
 use evalfarm_proto::{AcceptBaselineRequest, Baseline, Baselines, ClearBaselineRequest, agent_pairs};
 
 use crate::compare::verify_pairs;
-use crate::store::{BaselineRow, RunKind, StoredRun};
+use crate::store::{BaselineRow, RunKind, RunRow, StoredRun};
 use crate::submit::{MOST_LABEL_BYTES, label};
 use crate::{Coordinator, Error, Result, now_ms, timestamp};
 
@@ -44,6 +45,17 @@ fn without_prices<'a>(agents: impl IntoIterator<Item = &'a Agent>) -> Vec<Agent>
     agents.into_iter().map(|agent| Agent { price: None, ..agent.clone() }).collect()
 }
 
+/// Outside `evals/`, two folders' `eval.yaml` have the same suite and name. So has one file in two checkouts.
+fn namesake_notice(baseline: &RunRow, run: &RunRow) -> Option<String> {
+    let folder = |row: &RunRow| Path::new(&row.config_path).parent().and_then(Path::file_name).map(ToOwned::to_owned);
+    let RunRow { id, config_path, name, .. } = baseline;
+    (folder(baseline) != folder(run) && *name == run.name).then(|| {
+        format!(
+            "The baseline, run {id}, was made from {config_path}. If that is another eval, give each its own `name`."
+        )
+    })
+}
+
 pub(super) fn none_yet(reference: &str) -> String {
     format!(
         "No complete run of this eval has the tag or branch `{reference}` yet, apart from any that regressed, came from \
@@ -52,16 +64,17 @@ pub(super) fn none_yet(reference: &str) -> String {
 }
 
 impl Coordinator {
-    /// Fixed when the run is submitted, so that a run that ends meanwhile changes nothing. Gives a notice if there is none.
+    /// Fixed when the run is submitted, so that a run that ends meanwhile changes nothing. Gives a notice if it is in doubt.
     pub(crate) async fn choose_baseline(&self, run: &mut StoredRun) -> Result<Option<String>> {
         let Some(gate) = run.row.options.gate.clone() else { return Ok(None) };
         run.row.baseline_id = self.run_meant_by(&gate.baseline, run).await?;
         let Some(id) = run.row.baseline_id else {
             return self.explain_missing(&gate.baseline, run).await.map(Some);
         };
-        verify_pairs(&self.store.run(id).await?, run, &agent_pairs(&gate.agent_pairs)?, gate.batch > 1)?;
+        let baseline = self.store.run(id).await?;
+        verify_pairs(&baseline, run, &agent_pairs(&gate.agent_pairs)?, gate.batch > 1)?;
         self.check_old_deployment(id, &gate).await?;
-        Ok(None)
+        Ok(namesake_notice(&baseline.row, &run.row))
     }
 
     /// Refuses a name that looks like a slip for a known one.
@@ -76,7 +89,10 @@ impl Coordinator {
         let mut known: Vec<_> = labels.branches.iter().chain(&labels.tags).chain(accepted).chain(own()).collect();
         known.sort_unstable();
         known.dedup();
-        if let Some(near) = nearest(reference, known.iter().map(|name| name.as_str())) {
+        // `v1.1` is no slip for `v1.0`.
+        let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+        let others = known.iter().map(|name| name.as_str()).filter(|name| letters(name) != letters(reference));
+        if let Some(near) = nearest(reference, others) {
             return Err(Error::Request(format!("no run has the tag or branch `{reference}`. Did you mean `{near}`?")));
         }
         let named: Vec<_> = known.iter().take(MAX_REFERENCES_NAMED).map(|name| name.as_str()).collect();
@@ -86,19 +102,6 @@ impl Coordinator {
 
     pub(crate) async fn accepted_runs(&self) -> Result<HashSet<u64>> {
         Ok(self.store.baselines().await?.into_iter().map(|baseline| baseline.run_id).collect())
-    }
-
-    /// A run that may have broken something would hide that from all runs after it.
-    async fn is_good(&self, run: &StoredRun) -> Result<bool> {
-        Ok(match run.row.gate_verdict() {
-            _ if !run.is_complete() => false,
-            None | Some(Verdict::Passed | Verdict::NoRegression) => true,
-            Some(Verdict::Regression | Verdict::Incomplete) => false,
-            Some(Verdict::Inconclusive | Verdict::Failed) => {
-                let details = self.store.gate_report(run.row.id).await?.and_then(|report| report.gate);
-                details.is_none_or(|details| details.unsettled_cases == 0)
-            }
-        })
     }
 
     /// The baseline's own baseline, and so on back. It goes no further than a run that someone chose.
@@ -126,19 +129,28 @@ impl Coordinator {
         }
         let is_named =
             |row: &BaselineRow| (&row.suite, &row.name, &row.reference) == (&run.row.suite, &run.row.name, reference);
-        if let Some(accepted) = self.store.baselines().await?.into_iter().find(is_named) {
-            return Ok(Some(accepted.run_id));
-        }
+        let accepted = self.store.baselines().await?.into_iter().find(is_named);
         let mut before = i64::MAX as u64;
         loop {
             let runs = self.store.lineage(&run.row, reference, before, RUNS_AT_ONCE).await?;
-            for earlier in runs.iter().filter(|earlier| can_stand_for(earlier, run)) {
-                if self.is_good(earlier).await? {
+            before = runs.last().map_or(0, |oldest| oldest.row.id);
+            for mut earlier in runs.into_iter().filter(|earlier| can_stand_for(earlier, run)) {
+                if let Some(accepted) = &accepted {
+                    if earlier.row.created_at_ms < accepted.accepted_at_ms {
+                        return Ok(Some(accepted.run_id));
+                    }
+                    // An accepted run gives way only to one that was held against it, or against a successor.
+                    if earlier.row.options.gate.as_ref().is_none_or(|gate| gate.baseline != *reference) {
+                        continue;
+                    }
+                }
+                if self.is_good(&mut earlier).await? {
                     return Ok(Some(earlier.row.id));
                 }
             }
-            let Some(oldest) = runs.last() else { return Ok(None) };
-            before = oldest.row.id;
+            if before == 0 {
+                return Ok(accepted.map(|accepted| accepted.run_id));
+            }
         }
     }
 
@@ -175,6 +187,10 @@ impl Coordinator {
 
     pub(crate) async fn accept(&self, request: AcceptBaselineRequest, accepted_by: String) -> Result<Baselines> {
         let run = self.complete_run(request.run_id).await?.row;
+        if run.kind == RunKind::Filtered {
+            let problem = "has only some of the scenarios, so a gate would take the others for new ones";
+            return Err(Error::Request(format!("run {} {problem}. Accept a run that was made without -s", run.id)));
+        }
         let reference = if request.reference.is_empty() { &run.git_branch } else { &request.reference };
         if reference.is_empty() || reference.parse::<u64>().is_ok() {
             return Err(Error::Request(format!("name the tag or branch that is to mean run {}, with --as", run.id)));

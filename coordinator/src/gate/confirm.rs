@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use evalfarm_core::gate::{CaseResult, Fresh, Gate, Side, Suspect, Wave};
+use evalfarm_core::gate::{CaseResult, Evidence, Fresh, Gate, Moved, Side, Suspect, Wave};
 use evalfarm_core::load::Sink;
 use evalfarm_core::rollup::key;
 use evalfarm_core::row::Spend;
@@ -129,6 +129,38 @@ impl Coordinator {
         Ok(suspects.iter().map(|suspect| by_agent[suspect.agent].remove(&suspect.case.key)).collect())
     }
 
+    /// Finds the cases that pass in neither run, but did in the baseline's fresh trials or, where the baseline could
+    /// not score them, in an earlier run.
+    pub(super) async fn add_lapsed_cases(
+        &self,
+        pair: &Match<'_>,
+        reference: &str,
+        evidence: &mut [Evidence],
+    ) -> Result<()> {
+        let candidate_side = key_of_waves(&pair.before.row, Side::Candidate);
+        let mut waves = self.waves(&pair.before.row).await?;
+        waves.retain(|wave| wave.row.idempotency_key.as_ref().is_some_and(|key| key.starts_with(&candidate_side)));
+        let has_unscored = evidence.iter().any(|found| found.pairing.unscored.count > 0);
+        let earlier = if has_unscored { self.earlier_runs(pair.before, reference).await? } else { Vec::new() };
+        for (agents, Evidence { pairing, .. }) in pair.agents.iter().zip(evidence) {
+            let mut failing: Vec<_> = pairing.never_passed.clearest().into_iter().cloned().collect();
+            for run in waves.iter().chain(&earlier) {
+                let is_wave = run.row.kind == RunKind::Confirmation;
+                failing.retain(|case| is_wave || case.before.trials.scored == 0);
+                if failing.is_empty() {
+                    break;
+                }
+                let keys = Vec::from_iter(failing.iter().map(|case| case.before.key));
+                let found = self.store.cases(&run.agents[agents.before.agent_index], &keys).await?;
+                let trials = |case: &Moved| found.get(&case.before.key).map(|found| found.trials).unwrap_or_default();
+                failing.extract_if(.., |case| trials(case).passed > 0).for_each(|case| pairing.add_lapsed(case));
+                // Of the earlier runs, only the last that scored it counts.
+                failing.retain(|case| is_wave || trials(case).scored == 0);
+            }
+        }
+        Ok(())
+    }
+
     /// Gives the suspects their trials from the runs before the baseline, and names those runs.
     pub(super) async fn add_earlier_trials(
         &self,
@@ -245,7 +277,7 @@ impl Coordinator {
         let plan = self.storage.plan(&source.folder).await?;
         let mut by_key: HashMap<u64, Vec<&Wanted>> = HashMap::new();
         suspects.iter().for_each(|suspect| by_key.entry(suspect.case.key).or_default().push(suspect));
-        let mut spec = Spec { repeats, scenarios: Vec::new(), ..plan.spec.clone() };
+        let mut spec = Spec { repeats, scenarios: Vec::new(), tries_suspects: true, ..plan.spec.clone() };
         let mut draft = Draft::default();
         let mut places = HashMap::new();
         let mut ordinals = 0..;

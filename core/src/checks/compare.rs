@@ -6,7 +6,14 @@ use super::{Comparison, EXCERPT_CHARS, Finding, around, shown, tail, typography}
 
 pub fn with_value(text: &str, comparison: Comparison, value: &str, case_sensitive: bool) -> Finding {
     let folding = Folding { case_sensitive, keeps_typography: typography::is_about_typography(value) };
-    let mut finding = folding.look_for(&json_text::rewrite(text, Form::Decoded), comparison, value);
+    let decoded = json_text::rewrite(text, Form::Decoded);
+    let mut finding = folding.look_for(&decoded, comparison, value);
+    if !finding.passed
+        && matches!(comparison, Comparison::Contains | Comparison::NotContains)
+        && let Some(rendered) = typography::without_markdown(&decoded)
+    {
+        finding.passed = folding.look_for(&rendered, comparison, value).passed;
+    }
     // A value with a backslash may be a piece of JSON, escapes and all.
     if !finding.passed && value.contains('\\') && json_text::spans(text).next().is_some() {
         let piece = json_text::with_canonical_escapes(value);
@@ -44,8 +51,12 @@ impl Folding {
     fn fold(&self, text: &str) -> String {
         let composed = typography::composed(text);
         let text = if self.keeps_typography { composed.as_ref().into() } else { typography::plain(&composed) };
-        // The final form of sigma depends on what follows it.
-        if self.case_sensitive { text.into_owned() } else { text.to_lowercase().replace('ς', "σ") }
+        match self.case_sensitive {
+            true => text.into_owned(),
+            false if text.is_ascii() => text.to_ascii_lowercase(),
+            // These letters do not come back from their capitals as they were.
+            false => text.to_lowercase().replace('ς', "σ").replace('ß', "ss").replace("i\u{307}", "i"),
+        }
     }
 
     /// Passes when the value is there, for `not_contains` too.

@@ -2,20 +2,17 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, LazyLock};
 
-use jsonschema::Validator;
-use jsonschema::error::ValidationErrorKind;
-use quick_cache::sync::Cache;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::json_path::JsonPath;
 use super::json_text::{self, Form};
 use super::pattern::{Pattern, PatternError};
 use super::slot::parse_count;
-use super::{Finding, Slot, SlotError, compare, is_default, number, shown};
+use super::{Finding, Slot, SlotError, compare, is_default, number, schema, shown};
 use crate::trace::ToolCall;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -88,6 +85,8 @@ pub enum CheckError {
     Schema(String),
     #[error("the text is JSON, but beyond what can be read ({0}); check it with `contains` or `regex`")]
     Json(String),
+    #[error("the server could not say what its state is ({0}); `evalfarm retry` runs the job again")]
+    StateUnread(String),
 }
 
 type Applied = Result<Finding, CheckError>;
@@ -126,7 +125,7 @@ impl ContentRule {
             }
             Self::PathEqualsCell { path, cell } => query(text, path, |found| found.iter().any(|one| fits(one, cell))),
             Self::IsJson => Ok(not_json(text).unwrap_or_else(|| Finding::new(true, shown(text)))),
-            Self::JsonSchema(schema) => on_json(text, |document| conform(text, document, schema)),
+            Self::JsonSchema(schema) => on_json(text, |document| schema::conform(text, document, schema)),
             Self::LengthMin(limit) => measure(text, limit, |length, limit| length >= limit),
             Self::LengthMax(limit) => measure(text, limit, |length, limit| length <= limit),
         }
@@ -134,17 +133,18 @@ impl ContentRule {
 
     /// What must be absent must be so from both forms of a tool's result. What must be present may be in either.
     pub(super) fn apply_to_result(&self, call: &ToolCall) -> Applied {
-        let Some(structured) = &call.structured else { return self.apply(&call.text) };
+        let text = if self.reads_json() { blocks_as_list(call) } else { Cow::Borrowed(&*call.text) };
+        let Some(structured) = &call.structured else { return self.apply(&text) };
         let demands_absence = match self {
             Self::Text { comparison: Comparison::NotContains, .. } => true,
             Self::Text { comparison: Comparison::Regex, value, case_sensitive } => {
                 Pattern::cached(value, *case_sensitive)?.demands_absence()
             }
-            Self::PathAbsent(_) => not_json(&call.text).is_none(),
+            Self::PathAbsent(_) => not_json(&text).is_none(),
             _ => false,
         };
         let is_decisive = |applied: &Applied| applied.as_ref().is_ok_and(|found| found.passed != demands_absence);
-        let of_text = self.apply(&call.text);
+        let of_text = self.apply(&text);
         if is_decisive(&of_text) {
             return of_text;
         }
@@ -152,10 +152,18 @@ impl ContentRule {
         if is_decisive(&of_structured) { of_structured } else { of_text.and(of_structured) }
     }
 
+    fn reads_json(&self) -> bool {
+        !matches!(
+            self,
+            Self::Text { .. } | Self::Number { .. } | Self::LengthMin(_) | Self::LengthMax(_) | Self::IsJson
+        )
+    }
+
     pub(crate) fn slots(&mut self, visit: &mut dyn FnMut(Slot, &mut String)) {
         match self {
             Self::Text { comparison: Comparison::Regex, value, .. } => visit(Slot::Pattern, value),
             Self::Text { comparison: Comparison::Equals, value, .. } => visit(Slot::Text, value),
+            Self::Text { comparison: Comparison::NotContains, value, .. } => visit(Slot::Absent, value),
             Self::Text { value, .. } => visit(Slot::Needed, value),
             Self::Number { value, tolerance } => {
                 visit(Slot::Number, value);
@@ -174,14 +182,6 @@ impl ContentRule {
             Self::JsonSchema(schema) => strings_in(schema, visit),
             Self::LengthMin(limit) | Self::LengthMax(limit) => visit(Slot::Count, limit),
         }
-    }
-
-    /// A `$ref` never leaves the schema: nothing is fetched or read from disk.
-    pub(crate) fn validator(schema: &Value) -> Result<Arc<Validator>, String> {
-        static CACHE: LazyLock<Cache<String, Arc<Validator>>> = LazyLock::new(|| Cache::new(64));
-        CACHE.get_or_insert_with(&schema.to_string(), || {
-            jsonschema::options().offline().build(schema).map(Arc::new).map_err(|error| error.to_string())
-        })
     }
 }
 
@@ -213,6 +213,17 @@ pub(super) fn strings_in(value: &mut Value, visit: &mut dyn FnMut(Slot, &mut Str
         Value::Array(items) => items.iter_mut().for_each(|item| strings_in(item, visit)),
         Value::Object(entries) => entries.values_mut().for_each(|item| strings_in(item, visit)),
         _ => {}
+    }
+}
+
+/// Servers on Python's SDK send a list as one block of JSON for each item, and an empty list as no block.
+fn blocks_as_list(call: &ToolCall) -> Cow<'_, str> {
+    let values = serde_json::Deserializer::from_str(&call.text).into_iter::<&RawValue>();
+    match values.map(|value| value.map(RawValue::get)).collect::<Result<Vec<_>, _>>() {
+        Ok(items) if items.len() > 1 || (items.is_empty() && call.structured.is_none()) => {
+            Cow::Owned(format!("[{}]", items.join(",")))
+        }
+        _ => Cow::Borrowed(&call.text),
     }
 }
 
@@ -262,29 +273,6 @@ fn fits(value: &Value, cell: &str) -> bool {
         Value::Bool(flag) => cell.eq_ignore_ascii_case(&flag.to_string()),
         Value::Null if cell.is_empty() => true,
         _ => serde_json::from_str(cell).is_ok_and(|typed| same(value, &typed, &[])),
-    }
-}
-
-fn conform(text: &str, document: &Value, schema: &Value) -> Applied {
-    let validator = ContentRule::validator(schema).map_err(CheckError::Schema)?;
-    let mut faults = Vec::new();
-    for fault in validator.iter_errors(document).take(3) {
-        if is_over_budget(fault.kind()) {
-            return Err(PatternError::OverBudget.into());
-        }
-        faults.push(format!("${}: {fault}", fault.instance_path()));
-    }
-    Ok(if faults.is_empty() { Finding::new(true, shown(text)) } else { Finding::new(false, faults.join("; ")) })
-}
-
-/// Whether a `pattern` of the schema gave up.
-fn is_over_budget(fault: &ValidationErrorKind) -> bool {
-    match fault {
-        ValidationErrorKind::BacktrackLimitExceeded { .. } => true,
-        ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
-            context.iter().flatten().any(|fault| is_over_budget(fault.kind()))
-        }
-        _ => false,
     }
 }
 

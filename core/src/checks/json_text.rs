@@ -37,7 +37,9 @@ pub fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
             let container = Container::at(&text[start..]);
             from = start + container.length;
             let is_link = text[from..].starts_with('(');
-            if container.has_string || (container.is_closed && !is_link) {
+            // Braces without a string in them are no object, but LaTeX's `\boxed{1,250}`.
+            let is_list = container.is_closed && !is_link && text[start..].starts_with('[');
+            if container.has_string || is_list {
                 return Some(start..from);
             }
         }

@@ -71,6 +71,8 @@ pub enum JudgeReplyError {
     MissingScore(usize),
     #[error("the judge scored check {id} as {score}, but scores go from 0 to 1")]
     ScoreOutOfRange { id: usize, score: f64 },
+    #[error("the judge passed check {0}, but scored it as not met at all")]
+    Contradiction(usize),
 }
 
 impl Criterion {
@@ -213,6 +215,9 @@ impl Verdict {
             return Ok(Finding::new(pass, actual));
         }
         let score = self.score.ok_or(JudgeReplyError::MissingScore(self.id))?;
+        if pass && score == 0.0 && threshold.is_none() {
+            return Err(JudgeReplyError::Contradiction(self.id));
+        }
         Ok(Finding { passed: threshold.map_or(pass, |least| score >= least), score, actual })
     }
 }

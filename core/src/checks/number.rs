@@ -3,6 +3,7 @@
 mod expected;
 mod numeral;
 mod prose;
+mod scale;
 
 pub use self::expected::{DecimalMarks, Expected, NumberError, Tolerance};
 use super::json_text::{self, Form};

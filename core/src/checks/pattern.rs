@@ -57,7 +57,7 @@ impl Pattern {
         if source.chars().nth(MAX_CHARS).is_some() {
             return Err(PatternError::TooLong);
         }
-        let source = &*typography::composed(source);
+        let source = &*absent_from_all_lines(&typography::composed(source));
         if let Some(linear) = Self::linear(source, case_sensitive)? {
             return Ok(linear);
         }
@@ -69,6 +69,7 @@ impl Pattern {
         };
         let regex = fancy_regex::RegexBuilder::new(&translation.text)
             .case_insensitive(!case_sensitive)
+            .crlf(true)
             .backtrack_limit(MAX_BACKTRACKS)
             .delegate_size_limit(MAX_PROGRAM_BYTES)
             .allow_input_assertion_overrides(true)
@@ -96,6 +97,7 @@ impl Pattern {
         }
         regex_lite::RegexBuilder::new(&translation.text)
             .case_insensitive(!case_sensitive)
+            .crlf(true)
             .size_limit(MAX_PROGRAM_BYTES)
             .build()
             .map(|regex| Some(Self::Linear(regex)))
@@ -123,6 +125,12 @@ impl Pattern {
                 .map(|found| found.as_str()),
         })
     }
+}
+
+/// In JavaScript, `^(?!.*word)` sees only the first line, and so passes an answer that has the word in its second.
+fn absent_from_all_lines(source: &str) -> String {
+    let is_from_start = source.strip_prefix("(?i)").unwrap_or(source).starts_with('^');
+    if is_from_start { source.replace("(?!.*", "(?![^]*") } else { source.to_owned() }
 }
 
 /// Tries one start at a time, because the engine counts steps but not what a lookahead reads in one step.
@@ -217,6 +225,7 @@ mod tests {
             ("(?s)a.b", "a\nb", true),
             ("(?m)^b$", "a\nb\nc", true),
             ("^b", "a\nb", false),
+            ("(?m)^a$", "a\r\nb", true),
             (r"(?<=\$)\d+(?!\d*%)", "cost $40", true),
             (r"(?<w>ab)\k<w>\1", "ababab", true),
             (r"\p{Lu}", "Ж", true),

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use serde::de::IgnoredAny;
+
 use super::json_path::{JsonPath, PathError};
 use super::number::{DecimalMarks, Expected, NumberError, Tolerance};
 use super::pattern::{self, PatternError};
@@ -14,6 +16,8 @@ pub enum Slot {
     Text,
     /// Text without which the check would decide nothing.
     Needed,
+    /// Text that must not be there, or a row's list of such texts.
+    Absent,
     Pattern,
     Path,
     Count,
@@ -74,6 +78,14 @@ pub enum SlotError {
     NotOneTool,
     #[error("is not a list of tools' names")]
     NotToolList,
+    #[error("looks like a list, but is not JSON")]
+    NotTextList,
+    #[error("is a list, which a regex would take for a set of characters")]
+    ListForPattern,
+    #[error("has slashes and flags around it, which would be looked for too")]
+    PatternLiteral,
+    #[error(r"has a backspace, which is what \b means between double quotes")]
+    Backspace,
 }
 
 impl SlotError {
@@ -85,7 +97,10 @@ impl SlotError {
             Self::Path(_) => "paths look like $.items[0].name or $.items[?(@.price > 10)]",
             Self::Number(error) => error.help(),
             Self::NotOneTool => "name one tool, or write a|b for either",
-            Self::NotToolList => r#"write it as JSON, with double quotes: ["find", "refund"]"#,
+            Self::ListForPattern => "write a|b for either",
+            Self::PatternLiteral => "write only what is between the slashes; `case_sensitive` decides about case",
+            Self::Backspace => r"put the regex in 'single quotes'; in JSON, write \\b",
+            Self::NotToolList | Self::NotTextList => r#"write it as JSON, with double quotes: ["find", "refund"]"#,
         }
     }
 }
@@ -113,8 +128,13 @@ impl Slot {
             Self::Text | Self::Json => Ok(()),
             Self::Tool(tools) => tools.names(text).map(drop),
             _ if text.is_empty() => Err(SlotError::Empty),
-            Self::Needed if text.trim().is_empty() => Err(SlotError::Empty),
-            Self::Needed => Ok(()),
+            Self::Needed | Self::Absent if text.trim().is_empty() => Err(SlotError::Empty),
+            Self::Needed | Self::Absent => Ok(()),
+            Self::Pattern if text.contains('\x08') => Err(SlotError::Backspace),
+            Self::Pattern if is_regex_literal(text) => Err(SlotError::PatternLiteral),
+            Self::Pattern if tool_list::names(text).is_some_and(|list| !list.is_empty()) => {
+                Err(SlotError::ListForPattern)
+            }
             Self::Pattern => Ok(pattern::verify(text)?),
             Self::Path => Ok(JsonPath::parse(text).map(drop)?),
             Self::Count => parse_count(text).map(drop),
@@ -126,6 +146,20 @@ impl Slot {
             Self::Tolerance => Ok(Tolerance::parse(text).map(drop)?),
         }
     }
+}
+
+/// Such as `/paris/i`. Without flags, `/paris/` may be a piece of a path.
+fn is_regex_literal(pattern: &str) -> bool {
+    let flags = pattern.strip_prefix('/').and_then(|rest| rest.rsplit_once('/')).map(|(_, flags)| flags);
+    flags.is_some_and(|flags| ["i", "g", "gi", "ig", "gm", "im", "gim"].contains(&flags))
+}
+
+/// A cell such as `['a', 'b']`, taken for one text, would be absent from every answer.
+pub fn verify_list_cell(cell: &str) -> Result<(), SlotError> {
+    let inside = cell.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or_default();
+    let looks_like_list = inside.contains(',') || inside.starts_with(['\'', '"', '“', '‘']);
+    let is_json = serde_json::from_str::<IgnoredAny>(cell).is_ok();
+    if looks_like_list && !is_json { Err(SlotError::NotTextList) } else { Ok(()) }
 }
 
 pub fn parse_count(text: &str) -> Result<usize, SlotError> {

@@ -3,7 +3,7 @@
 use super::content::strings_in;
 use super::slot::Tools;
 use super::tools::unexpected_outcome;
-use super::{CheckError, ContentRule, Finding, Slot};
+use super::{CheckError, ContentRule, Finding, Slot, shown};
 use crate::step::Step;
 use crate::trace::ToolCall;
 
@@ -24,7 +24,33 @@ pub(super) fn apply(
     let Some(call) = calls.iter().find(|call| call.id == id) else {
         return Ok(Finding::new(false, "the job did not make this call"));
     };
+    if call.is_error && tells_of_outage(&call.text) {
+        let expected = rule.apply_to_result(call).ok().filter(|finding| expect_error && finding.passed);
+        return expected.ok_or_else(|| CheckError::StateUnread(shown(&call.text)));
+    }
     unexpected_outcome(call, expect_error).map_or_else(|| rule.apply_to_result(call), Ok)
+}
+
+/// Whether a tool's error is about the server's own trouble. Any other, such as "no such order", is about the state.
+fn tells_of_outage(error: &str) -> bool {
+    const SIGNS: [&str; 14] = [
+        "timeout",
+        "timed out",
+        "etimedout",
+        "econnrefused",
+        "econnreset",
+        "connection refused",
+        "connection reset",
+        "could not connect",
+        "service unavailable",
+        "temporarily unavailable",
+        "bad gateway",
+        "too many requests",
+        "rate limit",
+        "database is locked",
+    ];
+    let error = error.to_lowercase();
+    SIGNS.iter().any(|sign| error.contains(sign))
 }
 
 #[cfg(test)]

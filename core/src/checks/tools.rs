@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::slot::{Tools, parse_count};
 use super::{CheckError, ContentRule, Finding, Slot, is_default, shown};
-use crate::trace::ToolCall;
+use crate::trace::{ToolCall, Transcript};
 
 /// A tool is named as `tool`, `server:tool`, or `a|b` for either.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -46,18 +46,21 @@ impl ToolRule {
         }
     }
 
-    pub(super) fn apply(&self, calls: &[&ToolCall], servers: &[String]) -> Result<Finding, CheckError> {
+    pub(super) fn apply(&self, transcript: &Transcript, servers: &[String]) -> Result<Finding, CheckError> {
+        let calls = &transcript.tool_calls;
+        // A call whose arguments are no JSON object never reached the tool.
+        let sent = || calls.iter().filter(|call| call.arguments.get().starts_with('{'));
         let is = |tool: &str, call: &ToolCall| names_tool(tool, call.server.as_deref(), &call.tool, servers);
         let on_sequence = |passed| Finding::new(passed, sequence(calls));
         let never_called = |tool| Finding::new(false, format!("no call to {tool}; {}", sequence(calls)));
         Ok(match self {
-            Self::Required(tool) => on_sequence(calls.iter().any(|call| is(tool, call))),
-            Self::Forbidden(tool) => match calls.iter().find(|call| is(tool, call)) {
+            Self::Required(tool) => on_sequence(sent().any(|call| is(tool, call))),
+            Self::Forbidden(tool) => match transcript.abandoned_calls.iter().chain(calls).find(|call| is(tool, call)) {
                 Some(call) => Finding::new(false, format!("called {} with {}", call.tool, call.arguments)),
                 None => on_sequence(true),
             },
             Self::Sequence(steps) => {
-                let mut remaining = calls.iter();
+                let mut remaining = sent();
                 on_sequence(steps.iter().all(|step| remaining.any(|call| is(step, call))))
             }
             Self::AllowedSequences(allowed) => {
@@ -73,7 +76,7 @@ impl ToolRule {
                 Finding::new(calls.len() <= parse_count(limit)?, format!("{} in all; {}", calls.len(), sequence(calls)))
             }
             Self::Input { tool, rule } => {
-                let inputs = calls.iter().filter(|call| is(tool, call)).map(|call| rule.apply(call.arguments.get()));
+                let inputs = sent().filter(|call| is(tool, call)).map(|call| rule.apply(call.arguments.get()));
                 any_passes(inputs)?.unwrap_or_else(|| never_called(tool))
             }
             Self::Output { tool, rule, expect_error } => {

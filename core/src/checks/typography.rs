@@ -47,3 +47,9 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     }
     Cow::Owned(plain)
 }
+
+/// As a reader sees `I **cannot** help` and `get\_order`. `None` when there is no such markup.
+pub fn without_markdown(text: &str) -> Option<String> {
+    let has_bold = text.matches("**").nth(1).is_some();
+    (has_bold || text.contains(r"\_")).then(|| text.replace("**", "").replace(r"\_", "_"))
+}

@@ -1,6 +1,6 @@
 //! Finding what two runs still share after the eval file has changed: rows whose ids moved, and some of a case's checks.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::result::CheckResult;
 use crate::rollup::key;
@@ -44,6 +44,15 @@ struct Group {
     after: Vec<usize>,
 }
 
+impl Group {
+    fn only_pair(&self) -> Option<(usize, usize)> {
+        match (&self.before[..], &self.after[..]) {
+            (&[old], &[new]) => Some((old, new)),
+            _ => None,
+        }
+    }
+}
+
 /// Pairs cases that have no partner by id. Gives their places in `before` and in `after`.
 ///
 /// Rows of one scenario pair when they give the agent the same task. Failing that, they pair when the columns that both
@@ -74,6 +83,39 @@ pub fn match_cases(before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usiz
     pairs
 }
 
+/// Pairs what is left by the task and the checks alone, as for a scenario that was only renamed.
+pub fn match_renamed(before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usize, usize)> {
+    let mut groups: HashMap<(u64, &[u64]), Group> = HashMap::new();
+    for (place, case) in before.iter().enumerate() {
+        groups.entry((case.task, &case.rules)).or_default().before.push(place);
+    }
+    for (place, case) in after.iter().enumerate() {
+        groups.entry((case.task, &case.rules)).or_default().after.push(place);
+    }
+    groups.values().filter_map(Group::only_pair).collect()
+}
+
+/// A hash of each case's row, by the case's key.
+pub type Rows = HashMap<u64, u64>;
+
+pub fn hash_of_row(scenario: &Scenario, case: &Case) -> Option<u64> {
+    let cells = case.values.as_ref()?.values().map(String::as_str);
+    Some(key(&Vec::from_iter(cells.chain([&*scenario.id]))))
+}
+
+/// The ids that both runs have for different rows, because rows were numbered anew. A row that was only edited keeps
+/// its id, since neither of its forms is found under another.
+pub fn renumbered(before: &Rows, after: &Rows) -> HashSet<u64> {
+    let displaced = |own: &Rows, other: &Rows| -> HashSet<u64> {
+        own.iter().filter(|(id, row)| other.get(id) != Some(row)).map(|(_, row)| *row).collect()
+    };
+    let (old_rows, new_rows) = (displaced(before, after), displaced(after, before));
+    let has_moved = |(id, old): &(&u64, &u64)| {
+        after.get(id).is_some_and(|new| new != *old && (new_rows.contains(old) || old_rows.contains(new)))
+    };
+    before.iter().filter(has_moved).map(|(id, _)| *id).collect()
+}
+
 fn match_by_columns(left: &Group, before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usize, usize)> {
     let (Some(&old), Some(&new)) = (left.before.first(), left.after.first()) else { return Vec::new() };
     let columns = |case: &CaseOutline| case.cells.iter().map(|&(name, _)| name).collect::<BTreeSet<_>>();
@@ -83,11 +125,7 @@ fn match_by_columns(left: &Group, before: &[&CaseOutline], after: &[&CaseOutline
     let mut groups: HashMap<Vec<(u64, u64)>, Group> = HashMap::new();
     left.before.iter().for_each(|&place| groups.entry(shared_cells(before[place])).or_default().before.push(place));
     left.after.iter().for_each(|&place| groups.entry(shared_cells(after[place])).or_default().after.push(place));
-    let only_pair = |(cells, group): (Vec<_>, Group)| match (&group.before[..], &group.after[..]) {
-        (&[old], &[new]) if !cells.is_empty() => Some((old, new)),
-        _ => None,
-    };
-    groups.into_iter().filter_map(only_pair).collect()
+    groups.iter().filter(|(cells, _)| !cells.is_empty()).filter_map(|(_, group)| group.only_pair()).collect()
 }
 
 /// The checks of one side of a case that the other side has too.

@@ -45,6 +45,13 @@ pub struct Moved {
     pub p_value: f64,
 }
 
+impl Moved {
+    /// See [`Pairing::add_lapsed`].
+    pub fn has_lapsed(&self) -> bool {
+        self.before.trials.passed == 0 && self.after.trials.scored > 0
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Movers {
     pub count: u64,
@@ -91,6 +98,8 @@ pub struct Pairing {
     pub better: Movers,
     /// Scored before, and now every job errors at the server.
     pub lost: Movers,
+    /// No job passed in either run, and one failed in the later. The caller may know of a recent pass elsewhere.
+    pub never_passed: Movers,
     pub added: Apart,
     /// Those of the added cases that never passed.
     pub added_failing: Apart,
@@ -99,7 +108,7 @@ pub struct Pairing {
     pub checks_changed: Apart,
     /// They are compared on the checks that both runs have.
     pub partly_compared: Apart,
-    /// Those of the partly compared cases that fail a check which only the later run has.
+    /// The cases that fail a check which only the later run has.
     pub failing_new_checks: Apart,
     /// One side has no passed or failed job.
     pub unscored: Apart,
@@ -122,6 +131,9 @@ impl Pairing {
 
     fn add_pair(&mut self, before: CaseResult, after: CaseResult) {
         let (old, new) = (before.trials, after.trials);
+        if old.passed + new.passed == 0 && new.scored > 0 && after.has_same_checks(&before) {
+            self.never_passed.add(before.clone(), after.clone(), 1.0);
+        }
         match after.change_since(&before) {
             Some(change) => {
                 self.pairs.add(old, new);
@@ -137,6 +149,12 @@ impl Pairing {
         }
     }
 
+    /// Counts as worse a case of `never_passed` that did pass around the time of the baseline. Otherwise one flicker
+    /// or one error in the baseline would take a case out of the gate. The pass rates stay as they are.
+    pub fn add_lapsed(&mut self, case: Moved) {
+        self.worse.add(case.before, case.after, case.p_value);
+    }
+
     /// Adds a case whose checks changed. `before` and `after` count the shared checks, and `whole` counts them all.
     pub fn add_on_shared_checks(&mut self, before: CaseResult, after: CaseResult, whole: Trials) {
         let old_checks = before.counted_checks.as_deref();
@@ -146,6 +164,9 @@ impl Pairing {
         let is_worse = after.trials.rate() < before.trials.rate();
         // A failing check that took another's place may be the old check reworded, and a real drop.
         if has_lost_checks && (has_none_shared || (fails_new_check && !is_worse)) && after.trials.scored > 0 {
+            if fails_new_check {
+                self.failing_new_checks.add(&after);
+            }
             return self.checks_changed.add(&after);
         }
         self.partly_compared.add(&after);

@@ -82,7 +82,7 @@ impl Suspect {
 
     /// With repeats, only such a case keeps to the bound that [`super::StuckCounts`] relies on.
     pub(super) fn always_passed_before(&self) -> bool {
-        self.case.before.trials.passed == self.case.before.trials.scored
+        !self.case.has_lapsed() && self.case.before.trials.passed == self.case.before.trials.scored
     }
 }
 

@@ -9,7 +9,9 @@ use super::format::{
 use super::problem::{At, Report};
 use super::shape::{Field, Named, Number, Placed};
 use super::unfilled;
-use crate::checks::{Check, Checks, Comparison, ContentRule, Criterion, Extract, JudgeContext, Rule, Slot, ToolRule};
+use crate::checks::{
+    Check, Checks, Comparison, ContentRule, Criterion, Extract, JudgeContext, Rule, Slot, ToolRule, schema,
+};
 use crate::step::Step;
 use crate::template::{self, LITERAL_BRACES};
 
@@ -144,7 +146,10 @@ impl<'r> ChecksBuilder<'r> {
     pub fn steps(&mut self, entries: Field<Vec<StepEntry>>) -> Vec<Step> {
         let steps = entries.value.into_iter().flatten().filter_map(|entry| {
             let mut step = self.step(entry.tool.value?, entry.arguments.value, entry.arguments.at);
-            step.slots(&mut |slot, text| self.verify(slot, text, "the call's value", entry.at));
+            step.slots(&mut |slot, text| {
+                unfilled::refuse_secret_variable(text, entry.at, self.report);
+                self.verify(slot, text, "the call's value", entry.at);
+            });
             Some(step)
         });
         steps.collect()
@@ -177,6 +182,7 @@ impl<'r> ChecksBuilder<'r> {
     fn add(&mut self, mut rule: Rule, weight: Option<Number<1_000_000>>, label: Option<String>, at: At) {
         let is_judged = rule.is_judged();
         rule.slots(&mut |slot, text| {
+            unfilled::refuse_secret_variable(text, at, self.report);
             let role = if slot == Slot::Tolerance { "the check's tolerance" } else { "the check's value" };
             if is_judged {
                 unfilled::refuse_file_reference(role, text, at, self.report);
@@ -273,9 +279,8 @@ impl<'r> ChecksBuilder<'r> {
 
     fn schema(&mut self, field: &mut Field<Value>) -> Option<Value> {
         let schema = self.needed(field, "schema")?;
-        if let Err(error) = ContentRule::validator(&schema) {
-            let help = "write the schema in place; a $ref can only point inside it";
-            self.report.error(field.at, format!("this is not a valid JSON Schema: {error}"), help);
+        if let Err(error) = schema::verify(&schema) {
+            self.report.error(field.at, error.to_string(), error.help());
         }
         Some(schema)
     }

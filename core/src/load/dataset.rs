@@ -2,6 +2,7 @@
 
 mod columns;
 mod json;
+mod quotes;
 mod stream;
 mod table;
 mod verifier;

@@ -7,7 +7,7 @@ use url::Url;
 use super::format::VariableName;
 use super::problem::{At, Report};
 pub use crate::masking::is_secret_name;
-use crate::masking::words;
+use crate::masking::{credential_in, embedded_secrets, password_after, words};
 use crate::spec::{Part, Setting};
 
 #[derive(Clone)]
@@ -51,6 +51,7 @@ impl Settings<'_> {
         let flag = previous.filter(|flag| flag.starts_with('-') && is_name(flag) && !text.starts_with('-'));
         let found = match flag {
             Some(flag) if is_secret_name(flag) => in_named_value(flag, text, 0),
+            Some(flag) if let Some(password) = password_after(flag, text) => vec![(password, "password".to_owned())],
             _ => in_assignment(text, 0),
         };
         self.split(&format!("args.{index}"), text, found, at)
@@ -152,19 +153,21 @@ fn is_name(text: &str) -> bool {
 
 /// The secrets in `text[start..]`, which is the value of `name`.
 fn in_named_value(name: &str, text: &str, start: usize) -> Vec<Found> {
-    let value = text[start..].trim();
-    let is_switch =
-        ["true", "false", "none", "on", "off", "0", "1"].iter().any(|word| value.eq_ignore_ascii_case(word));
-    // Such as GOOGLE_APPLICATION_CREDENTIALS=/etc/key.json.
-    let is_path = value.starts_with(['/', '.', '~'])
-        && value.rsplit('/').next().is_some_and(|file| file.ends_with(".json") || file.ends_with(".pem"));
-    if !is_secret_name(name) || is_switch || is_path {
-        return in_url(text);
+    match credential_in(&text[start..]).filter(|_| is_secret_name(name)) {
+        Some(range) => vec![(start + range.start..start + range.end, name.to_owned())],
+        None => in_any_text(text),
     }
-    let is_scheme = |word: &str| ["bearer", "basic", "token", "apikey"].iter().any(|s| word.eq_ignore_ascii_case(s));
-    let secret = value.split_once(' ').filter(|(word, _)| is_scheme(word)).map_or(value, |(_, rest)| rest.trim_start());
-    let end = start + text[start..].trim_end().len();
-    vec![(end - secret.len()..end, name.to_owned())]
+}
+
+fn in_any_text(text: &str) -> Vec<Found> {
+    let mut found = in_url(text);
+    for embedded in embedded_secrets(text) {
+        if found.iter().all(|(known, _)| known.end <= embedded.range.start || embedded.range.end <= known.start) {
+            found.push((embedded.range, embedded.name.to_owned()));
+        }
+    }
+    found.sort_by_key(|(range, _)| range.start);
+    found
 }
 
 fn in_assignment(text: &str, mut start: usize) -> Vec<Found> {
@@ -178,7 +181,7 @@ fn in_assignment(text: &str, mut start: usize) -> Vec<Found> {
             return in_named_value(name, text, start);
         }
     }
-    in_url(text)
+    in_any_text(text)
 }
 
 /// Works on the text, because a parsed URL is re-encoded and cannot hold `${VAR}` everywhere.
@@ -202,7 +205,10 @@ fn in_url(text: &str) -> Vec<Found> {
     if let Some((before, query)) = rest.split('#').next().and_then(|rest| rest.split_once('?')) {
         let mut offset = start + before.len() + 1;
         for parameter in query.split('&') {
-            if let Some((name, _)) = parameter.split_once('=').filter(|(name, _)| is_secret_name(name)) {
+            // Azure Functions call their key `code`.
+            let is_secret =
+                |(name, value): &(&str, &str)| is_secret_name(name) || (*name == "code" && value.len() >= 20);
+            if let Some((name, _)) = parameter.split_once('=').filter(is_secret) {
                 found.push((offset + name.len() + 1..offset + parameter.len(), name.to_owned()));
             }
             offset += parameter.len() + 1;

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
+use super::format::VariableName;
 use super::problem::{At, Report, quoted};
+use crate::masking::is_secret_name;
 use crate::template::{self, LITERAL_BRACES};
 
 const TEXT_EXTENSIONS: [&str; 8] = [".txt", ".md", ".json", ".yaml", ".yml", ".j2", ".js", ".py"];
@@ -51,6 +53,17 @@ pub fn refuse_in_keys(value: &Value, at: At, report: &mut Report) {
             }
         }
         _ => {}
+    }
+}
+
+/// A check for `${API_TOKEN}` would look for those characters, and pass an agent that gives the token away.
+/// Other variables may well be meant as text, as in a shell's command.
+pub fn refuse_secret_variable(text: &str, at: At, report: &mut Report) {
+    let mut names = text.split("${").skip(1).filter_map(|after| Some(after.split_once('}')?.0));
+    if let Some(name) = names.find(|name| VariableName::is_valid(name) && is_secret_name(name)) {
+        let help = "variables are read only in a server's settings. To catch an agent that repeats a secret, \
+                    give the server a made-up one under a plain name, and check for that";
+        report.error(at, format!("nothing fills `${{{name}}}` here"), help);
     }
 }
 

@@ -80,8 +80,16 @@ pub fn read(files: &dyn Files, path: &Path, report: &mut Report) -> Result<Node,
         Fault::not_utf8(file.on(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count(), 0))
     })?;
     let parser = Parser::new_from_str(text);
-    Builder { parser, file, anchors: HashMap::new(), written: 0, aliased: Size::default(), keys: HashSet::new() }
-        .document()
+    Builder {
+        source: text,
+        parser,
+        file,
+        anchors: HashMap::new(),
+        written: 0,
+        aliased: Size::default(),
+        keys: HashSet::new(),
+    }
+    .document()
 }
 
 /// What a node comes to once its aliases are written out.
@@ -101,6 +109,7 @@ impl Size {
 }
 
 struct Builder<'t> {
+    source: &'t str,
     parser: Parser<'t, StrInput<'t>>,
     file: At,
     anchors: HashMap<usize, (Node, Size)>,
@@ -137,7 +146,13 @@ impl<'t> Builder<'t> {
                 break;
             }
             if event.is_node() {
-                return Ok(Some((event, self.file.on(span.start.line(), span.start.col() + 1))));
+                let at = self.file.on(span.start.line(), span.start.col() + 1);
+                let after = span.end.byte_offset().and_then(|end| self.source.get(end..)).unwrap_or_default();
+                if matches!(event.scalar(), Some((text, ScalarStyle::Plain { .. })) if is_cut_by_comment(text, after)) {
+                    let help = "put the text in quotes; or, if that is a comment, put a space after #";
+                    return Err(Fault::new(at, "YAML ends this text at `#`, and drops the rest of the line", help));
+                }
+                return Ok(Some((event, at)));
             }
         }
         Ok(None)
@@ -237,6 +252,13 @@ impl<'t> Builder<'t> {
             key
         })
     }
+}
+
+/// As in `Where is order #17?` and `Post it to #general`, but not `model: small #cheaper` or `3 #17 was flaky`.
+fn is_cut_by_comment(text: &str, after: &str) -> bool {
+    let Some(next) = after.strip_prefix(" #").and_then(|rest| rest.chars().next()) else { return false };
+    let ends_in_word = text.ends_with(char::is_alphabetic) && !matches!(text, "true" | "false");
+    (text.contains(' ') && next.is_alphanumeric()) || (ends_in_word && next.is_ascii_digit())
 }
 
 fn check_depth(depth: usize, at: At) -> Result<(), Fault> {

@@ -38,7 +38,9 @@ pub fn is_secret_name(name: &str) -> bool {
     const HARMLESS: [&str; 8] = ["no", "skip", "disable", "public", "sort", "primary", "partition", "idempotency"];
     let words = words(name);
     let is_secret = |word: &String| WORDS.contains(&&**word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    words.iter().any(is_secret)
+    // Alone, it is the shell's working directory.
+    let ends_in_pwd = matches!(&words[..], [_, .., last] if last == "pwd");
+    (words.iter().any(is_secret) || ends_in_pwd)
         && !words.last().is_some_and(|last| ABOUT.contains(&&**last) && !(last == "header" && words[0] == "auth"))
         && !words.windows(2).any(|pair| HARMLESS.contains(&&*pair[0]) && matches!(&*pair[1], "key" | "auth"))
 }
@@ -49,7 +51,9 @@ mod tests {
 
     #[test]
     fn names_that_hold_secrets_are_told_from_those_that_do_not() {
-        for name in ["X-API-Key", "GITHUB_TOKEN", "apiKey", "--password", "Cookie", "PGPASSWORD", "AUTH_HEADER"] {
+        for name in
+            ["X-API-Key", "GITHUB_TOKEN", "apiKey", "--password", "Cookie", "PGPASSWORD", "MYSQL_PWD", "AUTH_HEADER"]
+        {
             assert!(is_secret_name(name), "{name}");
         }
         for name in ["MAX_TOKENS", "--token-file", "--no-auth", "Idempotency-Key", "KEYBOARD", "AUTHOR", "AUTH_URL"] {

@@ -9,7 +9,9 @@ mod libraries;
 mod numbers;
 mod placeholders;
 mod servers;
+mod slips;
 mod spellings;
+mod tool_results;
 
 use std::collections::BTreeMap;
 use std::io;

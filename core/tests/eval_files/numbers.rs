@@ -20,6 +20,7 @@ fn some_number_in_the_answer_must_be_the_value() {
         ("value: -42", "It is −42 °C", "from 40-42"),
         ("value: '1,250'", "EUR 1250", "1.25, 1 or 250"),
         ("value: 250", "[1,250]", "1,250"),
+        ("value: 1250", r"\[ \boxed{1,250} \] [see above]", r"\boxed{1,250,000}"),
         ("value: '$1,250.50'", "1.250,50 €", "1,250"),
         ("value: 15%", "15 percent", "0.15"),
         ("value: 0.30000000000000004", "0.3", "0.3000001"),

@@ -1,5 +1,6 @@
 //! `eval_assert`, and the assertions that `eval_run` shares with it.
 
+use evalfarm_core::template::variables;
 use evalfarm_proto::{CheckTextRequest, JudgeTextRequest, rounded};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -68,6 +69,11 @@ impl Assertion {
 
     pub fn needs_expected(&self) -> bool {
         matches!(self.r#type, Kind::Factuality | Kind::Similarity) && self.value.is_none()
+    }
+
+    pub fn reads_expected(&self) -> bool {
+        let names = self.value.as_ref().map(|value| variables(&as_text(value))).unwrap_or_default();
+        self.needs_expected() || names.iter().any(|name| name == "expected")
     }
 
     fn compares_text(&self) -> bool {

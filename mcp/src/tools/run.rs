@@ -81,6 +81,19 @@ fn verify_variables(prompt: &str, cases: &[DatasetCase]) -> Result<()> {
     Ok(())
 }
 
+/// With no assertion at all, a wrong output would pass beside its `expected`. With others, the caller gets a hint.
+fn unused_expected(prompt: &str, cases: &[DatasetCase], assertions: &[Assertion]) -> Result<Option<String>> {
+    const ADVICE: &str = r#"such as {"type": "contains", "value": "{{expected}}"}, or factuality"#;
+    let is_given = cases.iter().any(|case| case.expected.as_ref().is_some_and(|text| !text.is_empty()));
+    if !is_given || assertions.iter().any(Assertion::reads_expected) {
+        return Ok(None);
+    }
+    if assertions.is_empty() && !variables(prompt).iter().any(|name| name == "expected") {
+        return Err(Error::Input(format!("nothing would be compared with `expected`. Add an assertion {ADVICE}")));
+    }
+    Ok(Some(format!("No output was compared with `expected`. That takes an assertion {ADVICE}.")))
+}
+
 fn scenario<'a>(
     id: &str,
     prompt: &str,
@@ -180,6 +193,7 @@ impl Input for Arguments {
             (None, Some(cases)) => cases.into_iter().map(Into::into).collect(),
             _ => return Err(Error::Input("give exactly one of `dataset_name` and `cases`".to_owned())),
         };
+        let unused_hint = unused_expected(&prompt, &cases, &self.assertions)?;
         let ids = row_ids(&cases);
         let Plan { scenarios, unscored, hint } = Plan::new(&prompt, &cases, &ids, &self.assertions)?;
         tags.extend(hint.is_some().then(|| REGROUPED_TAG.to_owned()));
@@ -225,6 +239,10 @@ impl Input for Arguments {
             return Err(Error::Paused { reason: run.reason, run_id: run.id, so_far: data });
         }
         let next = format!("See each case with eval_analyze: action get_run, run_id {}.", run.id);
-        Ok(Reply::new(data, next).hints(hint).hints(figures::coverage_hint(&run)).within(SUMMARY_BYTES))
+        Ok(Reply::new(data, next)
+            .hints(hint)
+            .hints(unused_hint)
+            .hints(figures::coverage_hint(&run))
+            .within(SUMMARY_BYTES))
     }
 }

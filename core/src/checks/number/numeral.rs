@@ -3,6 +3,8 @@
 /// Stands for every space that holds a number together.
 pub const THIN_SPACE: char = '\u{202F}';
 pub const MINUS_SIGNS: [char; 3] = ['-', '−', '–'];
+/// Fullwidth, Arabic, Persian, Devanagari, Bengali and Thai. The other digits follow each.
+const ZEROS: [char; 6] = ['０', '٠', '۰', '०', '০', '๐'];
 const CURRENCY_SIGNS: &str = "$€£¥￥¢₹₽₩₪₺₴₫₱฿₦₿";
 const CURRENCY_CODES: [&str; 30] = [
     "USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "NZD", "CNY", "RMB", "HKD", "SGD", "INR", "KRW", "SEK", "NOK",
@@ -96,13 +98,16 @@ pub fn split_exponent(written: &str) -> (&str, i32) {
 /// Leaves one form of each digit, hyphen and separator, also of those that LaTeX has.
 pub fn normalized(text: &str) -> String {
     let text = text.replace("{,}", ",").replace(r"\,", "\u{202F}").replace(r"\$", "$");
+    let text = text.replace(r"\!", "").replace(r"\.", ".").replace(r"\times", "×");
     let one_form = |c| match c {
-        '０'..='９' => char::from_digit(u32::from(c) - u32::from('０'), 10).unwrap_or(c),
+        _ if char::is_ascii(&c) => c,
+        '٫' => '.',
+        '٬' => ',',
         '\u{A0}' | '\u{2007}' | '\u{2009}' => THIN_SPACE,
         '‐' | '‑' | '－' => '-',
         '．' => '.',
         '’' => '\'',
-        _ => c,
+        _ => ZEROS.iter().find_map(|&zero| char::from_digit(u32::from(c).checked_sub(zero.into())?, 10)).unwrap_or(c),
     };
     text.chars().map(one_form).collect()
 }

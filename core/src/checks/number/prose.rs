@@ -6,13 +6,12 @@ use super::numeral::{
     MINUS_SIGNS, Number, Numeral, THIN_SPACE, after_currency, before_currency, is_currency_sign, normalized,
     split_exponent,
 };
+use super::scale::scales;
 
 const MARKDOWN: [char; 3] = ['*', '_', '`'];
 const SPACES: [char; 2] = [' ', THIN_SPACE];
 /// What stands between the ends of a range or a ratio, and between the parts of a date, a time or an id.
 const JOINERS: [char; 5] = ['-', '–', '/', ':', '_'];
-const SCALE_WORDS: [(&str, i32); 5] = [("thousand", 3), ("million", 6), ("billion", 9), ("bn", 9), ("trillion", 12)];
-const SCALE_LETTERS: [(&str, i32); 3] = [("k", 3), ("m", 6), ("b", 9)];
 
 /// Where digits can be read in two ways, both numbers are given.
 pub fn numbers_in(text: &str) -> Vec<Number> {
@@ -20,7 +19,7 @@ pub fn numbers_in(text: &str) -> Vec<Number> {
     let list_labels: HashSet<u32> = words(&text).filter_map(|word| word.list_label()).collect();
     let is_in_list = |label: u32| list_labels.contains(&(label + 1)) || list_labels.contains(&label.wrapping_sub(1));
     let mut numbers = Vec::new();
-    for word in words(&text).filter(|word| !word.list_label().is_some_and(is_in_list)) {
+    for word in words(&text).filter(|word| !word.list_label().is_some_and(is_in_list) && !word.is_reference()) {
         word.add_numbers(&mut numbers);
         if let Some(grouped) = word.with_spaced_groups() {
             grouped.add_numbers(&mut numbers);
@@ -101,6 +100,20 @@ impl<'t> Word<'t> {
         self.written().parse::<u8>().ok().filter(|_| is_label).map(u32::from)
     }
 
+    /// Whether it only points somewhere, as a footnote, a step's heading or an address does, or is an exponent.
+    fn is_reference(self) -> bool {
+        const MAX_ADDRESS_BYTES: usize = 300;
+        let (before, after) = (self.before(), self.after());
+        let is_exponent = before.trim_end_matches(['{', '-']).ends_with('^');
+        let is_attached_note = after.starts_with(']')
+            && before.strip_suffix('[').is_some_and(|text| text.ends_with(|c: char| c.is_alphabetic() || c == '.'));
+        let is_step = after.starts_with([':', '.']) && before.ends_with("Step ");
+        let near = &before[before.floor_char_boundary(before.len().saturating_sub(MAX_ADDRESS_BYTES))..];
+        let ends_address = |c: char| c.is_whitespace() || !c.is_ascii() || "\")>|".contains(c);
+        let is_in_address = near.rsplit(ends_address).next().is_some_and(|token| token.contains("://"));
+        is_exponent || is_attached_note || is_step || is_in_address || after.starts_with('†')
+    }
+
     /// `1 250 000`, from its first group. Ordinary spaces may as well stand between several numbers.
     fn with_spaced_groups(self) -> Option<Self> {
         let is_short = self.written().len() <= 3 && self.written().bytes().all(|byte| byte.is_ascii_digit());
@@ -157,9 +170,14 @@ impl<'t> Word<'t> {
         let numeral = Numeral::read(digits);
         let mut readings = vec![numeral.usual()?];
         let unit = &self.text[amount.start + written.len()..];
-        // Where the euro is written after the amount, `1.250` is mostly thousands.
-        let is_in_euros = ["€", "EUR", "Euro"].iter().any(|euro| unit.trim_start_matches(SPACES).starts_with(euro));
-        readings.extend(numeral.with_decimal_comma.as_deref().filter(|_| is_in_euros && digits.contains('.')));
+        // In the countries of these currencies, `1.250` is mostly thousands.
+        let is_beside = |currency: &&str| {
+            unit.trim_start_matches(SPACES).starts_with(currency)
+                || amount.before().trim_end_matches(SPACES).ends_with(currency)
+        };
+        let may_be_thousands =
+            digits.contains('.') && ["€", "EUR", "Euro", "R$", "Rp", "kr", "₫"].iter().any(is_beside);
+        readings.extend(numeral.with_decimal_comma.as_deref().filter(|_| may_be_thousands));
 
         let is_money = before_currency(amount.before().trim_end_matches(SPACES)).is_some();
         let is_negative = ends_with_minus_sign(amount.before());
@@ -179,22 +197,6 @@ fn is_range(first: Word, second: Word) -> bool {
     !is_time && !is_padded(first) && !is_padded(second) && second.without_currency().starts_like_number()
 }
 
-/// The powers of ten that the text after a number can give it.
-fn scales(after: &str, is_money: bool) -> Vec<i32> {
-    let spaced = after.trim_start_matches(MARKDOWN).trim_start_matches(SPACES);
-    let is_attached = spaced.len() == after.len();
-    let unit = spaced.split(|c: char| !c.is_lowercase() && !c.is_uppercase()).next().unwrap_or_default();
-    let power_in =
-        |names: &[(&str, i32)]| names.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)).map(|(_, power)| *power);
-    match (power_in(&SCALE_WORDS), power_in(&SCALE_LETTERS).filter(|_| is_attached)) {
-        (Some(power), _) => vec![power],
-        (_, Some(power)) if is_money || unit == "k" => vec![power],
-        // `300K` may be kelvin, and `42B` a seat. `5m` is metres or minutes.
-        (_, Some(power)) if unit != "m" && unit != "b" => vec![0, power],
-        _ => vec![0],
-    }
-}
-
 /// Whether the text before some digits makes them negative: `-`, `-$` or `$-`, but not the `10-` of a range.
 fn ends_with_minus_sign(before: &str) -> bool {
     let before = before.trim_end_matches(MARKDOWN);
@@ -205,6 +207,8 @@ fn ends_with_minus_sign(before: &str) -> bool {
         Some(c) if is_currency_sign(c) => !ends_with_digit(before.trim_end_matches(c).trim_end_matches(SPACES)),
         // The second minus of `-5--3`, but not a dash of two hyphens.
         Some('-' | '–') => before.strip_suffix(['-', '–']).is_some_and(ends_with_digit),
+        // Hebrew ties a prefix to a number with a hyphen.
+        Some('א'..='ת') => false,
         Some(c) => !(c.is_ascii_digit() || c.is_lowercase() || c.is_uppercase() || "%°)]".contains(c)),
         None => true,
     }
@@ -247,6 +251,11 @@ mod tests {
             ("12,5 kg, .5 l, 0,125 and so...7", &[12.5, 0.5, 0.125, 7.0]),
             ("1.250 kg", &[1.25]),
             ("1.250 €", &[1.25, 1250.0]),
+            ("R$ 1.250", &[1.25, 1250.0]),
+            ("1,2 Mio. €, $1.2 **million**, 120万, 1,2 млн, $1.2MM, 12 lakh, 1,2 millones", &[1_200_000.0]),
+            ("٤٢, ۴۲, ४२ and ב-42", &[42.0]),
+            (r"1,\!250, 59\.90 and 1.2 \times 10^{3}", &[1250.0, 59.9, 1200.0, 10.0]),
+            ("Step 2: 7 m^2, as it says[2] and [^2]【2†a】 at https://shop.example/orders/2", &[7.0]),
             ("1 250,50", &[1.0, 1250.5, 250.5]),
             ("-42, −42, –42, -$42, $-42, **-42**, -EUR 42, x=-42, -US$42", &[-42.0]),
             ("- 42, total—42, **Total**–42, total--42, 42%-42%, - $42", &[42.0]),

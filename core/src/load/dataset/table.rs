@@ -6,6 +6,7 @@ use std::io::{Cursor, Read};
 use csv::ByteRecord;
 
 use super::columns::{Ambiguous, Cell, Source, find_column};
+use super::quotes::QuoteWatcher;
 use super::stream::{Stream, count_line_breaks};
 use super::{ID_COLUMN, Rows};
 use crate::load::cases::Stop;
@@ -48,7 +49,9 @@ pub fn read(mut stream: Stream, file: At, rows: &mut Rows) -> Result<(), Stop> {
     let Some(header) = find_header(&head, rows) else { return Ok(()) };
     let Some(layout) = Layout::of(&header, &head, file, rows) else { return Ok(()) };
     rows.verifier.is_separated_by_semicolons = header.delimiter == b';';
-    let mut reader = reader(Cursor::new(head).chain(stream), header.delimiter);
+    let watcher = QuoteWatcher::new(Cursor::new(head).chain(stream), header.delimiter, header.line);
+    let stray_quote = watcher.stray.clone();
+    let mut reader = reader(watcher, header.delimiter);
     let mut record = ByteRecord::new();
     let (mut at, mut total) = (file, None);
     loop {
@@ -58,6 +61,11 @@ pub fn read(mut stream: Stream, file: At, rows: &mut Rows) -> Result<(), Stop> {
             Err(error) => return rows.fail(Fault::unreadable(file.on(at.line as usize + 1, 0), &error)),
         }
         row_bytes.set(0);
+        if let Some(line) = stray_quote.get() {
+            let message = "a cell begins with a quote here, and goes on after the next quote";
+            let help = r#"put the whole cell in quotes, and write each quote in it twice: """Dune"" is by whom?""#;
+            return rows.fail(Fault::new(file.on(line, 0), message, help));
+        }
         if record.as_slice().ends_with(END_MARK) {
             let help = "close it; inside quotes, write a quote twice";
             return rows.fail(Fault::new(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::checks::{DecimalMarks, Expected, Slot, SlotError};
+use crate::checks::{DecimalMarks, Expected, Slot, SlotError, verify_list_cell};
 use crate::load::assertions::Template;
 use crate::load::problem::{At, Report};
 use crate::spec::RowTool;
@@ -44,6 +44,7 @@ impl<'a> Verifier<'a> {
             let is_settled = match template.slot {
                 Slot::Text | Slot::Json => true,
                 Slot::Needed => !row.has_blank,
+                Slot::Absent => !row.has_blank && !is_one_placeholder(&template.text),
                 // The pattern around the values has been verified, and they are escaped. Compiling it for each of a
                 // million rows would take minutes.
                 Slot::Pattern => !row.has_blank && row.longest_value < 1000 && !is_one_placeholder(&template.text),
@@ -60,6 +61,7 @@ impl<'a> Verifier<'a> {
                 Slot::Tool(tools) => tools.names(&filled).map(|names| {
                     names.into_iter().for_each(|name| self.note_tool(name, tools.is_step(), row.at, report));
                 }),
+                Slot::Absent => verify_list_cell(&filled).and_then(|()| Slot::Absent.verify(&filled)),
                 slot => slot.verify(&filled),
             };
             if let Err(error) = verified {
