@@ -32,7 +32,7 @@ jobs:
           --server-url "my-server=$SERVER_URL"
           --supersede "$GITHUB_REPOSITORY/$GITHUB_REF"
           --idempotency-key "$GITHUB_RUN_ID/$GITHUB_RUN_ATTEMPT"
-          --deadline 25m --budget-usd 5 --min-pass-rate 90%
+          --baseline main --deadline 25m --budget-usd 5
           --junit results/junit.xml --runs-dir results
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -115,7 +115,7 @@ impl<'a> Attendance<'a> {
                 if let Some(local) = &self.farm.local {
                     local.coordinator.settle(*id).await?;
                 }
-                self.ended[place] = follow(self.farm, *id, true).await?;
+                self.ended[place] = self.farm.client().get_run(RunRequest { run_id: *id }).await?.into_inner();
                 self.summarize(&self.ended[place])?;
             }
         }
