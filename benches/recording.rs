@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use evalfarm_core::row::ResultRow;
+use evalfarm_model::row::ResultRow;
 use evalfarm_queue::{JetStream, Job, NatsSettings, Presence, Queue, Report, Signal};
 use serde_json::json;
 
@@ -21,7 +21,7 @@ fn row(pack: &str, job: u64) -> ResultRow {
         "checks_hash": format!("{job:016x}"), "extracted": "{}", "finished_at_ms": 1_800_000_000_000_u64,
         "pack": pack, "pack_offset": 0, "pack_length": 900,
     });
-    let spend = evalfarm_core::row::Spend { input_tokens: 1200, output_tokens: 60, ..Default::default() };
+    let spend = evalfarm_model::row::Spend { input_tokens: 1200, output_tokens: 60, ..Default::default() };
     row.as_object_mut().unwrap().extend(json!(spend).as_object().unwrap().clone());
     serde_json::from_value(row).unwrap()
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Renews core/src/prices.csv from LiteLLM's model_prices_and_context_window.json."""
+"""Renews crates/model/src/prices.csv from LiteLLM's model_prices_and_context_window.json."""
 
 import argparse
 import csv
@@ -11,7 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-PRICES = Path(__file__).resolve().parent.parent / "core/src/prices.csv"
+PRICES = Path(__file__).resolve().parent.parent / "crates/model/src/prices.csv"
 # From LiteLLM's name for a provider to ours. Other providers' prices depend on the deployment or the route.
 PROVIDERS = {"anthropic": "anthropic", "gemini": "google", "openai": "openai", "xai": "xai"}
 LONG_INPUT = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")

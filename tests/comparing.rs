@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use evalfarm_core::catalogue::{Catalogue, ToolInfo};
+use evalfarm_model::catalogue::{Catalogue, ToolInfo};
 use evalfarm_traces::Storage;
 use serde_json::{Value, json};
 

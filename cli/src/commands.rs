@@ -87,7 +87,7 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Worker(args) => worker::work(*args).await?,
         Command::Token(args) => token::token(args, global).await?,
         Command::Sim(args) => demo::sim(args).await?,
-        Command::Schema => show::json(&evalfarm_core::load::json_schema())?,
+        Command::Schema => show::json(&evalfarm_evalfile::load::json_schema())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "evalfarm", &mut script);

@@ -1,7 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use evalfarm_core::load::Problems;
+use evalfarm_evalfile::load::Problems;
 use evalfarm_proto::client::describe;
 use tonic::{Code, Status};
 
@@ -25,7 +25,7 @@ pub enum Error {
     #[error(transparent)]
     Worker(#[from] evalfarm_worker::Error),
     #[error(transparent)]
-    Mcp(#[from] evalfarm_mcp::Error),
+    Mcp(#[from] evalfarm_mcp_server::Error),
     #[error(transparent)]
     Workspace(#[from] evalfarm_workspace::Error),
     #[error(transparent)]

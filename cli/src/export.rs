@@ -9,10 +9,10 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use evalfarm_core::trace::Event;
-use evalfarm_dashboard::{Report, ResultsJson};
+use evalfarm_model::trace::Event;
 pub use evalfarm_proto::client::each_line;
 use evalfarm_proto::{JobResult, ListResultsRequest, Run, RunRequest};
+use evalfarm_report::{Report, ResultsJson};
 use futures::{Stream, TryStreamExt};
 
 use crate::args::Exports;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use evalfarm_coordinator::{Coordinator, Parts};
-use evalfarm_core::files::Disk;
-use evalfarm_core::load::load_settings;
-use evalfarm_core::trust::LocalContexts;
+use evalfarm_evalfile::files::Disk;
+use evalfarm_evalfile::load::load_settings;
+use evalfarm_evalfile::trust::LocalContexts;
 use evalfarm_proto::client::{self, Client};
 use evalfarm_proto::{Run, RunRequest};
 use evalfarm_queue::{InProcess, Queue};

@@ -3,9 +3,9 @@
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use evalfarm_core::text::excerpt;
-use evalfarm_dashboard::figures::{count, duration, outcomes};
+use evalfarm_model::text::excerpt;
 use evalfarm_proto::{Counts, Preflight, Run, RunRequest};
+use evalfarm_report::figures::{count, duration, outcomes};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::Result;

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use clap::error::ErrorKind;
 use console::style;
-use evalfarm_core::text::printable;
+use evalfarm_model::text::printable;
 
 use crate::args::Cli;
 use crate::error::{Error, Result};

@@ -7,8 +7,8 @@ use std::io::Write;
 
 use comfy_table::{CellAlignment, Table};
 use console::style;
-use evalfarm_core::text::{excerpt, printable};
-use evalfarm_dashboard::{Block, Page};
+use evalfarm_model::text::{excerpt, printable};
+use evalfarm_report::{Block, Page};
 use serde::Serialize;
 
 use crate::args::Format;

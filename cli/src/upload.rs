@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use evalfarm_core::files::{Disk, Files};
+use evalfarm_evalfile::files::{Disk, Files};
 use evalfarm_proto::upload_run_request::Part;
 use evalfarm_proto::{FileChunk, MOST_UPLOAD_BYTES, Run, SubmitRunRequest, UploadRunRequest};
 use tokio::sync::mpsc;

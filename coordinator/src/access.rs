@@ -1,7 +1,7 @@
 //! Who may call what.
 
-use evalfarm_core::text::printable;
-use evalfarm_core::trust::is_loopback;
+use evalfarm_evalfile::trust::is_loopback;
+use evalfarm_model::text::printable;
 use evalfarm_proto::{Caller, Role, Token};
 use sha2::{Digest, Sha256};
 use url::Url;

@@ -1,10 +1,10 @@
 //! Checks on any text.
 
-use evalfarm_core::checks::{Checks, Rule, Verdicts};
-use evalfarm_core::load::load_checks;
-use evalfarm_core::reasoning;
-use evalfarm_core::result::CheckResult;
-use evalfarm_core::trace::Transcript;
+use evalfarm_checks::{Checks, Rule, Verdicts};
+use evalfarm_evalfile::load::load_checks;
+use evalfarm_model::reasoning;
+use evalfarm_model::result::CheckResult;
+use evalfarm_model::trace::Transcript;
 use evalfarm_proto::{CheckOutcome, CheckTextRequest, CheckTextResponse};
 
 use crate::{Error, Result};

@@ -7,10 +7,10 @@ mod leaderboard;
 mod reasons;
 mod report;
 
-use evalfarm_core::gate::{Evidence, Gate, Rules};
-use evalfarm_core::stats::holm;
-use evalfarm_core::tally::Verdict;
 use evalfarm_proto::{CompareRequest, CompareResponse, Comparison, IMPROVEMENT, agent_pairs};
+use evalfarm_stats::gate::{Evidence, Gate, Rules};
+use evalfarm_stats::holm;
+use evalfarm_stats::tally::Verdict;
 
 pub use self::agents::{AgentPair, Match, verify_pairs};
 use crate::store::{AgentRow, RunKind, StoredRun};

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use evalfarm_core::errand::{Errand, Parcel};
-use evalfarm_core::trust::LocalContext;
+use evalfarm_evalfile::trust::LocalContext;
+use evalfarm_model::errand::{Errand, Parcel};
 use evalfarm_queue::{Assignment, Control};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use evalfarm_core::load::Problems;
+use evalfarm_evalfile::load::Problems;
 use evalfarm_proto::BadOption;
 use sqlx::migrate::MigrateError;
 use tonic::{Code, Status};

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use evalfarm_core::result::Usage;
-use evalfarm_core::spec::{Price, Spec};
-use evalfarm_core::tally::Tally;
+use evalfarm_evalfile::spec::Spec;
+use evalfarm_model::result::Usage;
+use evalfarm_model::spec::Price;
 use evalfarm_proto::Estimate;
+use evalfarm_stats::tally::Tally;
 
 use crate::store::StoredRun;
 use crate::{Coordinator, Result};

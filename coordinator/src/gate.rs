@@ -9,10 +9,10 @@ mod early;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use evalfarm_core::gate::{Evidence, Gate, Rules};
-use evalfarm_core::tally::Verdict;
 use evalfarm_proto::{Comparison, GateOptions, GateReport, agent_pairs};
 use evalfarm_queue::RunRound;
+use evalfarm_stats::gate::{Evidence, Gate, Rules};
+use evalfarm_stats::tally::Verdict;
 use tokio::time::{sleep, timeout};
 
 pub use self::baseline::made_same_choices;

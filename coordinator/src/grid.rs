@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use evalfarm_core::result::Outcome;
-use evalfarm_core::text::printable;
+use evalfarm_model::result::Outcome;
+use evalfarm_model::text::printable;
 use evalfarm_proto::{CaseCell, CaseGrid, CaseLine, ListCasesRequest};
 
 use crate::store::ResultFilter;

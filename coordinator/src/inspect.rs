@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalfarm_core::catalogue::{Catalogue, ToolInfo};
-use evalfarm_core::errand::{Inspect, Inspection};
-use evalfarm_core::files::folder_of;
-use evalfarm_core::load::{Options, load_server};
-use evalfarm_core::preflight::Findings;
-use evalfarm_core::rollup::key;
-use evalfarm_core::spec::Spec;
-use evalfarm_core::text::excerpt;
-use evalfarm_core::trust::LocalContext;
+use evalfarm_evalfile::files::folder_of;
+use evalfarm_evalfile::load::{Options, load_server};
+use evalfarm_evalfile::preflight::Findings;
+use evalfarm_evalfile::spec::Spec;
+use evalfarm_evalfile::trust::LocalContext;
+use evalfarm_model::catalogue::{Catalogue, ToolInfo};
+use evalfarm_model::errand::{Inspect, Inspection};
+use evalfarm_model::keys::key;
+use evalfarm_model::text::excerpt;
 use evalfarm_proto::{Preflight, ServerTools, Tool};
 use evalfarm_traces::Plan;
 use tokio::task::spawn_blocking;

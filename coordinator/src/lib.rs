@@ -44,8 +44,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalfarm_core::settings::Settings;
-use evalfarm_core::trust::LocalContexts;
+use evalfarm_evalfile::settings::Settings;
+use evalfarm_evalfile::trust::LocalContexts;
 use evalfarm_queue::{Demand, Queue};
 use evalfarm_traces::Storage;
 use parking_lot::Mutex;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evalfarm_core::text::excerpt;
+use evalfarm_model::text::excerpt;
 use evalfarm_proto::{PruneRunsRequest, ResumeRunRequest, state};
 use evalfarm_queue::Control;
 use tokio::time::{Instant, sleep};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
+use evalfarm_model::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_oauth::{Key, Login, Sealed, Token};
 use evalfarm_proto::{SetLoginRequest, SetLoginResponse};
 use evalfarm_queue::{Control, TokenRequest};

@@ -1,6 +1,6 @@
 //! The coordinator's Prometheus metrics.
 
-use evalfarm_core::result::Outcome;
+use evalfarm_model::result::Outcome;
 use evalfarm_proto::{FarmStatus, Pool};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use evalfarm_core::result::{Obstacle, Outcome};
+use evalfarm_model::result::{Obstacle, Outcome};
 use evalfarm_queue::{Report, Reports, RunRound};
 use tokio::sync::mpsc;
 use tokio::time::sleep;

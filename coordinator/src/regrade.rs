@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
 
-use evalfarm_core::files::Files;
-use evalfarm_core::gate::{CaseOutline, match_cases};
-use evalfarm_core::load::{Discard, Loaded, Options, Sink, load};
-use evalfarm_core::regrade::Regrade;
-use evalfarm_core::rollup::key;
-use evalfarm_core::spec::{Case, Spec};
-use evalfarm_core::text::printable;
+use evalfarm_evalfile::align::{CaseOutline, match_cases};
+use evalfarm_evalfile::files::Files;
+use evalfarm_evalfile::load::{Discard, Loaded, Options, Sink, load};
+use evalfarm_evalfile::regrade::Regrade;
+use evalfarm_evalfile::spec::Spec;
+use evalfarm_model::keys::key;
+use evalfarm_model::spec::Case;
+use evalfarm_model::text::printable;
 use evalfarm_traces::Draft;
 use tempfile::SpooledTempFile;
 

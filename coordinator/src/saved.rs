@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use evalfarm_core::files::Files;
-use evalfarm_core::template::variables;
-use evalfarm_core::text::{excerpt, printable};
+use evalfarm_evalfile::files::Files;
+use evalfarm_model::template::variables;
+use evalfarm_model::text::{excerpt, printable};
 use evalfarm_proto::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use evalfarm_core::result::Outcome;
-use evalfarm_core::row::ResultRow;
-use evalfarm_core::search::{self, MOST_QUERY_WORDS, Query, Source, facet};
-use evalfarm_core::text::{excerpt, printable};
-use evalfarm_core::trace::{Event, events_of};
+use evalfarm_model::result::Outcome;
+use evalfarm_model::row::ResultRow;
+use evalfarm_model::search::{self, MOST_QUERY_WORDS, Query, Source, facet};
+use evalfarm_model::text::{excerpt, printable};
+use evalfarm_model::trace::{Event, events_of};
 use evalfarm_proto::{
     ContextRequest, IndexRequest, IndexResponse, JobContext, Passage, SearchHit, SearchRequest, SearchResponse,
 };

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evalfarm_core::quota::{Amount, Budget, Grant, Pool, Resource};
 use evalfarm_queue::{Control, Demand, RunRound, Shares};
+use evalfarm_quota::{Amount, Budget, Grant, Pool, Resource};
 use tokio::sync::broadcast;
 
 use crate::store::{RunRow, RunState};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use evalfarm_core::quota::{Claim, Resource, UNITS};
 use evalfarm_proto::{FarmStatus, Pool, QuotaUse, UnitUse, Worker};
+use evalfarm_quota::{Claim, Resource, UNITS};
 
 use crate::{Coordinator, Result};
 

@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use evalfarm_core::files::{Files, folder_of};
-use evalfarm_core::load::{Discard, Loaded, Options, Sink, load};
-use evalfarm_core::quota::Priority;
-use evalfarm_core::spec::{Server, Spec, Transport};
-use evalfarm_core::tally::Tally;
-use evalfarm_core::text::printable;
-use evalfarm_core::trust::LocalContext;
+use evalfarm_evalfile::files::{Files, folder_of};
+use evalfarm_evalfile::load::{Discard, Loaded, Options, Sink, load};
+use evalfarm_evalfile::spec::Spec;
+use evalfarm_evalfile::trust::LocalContext;
+use evalfarm_model::spec::{Server, Transport};
+use evalfarm_model::text::printable;
 use evalfarm_proto::{Run, RunOptions, state};
+use evalfarm_quota::Priority;
+use evalfarm_stats::tally::Tally;
 use evalfarm_traces::Draft;
 
 use crate::regrade::NewCases;

@@ -1,9 +1,9 @@
 //! What a run's rollups say about it: why jobs went wrong, and what each agent did.
 
-use evalfarm_core::rollup::{CountRow, Kind};
 use evalfarm_proto::{
     AgentDetail, ExtractedValue, FailureGroup, FlakyCase, RunSummary, ToolSequence, ToolUsage, Tries,
 };
+use evalfarm_stats::rollup::{CountRow, Kind};
 
 use crate::store::{AgentRow, RunRow};
 use crate::{Coordinator, Result};

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use evalfarm_core::rollup::{CaseRow, CountRow};
-use evalfarm_core::stats::{Trials, wilson};
-use evalfarm_core::tally::Tally;
-use evalfarm_core::text::printable;
+use evalfarm_model::text::printable;
 use evalfarm_proto::{Preflight, Series, TrendPoint, Trends, TrendsRequest};
+use evalfarm_stats::rollup::{CaseRow, CountRow};
+use evalfarm_stats::tally::Tally;
+use evalfarm_stats::{Trials, wilson};
 
 use crate::store::{AgentRow, Dated, MOST_TREND_ROWS};
 use crate::summary::tool_usage;

@@ -3,10 +3,11 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use evalfarm_core::files::{Disk, Files, folder_of};
-use evalfarm_core::load::{Options, load_server};
-use evalfarm_core::spec::{Literals, Part, Server, Setting, Spec};
-use evalfarm_core::trust::LocalContext;
+use evalfarm_evalfile::files::{Disk, Files, folder_of};
+use evalfarm_evalfile::load::{Options, load_server};
+use evalfarm_evalfile::spec::Spec;
+use evalfarm_evalfile::trust::LocalContext;
+use evalfarm_model::spec::{Literals, Part, Server, Setting};
 
 use crate::store::{RunKind, RunRow};
 use crate::{Coordinator, Error, Result};

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use evalfarm_core::files::{Files, normalize};
+use evalfarm_evalfile::files::{Files, normalize};
 use evalfarm_proto::{MOST_UPLOAD_BYTES, SubmitRunRequest};
 use tempfile::TempDir;
 

@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use async_stream::try_stream;
-use evalfarm_core::result::Outcome;
-use evalfarm_core::rollup::scenario_of;
-use evalfarm_core::row::{ResultRow, TraceLocation};
-use evalfarm_core::stats::CaseCounts;
-use evalfarm_core::tally::Verdict;
-use evalfarm_core::text::printable;
+use evalfarm_model::keys::scenario_of;
+use evalfarm_model::result::Outcome;
+use evalfarm_model::row::{ResultRow, TraceLocation};
+use evalfarm_model::text::printable;
 use evalfarm_proto::{
     AgentSummary, Counts, ListResultsRequest, ListResultsResponse, ListRunsRequest, Run, TraceText, state,
 };
+use evalfarm_stats::CaseCounts;
+use evalfarm_stats::tally::Verdict;
 use futures::Stream;
 use tokio::time::{sleep, timeout};
 use tonic::Code;

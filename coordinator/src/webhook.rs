@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evalfarm_core::text::excerpt;
+use evalfarm_model::text::excerpt;
 use evalfarm_proto::{Run, state};
 use serde_json::json;
 use tokio::sync::OnceCell;

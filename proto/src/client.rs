@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use evalfarm_core::files::{Files, Saved, SavedKind};
-use evalfarm_core::trace::Event;
+use evalfarm_evalfile::files::{Files, Saved, SavedKind};
+use evalfarm_model::trace::Event;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 use tonic::body::Body;

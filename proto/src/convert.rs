@@ -1,8 +1,7 @@
-use evalfarm_core::load::{Options, is_secret_name};
-use evalfarm_core::quota::Priority;
-use evalfarm_core::row::{self, ResultRow};
-use evalfarm_core::stats;
-use evalfarm_core::tally::{Tally, Verdict};
+use evalfarm_evalfile::load::{Options, is_secret_name};
+use evalfarm_model::row::{self, ResultRow};
+use evalfarm_quota::Priority;
+use evalfarm_stats::tally::{Tally, Verdict};
 use tonic::Code;
 use tonic::codegen::http::StatusCode;
 
@@ -132,14 +131,14 @@ impl GateOptions {
     }
 }
 
-impl From<stats::Estimate> for Interval {
-    fn from(stats::Estimate { value, low, high }: stats::Estimate) -> Self {
+impl From<evalfarm_stats::Estimate> for Interval {
+    fn from(evalfarm_stats::Estimate { value, low, high }: evalfarm_stats::Estimate) -> Self {
         Self { value, low, high }
     }
 }
 
-impl From<stats::Trials> for Trials {
-    fn from(stats::Trials { passed, scored }: stats::Trials) -> Self {
+impl From<evalfarm_stats::Trials> for Trials {
+    fn from(evalfarm_stats::Trials { passed, scored }: evalfarm_stats::Trials) -> Self {
         Self { passed, scored }
     }
 }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use evalfarm_agent::{Access, Launch};
-use evalfarm_core::masking::{Evidence, Secret, password_after};
-use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
-use evalfarm_core::spec::{OAuth, Part, Server, Setting, Transport};
-use evalfarm_core::trust::{Command, LocalContext, LocalContexts, Policy, Refusal};
+use evalfarm_evalfile::trust::{Command, LocalContext, LocalContexts, Policy, Refusal};
+use evalfarm_model::masking::{Evidence, Secret, password_after};
+use evalfarm_model::result::{ErrorKind, ErrorSource, JobError};
+use evalfarm_model::spec::{OAuth, Part, Server, Setting, Transport};
 use evalfarm_oauth::Token;
 use url::Url;
 

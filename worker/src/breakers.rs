@@ -5,8 +5,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use evalfarm_core::result::{ErrorKind, ErrorSource, JobError, Need, Obstacle};
-use evalfarm_core::trace::Event;
+use evalfarm_model::result::{ErrorKind, ErrorSource, JobError, Need, Obstacle};
+use evalfarm_model::trace::Event;
 use evalfarm_queue::Job;
 use parking_lot::Mutex;
 

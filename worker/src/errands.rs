@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evalfarm_agent::Access;
-use evalfarm_core::consult::{Consult, NextTurn};
-use evalfarm_core::errand::{Errand, Inspect, Parcel};
+use evalfarm_model::consult::{Consult, NextTurn};
+use evalfarm_model::errand::{Errand, Inspect, Parcel};
 use evalfarm_queue::{Assignment, Signal};
 use futures::FutureExt;
 use parking_lot::Mutex;

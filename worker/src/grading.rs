@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 use std::thread::available_parallelism;
 
-use evalfarm_core::checks::{Checks, Verdicts};
-use evalfarm_core::result::{ErrorKind, ErrorSource, Grade, JobError};
-use evalfarm_core::trace::Transcript;
+use evalfarm_checks::{Checks, Verdicts};
+use evalfarm_model::result::{ErrorKind, ErrorSource, Grade, JobError};
+use evalfarm_model::trace::Transcript;
 use tokio::sync::Semaphore;
 
 /// One for each core. More slow checks at once would only use up each other's time limits.
@@ -30,7 +30,7 @@ mod tests {
     use std::sync::mpsc;
     use std::time::Duration;
 
-    use evalfarm_core::load::load_checks;
+    use evalfarm_evalfile::load::load_checks;
 
     use super::*;
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use evalfarm_agent::{Attempt, Recorder};
-use evalfarm_core::checks::{Task, Verdicts};
-use evalfarm_core::masking::{dependence_in_regrade, dependence_when_live};
-use evalfarm_core::result::{ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Obstacle, Outcome, Usage};
-use evalfarm_core::spec::{Attachment, AttachmentSource, Case};
-use evalfarm_core::trace::{Ending, Event, Restart, Start, TRACE_VERSION, Transcript};
+use evalfarm_checks::masking::{dependence_in_regrade, dependence_when_live};
+use evalfarm_checks::{Task, Verdicts};
+use evalfarm_model::result::{ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Obstacle, Outcome, Usage};
+use evalfarm_model::spec::{Attachment, AttachmentSource, Case};
+use evalfarm_model::trace::{Ending, Event, Restart, Start, TRACE_VERSION, Transcript};
 use evalfarm_queue::Job;
 use evalfarm_traces::Frame;
 use futures::FutureExt;

@@ -148,8 +148,8 @@ impl Drop for Running {
 
 #[cfg(test)]
 mod tests {
-    use evalfarm_core::quota::Priority;
     use evalfarm_queue::Class;
+    use evalfarm_quota::Priority;
     use futures::FutureExt;
 
     use super::*;

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evalfarm_agent::Runtime;
-use evalfarm_core::result::JobError;
+use evalfarm_model::result::JobError;
 use evalfarm_queue::{Control, Presence, Queue, Signal};
 use evalfarm_traces::Storage;
 use futures::StreamExt;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalfarm_core::result::{ErrorKind, ErrorSource, JobError};
+use evalfarm_model::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_oauth::{Recipient, Sealed, Token, fingerprint, login_id};
 use evalfarm_queue::{Queue, Signal, TokenRequest};
 use tokio::sync::broadcast;

@@ -1,6 +1,6 @@
 //! The worker's Prometheus metrics.
 
-use evalfarm_core::result::Outcome;
+use evalfarm_model::result::Outcome;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;

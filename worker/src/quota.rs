@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use evalfarm_agent::{Observation, Permit, Quota};
-use evalfarm_core::quota::{Claim, Meter, Purse, PurseClaim, Reservation, Resource, Seen, Window};
-use evalfarm_core::result::Usage;
-use evalfarm_core::spec::{Server, Transport};
+use evalfarm_model::result::Usage;
+use evalfarm_model::spec::{Server, Transport};
 use evalfarm_queue::{Demand, Queue, RunRound, Shares, Signal};
+use evalfarm_quota::{Claim, Meter, Purse, PurseClaim, Reservation, Resource, Seen, Window};
 use governor::{DefaultKeyedRateLimiter, RateLimiter};
 use parking_lot::RwLock;
 use tokio::sync::Notify;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use aho_corasick::{AhoCorasick, Match, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use evalfarm_core::masking::{MARKER, Secret};
+use evalfarm_model::masking::{MARKER, Secret};
 use parking_lot::RwLock;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -136,7 +136,7 @@ fn note_masked(secret: &Secret) {
 
 #[cfg(test)]
 mod tests {
-    use evalfarm_core::masking::Evidence;
+    use evalfarm_model::masking::Evidence;
 
     use super::*;
 

@@ -1,12 +1,13 @@
 //! Taking a stored trace in place of running the agent.
 
-use evalfarm_core::checks::Task;
-use evalfarm_core::masking::MARKER;
-use evalfarm_core::regrade::untested_change;
-use evalfarm_core::result::{CheckResult, ErrorKind, ErrorSource, JobError};
-use evalfarm_core::row::TraceLocation;
-use evalfarm_core::spec::{Case, Spec};
-use evalfarm_core::trace::{Event, events_of};
+use evalfarm_checks::Task;
+use evalfarm_evalfile::regrade::untested_change;
+use evalfarm_evalfile::spec::Spec;
+use evalfarm_model::masking::MARKER;
+use evalfarm_model::result::{CheckResult, ErrorKind, ErrorSource, JobError};
+use evalfarm_model::row::TraceLocation;
+use evalfarm_model::spec::Case;
+use evalfarm_model::trace::{Event, events_of};
 use evalfarm_queue::Job;
 
 use crate::Worker;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evalfarm_agent::{Access, Model, Runtime};
-use evalfarm_core::result::JobError;
-use evalfarm_core::spec::Server;
+use evalfarm_model::result::JobError;
+use evalfarm_model::spec::Server;
 use evalfarm_queue::RunRound;
 use evalfarm_traces::{Plan, Storage};
 use moka::future::Cache;

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use evalfarm_core::masking::{Evidence, embedded_secrets};
+use evalfarm_model::masking::{Evidence, embedded_secrets};
 use url::Url;
 
 /// The parts of any setting that say by their own name or place that they may be secret.
@@ -51,7 +51,7 @@ pub fn place_in_url(before: &str) -> Evidence {
 
 #[cfg(test)]
 mod tests {
-    use evalfarm_core::masking::Secret;
+    use evalfarm_model::masking::Secret;
 
     use super::*;
 

@@ -1,8 +1,8 @@
 //! What a job's model requests used and cost.
 
-use evalfarm_core::result::{JobResult, Usage};
-use evalfarm_core::spec::Price;
-use evalfarm_core::trace::Event;
+use evalfarm_model::result::{JobResult, Usage};
+use evalfarm_model::spec::Price;
+use evalfarm_model::trace::Event;
 
 /// A request that the provider may have billed.
 struct Billed {

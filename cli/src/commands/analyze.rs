@@ -3,12 +3,12 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use evalfarm_core::tally::Verdict;
-use evalfarm_dashboard::{comparison, history, summary};
 use evalfarm_proto::{
     AcceptBaselineRequest, CheckTextRequest, ClearBaselineRequest, CompareRequest, ListBaselinesRequest, RunRequest,
     TrendsRequest,
 };
+use evalfarm_report::{comparison, history, summary};
+use evalfarm_stats::tally::Verdict;
 use serde_json::json;
 
 use super::results::or_newest;

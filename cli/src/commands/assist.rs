@@ -1,8 +1,8 @@
 //! `suggest`, `ask`, `reviews` and `tools --review`.
 
-use evalfarm_core::text::printable;
-use evalfarm_dashboard::Page;
+use evalfarm_model::text::printable;
 use evalfarm_proto::{AskRequest, CatalogueRequest, SearchToolReviewsRequest, SuggestChecksRequest, ToolReview};
+use evalfarm_report::Page;
 
 use super::tools::{Which, list};
 use crate::Result;

@@ -5,8 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use evalfarm_core::tally::Verdict;
 use evalfarm_proto::{Run, RunRequest, state};
+use evalfarm_stats::tally::Verdict;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::{Exports, Format};

@@ -5,9 +5,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use evalfarm_core::tally::Verdict;
 use evalfarm_proto::Run;
 use evalfarm_sim::{Options, Sim};
+use evalfarm_stats::tally::Verdict;
 
 use crate::args::{self, Format};
 use crate::error::INCOMPLETE;

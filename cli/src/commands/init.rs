@@ -18,7 +18,7 @@ pub fn init(folder: &Path, format: Format) -> Result<()> {
         _ => Error::File(eval.clone(), error),
     });
     file?.write_all(STARTER.as_bytes()).map_err(Error::at(&eval))?;
-    std::fs::write(&schema, format!("{:#}\n", evalfarm_core::load::json_schema())).map_err(Error::at(&schema))?;
+    std::fs::write(&schema, format!("{:#}\n", evalfarm_evalfile::load::json_schema())).map_err(Error::at(&schema))?;
     let written = serde_json::json!({ "files": [eval.to_string_lossy(), schema.to_string_lossy()] });
     let eval = eval.strip_prefix(".").unwrap_or(&eval).display();
     format.print(&written, |_| {

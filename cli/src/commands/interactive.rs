@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use dialoguer::{MultiSelect, Select};
-use evalfarm_core::load::Options;
-use evalfarm_core::text::excerpt;
+use evalfarm_evalfile::load::Options;
+use evalfarm_model::text::excerpt;
 
 use super::run::Args;
 use super::validate::{absolute, check, files_in, shortened};

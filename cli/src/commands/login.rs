@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
-use evalfarm_core::files::Disk;
-use evalfarm_core::spec::{OAuth, Setting, Transport};
-use evalfarm_core::text::printable;
-use evalfarm_core::trust::{LocalContext, is_loopback};
+use evalfarm_evalfile::files::Disk;
+use evalfarm_evalfile::trust::{LocalContext, is_loopback};
+use evalfarm_model::spec::{OAuth, Setting, Transport};
+use evalfarm_model::text::printable;
 use evalfarm_oauth::{Request, SignIn, login_id};
 use evalfarm_proto::SetLoginRequest;
 use serde_json::json;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use evalfarm_dashboard::figures::{count, counted, full_name, outcomes, standing};
 use evalfarm_proto::{DeletedRuns, FarmStatus, GetStatusRequest, PruneRunsRequest, RunRequest, state};
+use evalfarm_report::figures::{count, counted, full_name, outcomes, standing};
 
 use crate::Result;
 use crate::args::Format;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use evalfarm_mcp::{Connect, SKILL};
+use evalfarm_mcp_server::{Connect, SKILL};
 use evalfarm_workspace::Workspace;
 use futures::future::OptionFuture;
 use tokio::sync::mpsc;
@@ -60,7 +60,7 @@ pub async fn serve(args: Args, global: &Global) -> Result<()> {
         std::future::pending().await
     };
     let served = tokio::select! {
-        served = evalfarm_mcp::over_stdio(connect, workspace) => served,
+        served = evalfarm_mcp_server::over_stdio(connect, workspace) => served,
         never = connecting => never,
         () = interrupt.cancelled() => Ok(()),
     };

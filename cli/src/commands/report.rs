@@ -54,7 +54,7 @@ fn choose_folder(runs_dir: &Path) -> Result<PathBuf> {
     if folders.is_empty() || !std::io::stdin().is_terminal() {
         return Err(Error::Usage(format!("--interactive needs a terminal, and runs in {}", runs_dir.display())));
     }
-    let names = folders.iter().map(|folder| evalfarm_core::text::excerpt(&folder.to_string_lossy(), 200));
+    let names = folders.iter().map(|folder| evalfarm_model::text::excerpt(&folder.to_string_lossy(), 200));
     let chosen = dialoguer::Select::new().with_prompt("Run").items(names).default(0).interact();
     Ok(folders.swap_remove(chosen.map_err(|error| Error::Usage(format!("no run was chosen: {error}")))?))
 }
@@ -67,7 +67,7 @@ pub async fn report(args: Report, farm: &Farm) -> Result<()> {
         return exports.write(farm, &[run]).await;
     };
     let ((run, not_passed), page) = (saved::read(&folder.join("results.json"))?, folder.join("report.html"));
-    std::fs::write(&page, evalfarm_dashboard::Report::of_results(run, not_passed).html()).map_err(Error::at(&page))?;
+    std::fs::write(&page, evalfarm_report::Report::of_results(run, not_passed).html()).map_err(Error::at(&page))?;
     remark(format!("Wrote {}", page.display()));
     Ok(())
 }

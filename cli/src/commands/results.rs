@@ -1,8 +1,8 @@
 //! `results list` and `results show`.
 
-use evalfarm_dashboard::Page;
-use evalfarm_dashboard::figures::{cost, duration};
 use evalfarm_proto::{JobResult, ListResultsRequest, ListRunsRequest, ListRunsResponse};
+use evalfarm_report::Page;
+use evalfarm_report::figures::{cost, duration};
 use futures::{StreamExt, TryStreamExt};
 
 use super::search;

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evalfarm_coordinator::Submission;
-use evalfarm_core::files::Disk;
-use evalfarm_core::load::Options;
-use evalfarm_core::spec::Spec;
-use evalfarm_dashboard::figures::{counted, full_name};
+use evalfarm_evalfile::files::Disk;
+use evalfarm_evalfile::load::Options;
+use evalfarm_evalfile::spec::Spec;
 use evalfarm_proto::{ResumeRunRequest, Run, RunOptions, SubmitRunRequest};
+use evalfarm_report::figures::{counted, full_name};
 use evalfarm_workspace::git::Revision;
 
 use super::attend::{Attendance, detach};

@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use evalfarm_core::load::yaml_as_json;
-use evalfarm_core::text::printable;
-use evalfarm_dashboard::figures::{count, counted};
+use evalfarm_evalfile::load::yaml_as_json;
+use evalfarm_model::text::printable;
 use evalfarm_proto::{DatasetCase, GenerateDatasetRequest, ListSavedRequest, SavedDataset, SavedPrompt, SavedRequest};
+use evalfarm_report::figures::{count, counted};
 
 use crate::args::Format;
 use crate::farm::Farm;

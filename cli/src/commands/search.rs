@@ -1,8 +1,8 @@
 //! `results search`, `results context` and `results index`.
 
-use evalfarm_dashboard::figures::counted;
-use evalfarm_dashboard::{Page, history};
 use evalfarm_proto::{ContextRequest, IndexRequest, IndexResponse, ListResultsRequest, SearchRequest};
+use evalfarm_report::figures::counted;
+use evalfarm_report::{Page, history};
 
 use super::results::JobFilter;
 use crate::Result;

@@ -99,7 +99,7 @@ impl Args {
             tokio::task::spawn_blocking(move || webbrowser::open(&url).unwrap_or_else(failed));
         }
         let pages = |door| Site { door, workspace: workspace.into(), is_local: coordinator.is_local() }.routes();
-        Ok(coordinator.serve(listener, evalfarm_mcp::over_http(), pages, shutdown).await?)
+        Ok(coordinator.serve(listener, evalfarm_mcp_server::over_http(), pages, shutdown).await?)
     }
 
     async fn local(&self, global: &Global) -> Result<()> {

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use evalfarm_coordinator::Submission;
-use evalfarm_core::files::{Disk, Files};
-use evalfarm_core::load::{Options, UsedServers, load_server};
-use evalfarm_core::text::printable;
-use evalfarm_dashboard::figures::{count, counted};
+use evalfarm_evalfile::files::{Disk, Files};
+use evalfarm_evalfile::load::{Options, UsedServers, load_server};
+use evalfarm_model::text::printable;
 use evalfarm_proto::{ListToolsRequest, RunOptions, ServerTools, SubmitRunRequest};
+use evalfarm_report::figures::{count, counted};
 
 use super::validate::absolute;
 use crate::args::Format;

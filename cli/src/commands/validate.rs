@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use evalfarm_core::files::{eval_files_in, normalize};
-use evalfarm_core::load::{Discard, Loaded, Options, Problems, load};
-use evalfarm_core::text::printable;
-use evalfarm_dashboard::figures::counted;
+use evalfarm_evalfile::files::{eval_files_in, normalize};
+use evalfarm_evalfile::load::{Discard, Loaded, Options, Problems, load};
+use evalfarm_model::text::printable;
 use evalfarm_proto::client::with_saved;
 use evalfarm_proto::{Preflight, RunOptions};
+use evalfarm_report::figures::counted;
 use serde_json::json;
 
 use super::run::{Eval, send};

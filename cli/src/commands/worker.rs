@@ -9,9 +9,9 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use evalfarm_core::files::Disk;
-use evalfarm_core::load::{is_pool_name, load_policy};
-use evalfarm_core::trust::Policy;
+use evalfarm_evalfile::files::Disk;
+use evalfarm_evalfile::load::{is_pool_name, load_policy};
+use evalfarm_evalfile::trust::Policy;
 use evalfarm_worker::{MOST_SLOTS, Settings, Trust, Worker};
 
 use super::operate::{Backends, process_name};

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use evalfarm_dashboard::figures::{counted, full_name};
 use evalfarm_proto::{JobResult, ListResultsRequest, Run};
+use evalfarm_report::figures::{counted, full_name};
 use futures::TryStreamExt;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};

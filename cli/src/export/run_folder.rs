@@ -5,7 +5,7 @@ use std::io::{self, BufReader, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use evalfarm_core::rollup::key;
+use evalfarm_model::keys::key;
 use evalfarm_proto::Run;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

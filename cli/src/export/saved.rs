@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::io::BufReader;
 use std::path::Path;
 
-use evalfarm_core::stats::Trials;
-use evalfarm_core::tally::{Tally, Verdict};
-use evalfarm_core::text::excerpt;
-use evalfarm_dashboard::RESULTS_VERSION;
+use evalfarm_model::text::excerpt;
 use evalfarm_proto::{AgentSummary, Counts, JobResult, Run, state};
+use evalfarm_report::RESULTS_VERSION;
+use evalfarm_stats::Trials;
+use evalfarm_stats::tally::{Tally, Verdict};
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 

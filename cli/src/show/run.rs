@@ -1,15 +1,15 @@
 //! Runs as text.
 
 use console::style;
-use evalfarm_core::tally::Verdict;
-use evalfarm_core::text::{excerpt, printable};
-use evalfarm_dashboard::figures::{
+use evalfarm_model::text::{excerpt, printable};
+use evalfarm_proto::{Estimate, FailureGroup, Run, state};
+use evalfarm_report::figures::{
     AGENT_COLUMNS, agent_cells, count, counted, dollars, duration, full_name, known, percent, retry_may_help, standing,
     totals,
 };
-use evalfarm_dashboard::summary::{self, since};
-use evalfarm_dashboard::{Page, comparison};
-use evalfarm_proto::{Estimate, FailureGroup, Run, state};
+use evalfarm_report::summary::{self, since};
+use evalfarm_report::{Page, comparison};
+use evalfarm_stats::tally::Verdict;
 use jiff::Timestamp;
 
 use super::table;

@@ -1,11 +1,11 @@
 //! A trace as a conversation.
 
 use console::style;
-use evalfarm_core::result::JobResult;
-use evalfarm_core::text::{excerpt, printable};
-use evalfarm_core::trace::{Event, ModelCall, ToolCall};
-use evalfarm_dashboard::figures::{self, duration};
-use evalfarm_dashboard::requests::{model_detail, retry_detail};
+use evalfarm_model::result::JobResult;
+use evalfarm_model::text::{excerpt, printable};
+use evalfarm_model::trace::{Event, ModelCall, ToolCall};
+use evalfarm_report::figures::{self, duration};
+use evalfarm_report::requests::{model_detail, retry_detail};
 
 /// Text from outside is indented, so that it cannot pass for one of our headings.
 fn block(heading: &str, detail: &str, text: &str) -> String {

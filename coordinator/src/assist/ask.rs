@@ -1,7 +1,7 @@
 //! A model answers a question about runs. A worker takes its turns, and its queries are answered here.
 
-use evalfarm_core::consult::NextTurn;
-use evalfarm_core::text::{excerpt, printable};
+use evalfarm_model::consult::NextTurn;
+use evalfarm_model::text::{excerpt, printable};
 use evalfarm_proto::{Answer, AskRequest, Citation};
 
 use super::{named_model, queries};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use evalfarm_core::text::excerpt;
+use evalfarm_model::text::excerpt;
 use evalfarm_proto::*;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! Datasets that a model writes.
 
-use evalfarm_core::template::variables;
+use evalfarm_model::template::variables;
 use evalfarm_proto::{DatasetCase, GenerateDatasetRequest, SavedDataset, SavedPrompt};
 use serde::Deserialize;
 use serde_json::json;

@@ -1,7 +1,7 @@
 //! The service's queries, as the tools of the model that `ask` runs.
 
-use evalfarm_core::catalogue::ToolInfo;
-use evalfarm_core::text::excerpt;
+use evalfarm_model::catalogue::ToolInfo;
+use evalfarm_model::text::excerpt;
 use evalfarm_proto::{CompareRequest, ListResultsRequest, RunRequest, without_blanks};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

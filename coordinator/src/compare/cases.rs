@@ -3,14 +3,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use evalfarm_core::gate::{
-    CaseOutline, CaseResult, Pairing, Rows, SharedChecks, hash_of_row, match_cases, match_renamed, renumbered,
-};
-use evalfarm_core::result::Outcome;
-use evalfarm_core::rollup::{key, scenario_of};
-use evalfarm_core::spec::{Case, Scenario};
-use evalfarm_core::text::printable;
-use evalfarm_core::trace::{Event, events_of};
+use evalfarm_evalfile::align::{CaseOutline, Rows, hash_of_row, match_cases, match_renamed, renumbered};
+use evalfarm_evalfile::spec::Scenario;
+use evalfarm_model::keys::{key, scenario_of};
+use evalfarm_model::result::Outcome;
+use evalfarm_model::spec::Case;
+use evalfarm_model::text::printable;
+use evalfarm_model::trace::{Event, events_of};
+use evalfarm_stats::gate::{CaseResult, Pairing, SharedChecks};
 
 use super::AgentPair;
 use crate::store::{RunKind, RunRow};
@@ -127,8 +127,8 @@ impl Coordinator {
         for CasePair { mut before, mut after } in left.changed {
             match (old.get(&before.key), new.get(&after.key)) {
                 (Some(old), Some(new)) if !after.has_same_checks(&before) => {
-                    before.counted_checks = Some(Box::new(SharedChecks::of(old, new)));
-                    after.counted_checks = Some(Box::new(SharedChecks::of(new, old)));
+                    before.counted_checks = Some(Box::new(SharedChecks::of(&old.rules, &new.rules)));
+                    after.counted_checks = Some(Box::new(SharedChecks::of(&new.rules, &old.rules)));
                     on_shared_checks.push(CasePair { before, after });
                 }
                 _ => pairing.add(Some(before), Some(after)),

@@ -3,8 +3,8 @@
 
 use std::collections::HashSet;
 
-use evalfarm_core::gate::{Evidence, Gate, Rules};
-use evalfarm_core::tally::Verdict;
+use evalfarm_stats::gate::{Evidence, Gate, Rules};
+use evalfarm_stats::tally::Verdict;
 
 use super::{AgentPair, Match};
 use crate::gate::made_same_choices;

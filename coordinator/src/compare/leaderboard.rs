@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use evalfarm_core::stats::{Pairs, Ranks, frontier};
 use evalfarm_proto::Standing;
+use evalfarm_stats::{Pairs, Ranks, frontier};
 
 use super::AgentPair;
 use crate::store::{AgentRow, StoredRun};

@@ -1,7 +1,7 @@
 //! In sentences, what a comparison's figures do not show: why it is inconclusive, and what would settle it.
 
-use evalfarm_core::gate::{Gate, Pairing, STUCK_TRIALS, SuspectState};
-use evalfarm_core::tally::Verdict;
+use evalfarm_stats::gate::{Gate, Pairing, STUCK_TRIALS, SuspectState};
+use evalfarm_stats::tally::Verdict;
 
 use super::Match;
 use crate::store::AgentRow;

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use evalfarm_core::changes;
-use evalfarm_core::gate::{Apart, Gate, Moved, Movers, SuspectState};
-use evalfarm_core::stats::{Pairs, Trials};
-use evalfarm_core::tally::Verdict;
+use evalfarm_evalfile::changes;
 use evalfarm_proto::{AgentComparison, CasesApart, Change, Comparison, MovedCase, MovedCases, evidence};
+use evalfarm_stats::gate::{Apart, Gate, Moved, Movers, SuspectState};
+use evalfarm_stats::tally::Verdict;
+use evalfarm_stats::{Pairs, Trials};
 
 use super::reasons::reasons;
 use super::{AgentPair, Match};
@@ -140,7 +140,11 @@ impl Coordinator {
             found.extend(changes::of_agents(&old.spec.agents[before.agent_index], &new.spec.agents[after.agent_index]));
             // Where another model was asked for, it is no news that another answered.
             if before.model == after.model {
-                found.extend(changes::of_answering_models(&after.agent, &before.tally, &after.tally));
+                found.extend(changes::of_answering_models(
+                    &after.agent,
+                    &before.tally.answered_by,
+                    &after.tally.answered_by,
+                ));
             }
         }
         // A run of chosen scenarios has not removed the others.

@@ -1,6 +1,6 @@
 //! Walking one agent's jobs in the run's shuffled order, a case's repeats together.
 
-use evalfarm_core::rollup::key;
+use evalfarm_model::keys::key;
 use evalfarm_traces::{Chunk, Plan, Storage};
 use roaring::RoaringTreemap;
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use evalfarm_core::result::{Need, Obstacle};
+use evalfarm_model::result::{Need, Obstacle};
 
 /// Milliseconds.
 const KEPT_AWAY: i64 = 30_000;

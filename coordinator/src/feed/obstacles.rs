@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use evalfarm_core::result::Need;
+use evalfarm_model::result::Need;
 
 use super::misfits::Encounter;
 
@@ -146,7 +146,7 @@ impl Obstacles {
 
 #[cfg(test)]
 mod tests {
-    use evalfarm_core::result::Obstacle;
+    use evalfarm_model::result::Obstacle;
 
     use super::*;
 

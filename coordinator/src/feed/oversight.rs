@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use evalfarm_core::text::excerpt;
+use evalfarm_model::text::excerpt;
 
 use super::run::RunFeed;
 use crate::store::RunRow;

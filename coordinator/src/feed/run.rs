@@ -6,8 +6,8 @@ mod waiting;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use evalfarm_core::quota::{Priority, Rate};
 use evalfarm_queue::{Class, Job, Lane, RunRound, digest};
+use evalfarm_quota::{Priority, Rate};
 use evalfarm_traces::Plan;
 use roaring::RoaringTreemap;
 

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use evalfarm_core::load::nearest;
-use evalfarm_core::spec::Agent;
-use evalfarm_core::tally::Verdict;
-use evalfarm_core::text::printable;
+use evalfarm_evalfile::load::nearest;
+use evalfarm_model::spec::Agent;
+use evalfarm_model::text::printable;
 use evalfarm_proto::{AcceptBaselineRequest, Baseline, Baselines, ClearBaselineRequest, agent_pairs};
+use evalfarm_stats::tally::Verdict;
 
 use crate::compare::verify_pairs;
 use crate::store::{BaselineRow, RunKind, RunRow, StoredRun};

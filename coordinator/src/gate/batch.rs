@@ -1,8 +1,8 @@
 //! Pooling the stuck cases of a folder's runs. Each run stores its counts, and one whose verdict hangs on the others'
 //! waits for them.
 
-use evalfarm_core::gate::{Gate, Pool};
-use evalfarm_core::tally::Verdict;
+use evalfarm_stats::gate::{Gate, Pool};
+use evalfarm_stats::tally::Verdict;
 
 use crate::store::{PoolEntry, RunRow, RunState};
 use crate::{Coordinator, Result, now_ms};

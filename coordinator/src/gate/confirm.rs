@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use evalfarm_core::gate::{CaseResult, Evidence, Fresh, Gate, Moved, Side, Suspect, Wave};
-use evalfarm_core::load::Sink;
-use evalfarm_core::rollup::key;
-use evalfarm_core::row::Spend;
-use evalfarm_core::spec::{AttachmentSource, Case, Scenario, Setting, Spec, Transport};
-use evalfarm_core::tally::{Tally, Verdict};
-use evalfarm_core::text::printable;
+use evalfarm_evalfile::load::Sink;
+use evalfarm_evalfile::spec::{Scenario, Spec};
+use evalfarm_model::keys::key;
+use evalfarm_model::row::Spend;
+use evalfarm_model::spec::{AttachmentSource, Case, Setting, Transport};
+use evalfarm_model::text::printable;
 use evalfarm_proto::{GateOptions, GateReport, ResumeRunRequest, RunOptions};
+use evalfarm_stats::gate::{CaseResult, Evidence, Fresh, Gate, Moved, Side, Suspect, Wave};
+use evalfarm_stats::tally::{Tally, Verdict};
 use evalfarm_traces::Draft;
 
 use crate::compare::Match;

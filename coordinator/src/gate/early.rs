@@ -1,8 +1,8 @@
 //! Following a run's cases in their shuffled order, for `--stop-early`.
 
-use evalfarm_core::gate::{EarlyStop, Rules};
-use evalfarm_core::rollup::key;
-use evalfarm_core::text::printable;
+use evalfarm_model::keys::key;
+use evalfarm_model::text::printable;
+use evalfarm_stats::gate::{EarlyStop, Rules};
 
 use crate::compare::{AgentPair, Match};
 use crate::{Coordinator, Result};

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use evalfarm_core::gate::CaseResult;
-use evalfarm_core::stats::Trials;
+use evalfarm_stats::Trials;
+use evalfarm_stats::gate::CaseResult;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{AgentRow, Store, number_list};

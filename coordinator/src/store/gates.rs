@@ -1,8 +1,8 @@
 //! Baselines, and what gates have decided.
 
-use evalfarm_core::gate::StuckCounts;
-use evalfarm_core::tally::Verdict;
 use evalfarm_proto::Comparison;
+use evalfarm_stats::gate::StuckCounts;
+use evalfarm_stats::tally::Verdict;
 use serde::{Deserialize, Serialize};
 
 use super::table::{Table, rows};

@@ -1,6 +1,6 @@
 //! Finding runs.
 
-use evalfarm_core::text::printable;
+use evalfarm_model::text::printable;
 use evalfarm_proto::{Labels, ListRunsRequest};
 
 use super::table::rows;

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use evalfarm_core::rollup::Rollup;
-use evalfarm_core::row::ResultRow;
+use evalfarm_model::row::ResultRow;
 use evalfarm_queue::Report;
+use evalfarm_stats::rollup::Rollup;
 use sqlx::{AnyConnection, Connection};
 
 use super::table::{numbers, rows};

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use evalfarm_core::result::Outcome;
-use evalfarm_core::rollup::key;
-use evalfarm_core::row::ResultRow;
+use evalfarm_model::keys::key;
+use evalfarm_model::result::Outcome;
+use evalfarm_model::row::ResultRow;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 use serde::Deserialize;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use evalfarm_core::causes::Causes;
-use evalfarm_core::rollup::{CaseRow, CountRow, Kind, Rollup};
-use evalfarm_core::stats::Trials;
+use evalfarm_stats::Trials;
+use evalfarm_stats::causes::Causes;
+use evalfarm_stats::rollup::{CaseRow, CountRow, Kind, Rollup};
 use futures::TryStreamExt;
 use sqlx::{AnyConnection, Row};
 

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use evalfarm_core::numbering::Numbering;
-use evalfarm_core::quota::Amount;
-use evalfarm_core::row::Spend;
-use evalfarm_core::tally::{Tally, Verdict};
+use evalfarm_evalfile::numbering::Numbering;
+use evalfarm_model::row::Spend;
 use evalfarm_proto::{Preflight, RunOptions};
 use evalfarm_queue::RunRound;
+use evalfarm_quota::Amount;
+use evalfarm_stats::tally::{Tally, Verdict};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 

@@ -1,7 +1,8 @@
 //! The rollups of many runs.
 
-use evalfarm_core::rollup::{CaseRow, CountRow, key};
+use evalfarm_model::keys::key;
 use evalfarm_proto::TrendsRequest;
+use evalfarm_stats::rollup::{CaseRow, CountRow};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 

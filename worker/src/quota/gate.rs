@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use evalfarm_core::quota::{Priority, Wait};
+use evalfarm_quota::{Priority, Wait};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use evalfarm_core::quota::{Amount, Priority, Purse, Wait};
-use evalfarm_core::result::Usage;
-use evalfarm_core::spec::Price;
+use evalfarm_model::result::Usage;
+use evalfarm_model::spec::Price;
+use evalfarm_quota::{Amount, Priority, Purse, Wait};
 use parking_lot::Mutex;
 
 use super::gate::{Caller, Gate, now};

@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use evalfarm_core::result::Need;
+use evalfarm_model::result::Need;
 use evalfarm_queue::{Class, Control};
 
 use super::{Fed, MOST_WAITS, RunFeed};
