@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use crate::support::Desk;
+use crate::support::Project;
 
 const TICKS_A_SECOND: f64 = 100.0;
 
@@ -37,15 +37,15 @@ fn cpu_seconds_of_ended_children() -> f64 {
 
 impl Cost {
     /// Of a command that must succeed. Its CPU includes that of the stdio servers that it starts.
-    pub fn of(desk: &Desk, arguments: &str) -> Self {
-        let errors = std::fs::File::create(desk.path("errors")).unwrap();
+    pub fn of(project: &Project, arguments: &str) -> Self {
+        let errors = std::fs::File::create(project.path("errors")).unwrap();
         let (start, cpu_before, mut peak_mib) = (Instant::now(), cpu_seconds_of_ended_children(), 0);
-        let mut child = desk.command(arguments).stdout(Stdio::null()).stderr(errors).spawn().unwrap();
+        let mut child = project.command(arguments).stdout(Stdio::null()).stderr(errors).spawn().unwrap();
         while let Some(peak) = memory_mib(child.id(), "VmHWM") {
             peak_mib = peak;
             std::thread::sleep((start.elapsed() / 100).clamp(Duration::from_millis(1), Duration::from_millis(10)));
         }
-        assert!(child.wait().unwrap().success(), "{arguments}: {}", desk.read("errors"));
+        assert!(child.wait().unwrap().success(), "{arguments}: {}", project.read("errors"));
         let cpu_seconds = cpu_seconds_of_ended_children() - cpu_before;
         Self { seconds: start.elapsed().as_secs_f64(), cpu_seconds, peak_mib }
     }

@@ -92,12 +92,12 @@ pub fn year() {
             "  {size}, {} results in {last} runs; ms the first time, then by JSON, CLI, gRPC and MCP",
             2 * COMPARED_JOBS + (last - 2) * NIGHTLY_JOBS
         );
-        let (desk, url) = (history.desk(), history.url());
+        let (project, url) = (history.project(), history.url());
         let farm = as_owner(&url);
-        let mut editor = Editor::over_stdio(desk);
+        let mut editor = Editor::over_stdio(project);
         for Query { name, command, call, tool } in queries(last) {
             let post = |client: &reqwest::Client| client.post(format!("{url}/api/{}", call.0)).json(&call.1);
-            let is_answered = || desk.command(&command).output().unwrap().status.code().is_some_and(|code| code < 2);
+            let is_answered = || project.command(&command).output().unwrap().status.code().is_some_and(|code| code < 2);
             let [first, json] = first_and_median_ms(|| assert_eq!(http(post).unwrap().0, 200));
             let [_, cli] = first_and_median_ms(|| assert!(is_answered()));
             let [_, grpc] = first_and_median_ms(|| RUNTIME.block_on(over_grpc(farm.clone(), &call)));

@@ -17,7 +17,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::support::Desk;
+use crate::support::Project;
 
 const BENCHMARKS: [(&str, fn()); 14] = [
     ("start", scale::start),
@@ -37,9 +37,9 @@ const BENCHMARKS: [(&str, fn()); 14] = [
 ];
 
 /// A run that ends with `code`, and the seconds that its command took.
-fn timed(desk: &Desk, arguments: &str, code: i32) -> (Value, f64) {
+fn timed(project: &Project, arguments: &str, code: i32) -> (Value, f64) {
     let start = Instant::now();
-    let output = desk.command(&format!("run -c eval.yaml --format json {arguments}")).output().unwrap();
+    let output = project.command(&format!("run -c eval.yaml --format json {arguments}")).output().unwrap();
     assert_eq!(output.status.code(), Some(code), "{}", String::from_utf8_lossy(&output.stderr));
     (serde_json::from_slice(&output.stdout).unwrap(), start.elapsed().as_secs_f64())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use evalfarm_sim::Options;
 use nix::sys::signal::Signal;
 
-use crate::support::{Desk, Farm, Setup};
+use crate::support::{Farm, Project, Setup};
 use crate::timed;
 
 const LATENCY: Duration = Duration::from_millis(300);
@@ -35,9 +35,9 @@ fn fill(unit: &str, source: &str, size: &str) -> String {
     let limit = requests_per_minute.or(tokens_per_minute).unwrap();
     let settings =
         if source == "set" { format!("limits: [{{model: '*', {unit}_per_minute: {limit}}}]") } else { String::new() };
-    let measure = |desk: &Desk| {
-        desk.write_fees(JOBS, 0);
-        let ((_, seconds), stats) = (timed(desk, "", 0), desk.sim.stats());
+    let measure = |project: &Project| {
+        project.write_fees(JOBS, 0);
+        let ((_, seconds), stats) = (timed(project, "", 0), project.sim.stats());
         let used =
             if unit == "requests" { stats.model_calls } else { stats.tokens } as f64 / (limit as f64 * seconds / 60.0);
         let refused = stats.throttled as f64 / (stats.throttled + stats.model_calls) as f64;
@@ -48,9 +48,9 @@ fn fill(unit: &str, source: &str, size: &str) -> String {
         )
     };
     if size == "local" {
-        let desk = Desk::with_sim(sim);
-        desk.write("home/settings.yaml", settings);
-        return measure(&desk);
+        let project = Project::with_sim(sim);
+        project.write("home/settings.yaml", settings);
+        return measure(&project);
     }
     let mut farm = farm_of(8, &[], Setup { sim, settings: settings.leak(), ..Setup::default() });
     let (mut workers, (done, is_done)) = (std::mem::take(&mut farm.workers), mpsc::channel::<()>());
@@ -66,7 +66,7 @@ fn fill(unit: &str, source: &str, size: &str) -> String {
                 }
             }
         });
-        let line = measure(&farm.desk);
+        let line = measure(&farm.project);
         drop(done);
         line
     })
@@ -92,14 +92,14 @@ pub fn priority() {
         let sim = Options { latency: LATENCY, requests_per_minute, ..Options::default() };
         let farm = farm_of(workers, &[arguments], Setup { sim, ..Setup::default() });
         let slowest_of_five = || {
-            farm.desk.write_fees(50, 0);
-            (0..5).map(|_| timed(&farm.desk, "", 0).1).fold(0.0, f64::max)
+            farm.project.write_fees(50, 0);
+            (0..5).map(|_| timed(&farm.project, "", 0).1).fold(0.0, f64::max)
         };
-        warm_up(&farm.desk);
+        warm_up(&farm.project);
         let idle = slowest_of_five();
-        farm.desk.write_fees(50_000, 0);
-        let sweep = farm.desk.json("run -c eval.yaml --detach")["id"].as_u64().unwrap();
-        farm.desk.until_passed(sweep, 200);
+        farm.project.write_fees(50_000, 0);
+        let sweep = farm.project.json("run -c eval.yaml --detach")["id"].as_u64().unwrap();
+        farm.project.until_passed(sweep, 200);
         let behind = slowest_of_five();
         println!(
             "  bound by {bound}: 50 jobs take {idle:.1} s idle and {behind:.1} s behind 50,000, {:.2} times as long",
@@ -109,18 +109,18 @@ pub fn priority() {
 }
 
 /// So that the idle farm has learnt its limits, as the busy one will have.
-fn warm_up(desk: &Desk) {
-    desk.write_fees(200, 0);
-    timed(desk, "", 0);
+fn warm_up(project: &Project) {
+    project.write_fees(200, 0);
+    timed(project, "", 0);
 }
 
 pub fn faults() {
-    let desk = Desk::with_sim(Options { fault_rate: 0.1, ..Options::default() });
-    desk.write_fees(10_000, 0);
-    let (run, seconds) = timed(&desk, "", 0);
+    let project = Project::with_sim(Options { fault_rate: 0.1, ..Options::default() });
+    project.write_fees(10_000, 0);
+    let (run, seconds) = timed(&project, "", 0);
     println!(
         "  {} requests failed, and {} of 10,000 jobs errored, in {seconds:.0} s",
-        desk.sim.stats().faults,
+        project.sim.stats().faults,
         run["jobs"]["errored"]
     );
 }
@@ -132,9 +132,9 @@ pub fn budget() {
         &["--concurrency 8"],
         Setup { sim: Options { latency: LATENCY, ..Options::default() }, ..Setup::default() },
     );
-    farm.desk.write_fees(20_000, 0);
-    timed(&farm.desk, &format!("--budget-tokens {BUDGET}"), 3);
-    let stats = farm.desk.sim.stats();
+    farm.project.write_fees(20_000, 0);
+    timed(&farm.project, &format!("--budget-tokens {BUDGET}"), 3);
+    let stats = farm.project.sim.stats();
     let over = (stats.tokens - BUDGET) as f64 * stats.model_calls as f64 / stats.tokens as f64;
     println!("  overshot by {over:.1} calls, with up to {} in flight", stats.peak_in_flight);
 }

@@ -65,15 +65,15 @@ pub fn recording() {
     let farm = Farm::with(Setup { lease: "", ..Setup::default() });
     farm.postgres.sql("ALTER SYSTEM SET fsync = on");
     farm.postgres.sql("SELECT pg_reload_conf()");
-    farm.desk.write_fees(JOBS, 0);
+    farm.project.write_fees(JOBS, 0);
     let scenario = json!({ "id": "fees", "dataset": "members.csv", "prompt": "{{member}}" });
-    farm.desk.write("eval.yaml", json!({ "agents": ["anthropic:scripted-careful"], "scenarios": [scenario] }));
+    farm.project.write("eval.yaml", json!({ "agents": ["anthropic:scripted-careful"], "scenarios": [scenario] }));
     let settings = NatsSettings { url: farm.nats.url.clone(), ..NatsSettings::default() };
     let queue = RUNTIME.block_on(JetStream::connect(&settings)).unwrap();
-    farm.desk.run("run -c eval.yaml --detach").exits(0);
+    farm.project.run("run -c eval.yaml --detach").exits(0);
     let start = Instant::now();
     RUNTIME.block_on(work(&queue));
-    let jobs = &farm.desk.json("watch 1")["jobs"];
+    let jobs = &farm.project.json("watch 1")["jobs"];
     assert_eq!((jobs["passed"].as_u64(), jobs["failed"].as_u64()), (Some(JOBS / 5 * 4), Some(JOBS / 5)));
     println!(
         "  {JOBS} results fed, reported and recorded: {:.0} a second",

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use evalfarm_sim::Options;
 
 use crate::cost::{Cost, cpu_seconds, memory_mib};
-use crate::support::{Desk, Farm, Setup, until};
+use crate::support::{Farm, Project, Setup, until};
 use crate::timed;
 
 const MILLION: u64 = 1_000_000;
@@ -17,24 +17,24 @@ fn two_workers() -> Farm {
 }
 
 pub fn start() {
-    let desk = Desk::local();
-    desk.write_fees(1, 0);
-    let mut seconds: Vec<_> = (0..21).map(|_| timed(&desk, "", 0).1).collect();
+    let project = Project::local();
+    project.write_fees(1, 0);
+    let mut seconds: Vec<_> = (0..21).map(|_| timed(&project, "", 0).1).collect();
     seconds.sort_by(f64::total_cmp);
     println!("  one job, from command to exit: {:.0} ms (median of 21)", 1000.0 * seconds[10]);
 }
 
 pub fn overhead() {
     const JOBS: u64 = 20_000;
-    let laptop = Desk::local();
+    let laptop = Project::local();
     laptop.write_fees(JOBS, 0);
     let local = Cost::of(&laptop, "run -c eval.yaml --concurrency 64");
     println!("  local: {}", local.per_job(JOBS));
     println!("  local, with no concurrency given: {}", Cost::of(&laptop, "run -c eval.yaml").per_job(JOBS));
 
     let farm = two_workers();
-    farm.desk.write_fees(JOBS, 0);
-    let seconds = timed(&farm.desk, "", 0).1;
+    farm.project.write_fees(JOBS, 0);
+    let seconds = timed(&farm.project, "", 0).1;
     let processes = || farm.coordinators.iter().chain(&farm.workers).map(|process| process.id());
     let cpu_seconds = processes().map(cpu_seconds).sum();
     let peak_mib = processes().filter_map(|process| memory_mib(process, "VmHWM")).max().unwrap();
@@ -46,24 +46,24 @@ pub fn overhead() {
 pub fn wide() {
     const JOBS: u64 = 10_000;
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let desk = Desk::with_sim(Options { latency: Duration::from_secs(1), ..Options::default() });
-    desk.write_fees(0, JOBS);
+    let project = Project::with_sim(Options { latency: Duration::from_secs(1), ..Options::default() });
+    project.write_fees(0, JOBS);
     let cost = std::thread::scope(|threads| {
         threads.spawn(|| {
-            desk.until_sim(|stats| stats.held >= JOBS);
-            desk.sim.release();
+            project.until_sim(|stats| stats.held >= JOBS);
+            project.sim.release();
         });
-        Cost::of(&desk, &format!("run -c eval.yaml --concurrency {JOBS}"))
+        Cost::of(&project, &format!("run -c eval.yaml --concurrency {JOBS}"))
     });
-    println!("  {} in flight: {}", desk.sim.stats().peak_in_flight, cost.per_job(JOBS));
+    println!("  {} in flight: {}", project.sim.stats().peak_in_flight, cost.per_job(JOBS));
 }
 
 pub fn regrade() {
     const JOBS: u64 = 50_000;
-    let desk = Desk::local();
-    desk.write_fees(JOBS, 0);
-    timed(&desk, "--concurrency 64", 0);
-    println!("  {}", Cost::of(&desk, "regrade 1 -c eval.yaml").per_job(JOBS));
+    let project = Project::local();
+    project.write_fees(JOBS, 0);
+    timed(&project, "--concurrency 64", 0);
+    println!("  {}", Cost::of(&project, "regrade 1 -c eval.yaml").per_job(JOBS));
 }
 
 /// The start of a run of a million jobs.
@@ -72,17 +72,17 @@ pub fn flat() {
 }
 
 pub fn million() {
-    first_of_a_million(MILLION).desk.run("watch 1").exits(0);
+    first_of_a_million(MILLION).project.run("watch 1").exits(0);
 }
 
 fn first_of_a_million(jobs: u64) -> Farm {
     let farm = two_workers();
-    farm.desk.write_fees(MILLION, 0);
-    println!("  accepted in {:.1} s", timed(&farm.desk, "--detach", 0).1);
+    farm.project.write_fees(MILLION, 0);
+    println!("  accepted in {:.1} s", timed(&farm.project, "--detach", 0).1);
     for tenth in 1..=10 {
         let start = Instant::now();
         for hundredth in 10 * tenth - 9..=10 * tenth {
-            until("another hundredth is answered", || farm.desk.sim.stats().answers >= jobs * hundredth / 100);
+            until("another hundredth is answered", || farm.project.sim.stats().answers >= jobs * hundredth / 100);
         }
         let [coordinator, worker] =
             [&farm.coordinators[0], &farm.workers[0]].map(|process| memory_mib(process.id(), "VmRSS").unwrap());

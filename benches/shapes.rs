@@ -4,7 +4,7 @@ use evalfarm_sim::Options;
 use serde_json::{Map, Value, json};
 
 use crate::cost::Cost;
-use crate::support::Desk;
+use crate::support::Project;
 
 const COMMANDS: [&str; 4] = ["validate -c eval.yaml", "run -c eval.yaml", "trace 1", "export 1 --as traces"];
 
@@ -24,9 +24,9 @@ impl Shape {
     }
 
     fn costs(self) -> [Cost; 4] {
-        let desk = Desk::with_sim(self.sim);
+        let project = Project::with_sim(self.sim);
         let row = |row| format!("{row},{}\n", String::from_iter((0..self.row_bytes).map(|_| fastrand::alphabetic())));
-        desk.write("rows.csv", "id,text\n".to_owned() + &(0..self.rows).map(row).collect::<String>());
+        project.write("rows.csv", "id,text\n".to_owned() + &(0..self.rows).map(row).collect::<String>());
         let stdio = json!({"command": env!("CARGO_BIN_EXE_evalfarm"), "args": ["sim", "--stdio"]});
         let servers: Map<_, _> = match self.stdio_servers {
             0 => Map::from_iter([("s0".to_owned(), json!({"url": "$SIM/mcp"}))]),
@@ -43,8 +43,8 @@ impl Shape {
             "eval": {"tool_constraints": {"required_tools": ["get_book"], "no_tool_errors": true}},
         });
         let agents: Value = (0..self.agents).map(agent).collect();
-        desk.write("eval.yaml", json!({"agents": agents, "servers": servers, "scenarios": [scenario]}));
-        COMMANDS.map(|command| Cost::of(&desk, command))
+        project.write("eval.yaml", json!({"agents": agents, "servers": servers, "scenarios": [scenario]}));
+        COMMANDS.map(|command| Cost::of(&project, command))
     }
 }
 

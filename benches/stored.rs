@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::json;
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Connection, Executor, Row};
 
-use crate::support::{Desk, Farm, Process, RUNTIME, Setup, free_port};
+use crate::support::{Farm, Process, Project, RUNTIME, Setup, free_port};
 
 /// As the search index numbers its entries.
 const JOB_BITS: u32 = 38;
@@ -13,7 +13,7 @@ const JOB_BITS: u32 = 38;
 type Maker = fn() -> History;
 
 pub enum History {
-    Local { desk: Box<Desk>, url: String, _server: Process },
+    Local { project: Box<Project>, url: String, _server: Process },
     Farm(Box<Farm>),
 }
 
@@ -32,10 +32,10 @@ impl History {
     pub const SIZES: [(&str, Maker); 2] = [("local", Self::local), ("farm", Self::farm)];
 
     fn local() -> Self {
-        let (desk, address) = (Desk::local(), format!("127.0.0.1:{}", free_port()));
-        let mut server = desk.start(&format!("serve --listen {address}"));
+        let (project, address) = (Project::local(), format!("127.0.0.1:{}", free_port()));
+        let mut server = project.start(&format!("serve --listen {address}"));
         server.until_it_says("The dashboard is at");
-        Self::Local { desk: desk.into(), url: format!("http://{address}"), _server: server }
+        Self::Local { project: project.into(), url: format!("http://{address}"), _server: server }
     }
 
     fn farm() -> Self {
@@ -44,10 +44,10 @@ impl History {
         Self::Farm(farm.into())
     }
 
-    pub fn desk(&self) -> &Desk {
+    pub fn project(&self) -> &Project {
         match self {
-            Self::Local { desk, .. } => desk,
-            Self::Farm(farm) => &farm.desk,
+            Self::Local { project, .. } => project,
+            Self::Farm(farm) => &farm.project,
         }
     }
 
@@ -60,17 +60,17 @@ impl History {
 
     /// Two agents, of which one fails a quarter of the cases. `swapped` makes that the other one.
     pub fn run(&self, jobs: u64, swapped: bool) {
-        let (desk, models) = (self.desk(), if swapped { ["hasty", "careful"] } else { ["careful", "hasty"] });
-        desk.write_fees(jobs / 2, 0);
-        let mut eval: serde_json::Value = serde_json::from_str(&desk.read("eval.yaml")).unwrap();
+        let (project, models) = (self.project(), if swapped { ["hasty", "careful"] } else { ["careful", "hasty"] });
+        project.write_fees(jobs / 2, 0);
+        let mut eval: serde_json::Value = serde_json::from_str(&project.read("eval.yaml")).unwrap();
         let agent = |(id, model)| json!({ "id": id, "provider": "anthropic", "model": format!("scripted-{model}"), "price": { "input": 1, "output": 5 } });
         eval["agents"] = ["a", "b"].into_iter().zip(models).map(agent).collect();
-        desk.write("eval.yaml", eval);
-        crate::timed(desk, "--concurrency 128", 1);
+        project.write("eval.yaml", eval);
+        crate::timed(project, "--concurrency 128", 1);
     }
 
     pub fn index(&self) {
-        assert!(self.desk().command("results index").output().unwrap().status.success());
+        assert!(self.project().command("results index").output().unwrap().status.success());
         if let Self::Farm(farm) = self {
             farm.postgres.sql("VACUUM ANALYZE");
         }
@@ -80,7 +80,7 @@ impl History {
     /// SQLite's index cannot be read back, so only on a farm are the copies searched.
     pub fn copy(&self, source: u64, last: u64) {
         let url = match self {
-            Self::Local { desk, .. } => format!("sqlite://{}", desk.path("home/history.db").display()),
+            Self::Local { project, .. } => format!("sqlite://{}", project.path("home/history.db").display()),
             Self::Farm(farm) => farm.postgres.url.clone(),
         };
         let is_farm = matches!(self, Self::Farm(_));

@@ -12,8 +12,8 @@ fn token(farm: &Farm, name: &str, role: &str) -> String {
 fn each_role_may_do_only_its_own_and_a_revoked_token_nothing() {
     let mut farm = Farm::start();
     farm.add_worker(&[]);
-    farm.desk.write_fees(1, 0);
-    farm.desk.run("run -c eval.yaml").exits(0);
+    farm.project.write_fees(1, 0);
+    farm.project.run("run -c eval.yaml").exits(0);
     let [reader, submitter, admin] =
         ["read", "submit", "admin"].map(|role| token(&farm, &format!("{role}-token"), role));
     assert!(!farm.postgres.sql("SELECT tokens::text FROM tokens").contains(&admin[4..]));
@@ -33,19 +33,19 @@ fn each_role_may_do_only_its_own_and_a_revoked_token_nothing() {
         "delete 1",
     ]);
     for (secret, allowed) in [("", 0), (&*reader, 4), (&*submitter, 7), (&*admin, 11)] {
-        farm.desk.set("EVALFARM_TOKEN", secret);
+        farm.project.set("EVALFARM_TOKEN", secret);
         for (place, command) in commands.clone().enumerate() {
-            let output = farm.desk.run(command).exits(if place < allowed { 0 } else { 2 });
+            let output = farm.project.run(command).exits(if place < allowed { 0 } else { 2 });
             assert!(place < allowed || output.stderr.contains("token"), "{}", output.stderr);
         }
     }
-    assert_eq!(farm.desk.json("results show 2")["submitted_by"], "submit-token");
-    farm.desk.run("token create more --role read").exits(2).says("in use");
+    assert_eq!(farm.project.json("results show 2")["submitted_by"], "submit-token");
+    farm.project.run("token create more --role read").exits(2).says("in use");
 
     for name in ["more", "read-token", "submit-token", "admin-token"] {
-        farm.desk.run(&format!("token revoke {name}")).exits(0);
+        farm.project.run(&format!("token revoke {name}")).exits(0);
     }
-    farm.desk.run("status").exits(2);
+    farm.project.run("status").exits(2);
     assert_eq!(metrics(&farm, ""), 401);
 }
 
@@ -71,14 +71,14 @@ fn without_tokens_the_farm_stays_on_loopback_and_shuts_out_web_pages() {
 fn the_api_nats_and_postgres_all_work_over_tls_with_credentials() {
     let mut farm = Farm::with(Setup { tls: Some(Certificates::new()), ..Setup::default() });
     farm.add_worker(&[]);
-    farm.desk.set("EVALFARM_TOKEN", token(&farm, "ci", "submit"));
-    farm.desk.write_fees(3, 0);
-    farm.desk.run("run -c eval.yaml").exits(0);
+    farm.project.set("EVALFARM_TOKEN", token(&farm, "ci", "submit"));
+    farm.project.write_fees(3, 0);
+    farm.project.run("run -c eval.yaml").exits(0);
     assert_eq!(farm.grpcurl("GetRun", &json!({ "run_id": 1 })).json()["verdict"], "passed");
 
     let stranger = Certificates::new();
-    farm.desk.set("EVALFARM_CA_FILE", stranger.file("ca"));
-    farm.desk.run("status").exits(3).says("certificate");
+    farm.project.set("EVALFARM_CA_FILE", stranger.file("ca"));
+    farm.project.run("status").exits(3).says("certificate");
     farm.run(&format!("worker --nats-ca {}", stranger.file("ca"))).exits(3).says("cannot connect to NATS");
     let untrusting = farm.postgres.url.replace(&farm.tls.as_ref().unwrap().file("ca"), &stranger.file("ca"));
     farm.run(&format!("token list --database-url {untrusting}")).exits(3).says("certificate");

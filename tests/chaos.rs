@@ -100,19 +100,19 @@ fn a_run_under_mixed_faults_loses_nothing_and_counts_nothing_twice() {
     });
     farm.add_coordinator();
     (0..3).for_each(|_| farm.add_worker(&[SLOTS]));
-    farm.desk.write_fees(jobs, 0);
-    farm.desk.run("run -c eval.yaml --detach").exits(0);
+    farm.project.write_fees(jobs, 0);
+    farm.project.run("run -c eval.yaml --detach").exits(0);
 
     for (struck, fault) in (1..).zip(order) {
-        let due = (jobs * struck / (2 * faults)).max(farm.desk.sim.stats().distinct_answers + 20).min(jobs);
-        farm.desk.until_sim(|stats| stats.distinct_answers >= due);
+        let due = (jobs * struck / (2 * faults)).max(farm.project.sim.stats().distinct_answers + 20).min(jobs);
+        farm.project.until_sim(|stats| stats.distinct_answers >= due);
         assert_eq!(farm.postgres.sql("SELECT state FROM runs"), "running", "the run was too short for fault {struck}");
-        println!("{fault:?} after {} answers", farm.desk.sim.stats().answers);
+        println!("{fault:?} after {} answers", farm.project.sim.stats().answers);
         strike(&mut farm, fault, &mut random);
     }
-    farm.desk.until_sim(|stats| stats.distinct_answers == jobs);
-    farm.desk.assert_whole(1, jobs);
+    farm.project.until_sim(|stats| stats.distinct_answers == jobs);
+    farm.project.assert_whole(1, jobs);
     assert_eq!(farm.postgres.sql("SELECT count(*), count(DISTINCT case_id) FROM results"), format!("{jobs}|{jobs}"));
     assert_eq!(farm.postgres.sql("SELECT input_tokens = (SELECT sum(input_tokens) FROM results) FROM run_agents"), "t");
-    println!("{jobs} jobs, {faults} faults, {} jobs answered twice", farm.desk.sim.stats().answers - jobs);
+    println!("{jobs} jobs, {faults} faults, {} jobs answered twice", farm.project.sim.stats().answers - jobs);
 }

@@ -1,11 +1,11 @@
 //! The official conformance suite's client scenarios, with the real binary as the client.
 
-use crate::support::{Desk, Output, Process, fixture, tool, tools};
+use crate::support::{Output, Process, Project, fixture, tool, tools};
 
 fn passes(revision: &str, scenarios: usize) {
-    let (desk, node) = (Desk::local(), tool("node22").get_program().to_str().unwrap().to_owned());
+    let (project, node) = (Project::local(), tool("node22").get_program().to_str().unwrap().to_owned());
     let user = format!("'{node}' '{}' '{}'", fixture("conformance/user.mjs"), env!("CARGO_BIN_EXE_evalfarm"));
-    let mut suite = desk.program(&node);
+    let mut suite = project.program(&node);
     suite.args(["--import", &fixture("servers/loopback.mjs")]);
     suite.arg(tools().join("node/node_modules/@modelcontextprotocol/conformance/dist/index.js"));
     suite.args(["client", "--requirements", revision, "--command", &user, "--timeout", "170000", "--verbose"]);

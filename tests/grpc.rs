@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Farm, Setup};
+use crate::support::{Farm, Project, Setup};
 
 fn messages(stream: &str) -> Vec<Value> {
     serde_json::Deserializer::from_str(stream).into_iter().map(Result::unwrap).collect()
@@ -42,21 +42,22 @@ fn ten_thousand_jobs_on_a_farm_give_the_verdicts_of_a_local_run() {
         farm.postgres.sql("SELECT outcome, count(*) FROM results GROUP BY 1 ORDER BY 1"),
         "failed|1025\npassed|8975"
     );
-    assert_eq!(farm.desk.sim.stats().answers, 10_000);
+    assert_eq!(farm.project.sim.stats().answers, 10_000);
     assert!(farm.postgres.sql("SELECT count(*) FROM packs").parse::<u32>().unwrap() < 1000);
 
-    let laptop = Desk::local();
+    let laptop = Project::local();
     laptop.write("eval.yaml", eval);
     laptop.run("run -c eval.yaml --concurrency 64").exits(1);
-    let verdicts = |desk: &Desk| -> Vec<_> {
-        desk.results(1)
+    let verdicts = |project: &Project| -> Vec<_> {
+        project
+            .results(1)
             .iter()
             .map(|result| ["job", "case", "agent", "outcome", "checks"].map(|key| result[key].clone()))
             .collect()
     };
-    let on_farm = verdicts(&farm.desk);
+    let on_farm = verdicts(&farm.project);
     assert!(on_farm.len() == 10_000 && on_farm == verdicts(&laptop));
-    let traces = farm.desk.read("out/1/trace.jsonl");
+    let traces = farm.project.read("out/1/trace.jsonl");
     let starts = traces.lines().filter(|line| line.starts_with(r#"{"start""#)).flat_map(messages);
     let workers: std::collections::BTreeSet<_> = starts.map(|event| event["start"]["worker"].to_string()).collect();
     assert_eq!(workers.len(), 2);
@@ -79,7 +80,7 @@ fn every_step_of_a_run_works_through_reflection() {
     assert_eq!(messages(trace["text"].as_str().unwrap())[2]["model_call"]["text"], "hello");
 
     submit(json!({})).exits(0);
-    farm.desk.until_sim(|stats| stats.held == 1);
+    farm.project.until_sim(|stats| stats.held == 1);
     assert_eq!(farm.grpcurl("GetRun", &json!({ "run_id": 2 })).json()["state"], "running");
     assert_eq!(farm.grpcurl("CancelRun", &json!({ "run_id": 2 })).json()["exitCode"], 3);
     assert_eq!(farm.grpcurl("ListRuns", &json!({})).json()["runs"].as_array().unwrap().len(), 2);
@@ -90,17 +91,17 @@ fn every_step_of_a_run_works_through_reflection() {
 #[test]
 fn a_submission_cannot_read_the_coordinators_disk_or_pass_its_limits() {
     let farm = Farm::start();
-    farm.desk.write("private.csv", "name\nprivate");
-    farm.desk.write("agents.yaml", "private: {provider: openai, model: x}");
+    farm.project.write("private.csv", "name\nprivate");
+    farm.project.write("agents.yaml", "private: {provider: openai, model: x}");
     let submit = |eval: Value| {
         farm.grpcurl(
             "SubmitRun",
-            &json!({ "config_yaml": eval.to_string(), "config_path": farm.desk.path("eval.yaml") }),
+            &json!({ "config_yaml": eval.to_string(), "config_path": farm.project.path("eval.yaml") }),
         )
     };
     let with = |key: &str, value| json!({ "agents": ["openai:x"], "scenarios": [{ "id": "a", "prompt": "{{name}}", key: value }] });
     for path in
-        [json!("private.csv"), json!(farm.desk.path("private.csv")), json!("../../../../proc/self/cwd/private.csv")]
+        [json!("private.csv"), json!(farm.project.path("private.csv")), json!("../../../../proc/self/cwd/private.csv")]
     {
         submit(with("dataset", path.clone())).says("InvalidArgument").says("private.csv");
         submit(with("attachments", json!([{ "path": path, "media_type": "text/plain" }]))).says("InvalidArgument");

@@ -2,23 +2,24 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Farm, http};
+use crate::support::{Farm, Project, http};
 
 on_both_sizes!(trends_follow_runs_and_days, search_finds_words_in_every_part_of_a_trace);
 
-fn two_runs(desk: &Desk) {
-    desk.write_fees(4, 0);
-    desk.write("evals/desk/fees.yaml", desk.read("eval.yaml").replace("members.csv", "../../members.csv"));
-    desk.run("run -c evals --tag night").exits(0);
-    desk.run("run -c evals --tag night --tag cheap --agents openai:scripted-hasty -n 2 --baseline 1 --confirm-jobs 0")
+fn two_runs(project: &Project) {
+    project.write_fees(4, 0);
+    project.write("evals/desk/fees.yaml", project.read("eval.yaml").replace("members.csv", "../../members.csv"));
+    project.run("run -c evals --tag night").exits(0);
+    project
+        .run("run -c evals --tag night --tag cheap --agents openai:scripted-hasty -n 2 --baseline 1 --confirm-jobs 0")
         .exits(4);
 }
 
-fn trends_follow_runs_and_days(desk: &Desk) {
-    two_runs(desk);
-    desk.run("run -c evals -s fees --agents openai:scripted-hasty").exits(1);
+fn trends_follow_runs_and_days(project: &Project) {
+    two_runs(project);
+    project.run("run -c evals -s fees --agents openai:scripted-hasty").exits(1);
     let trend = |options: &str| -> Value {
-        let trends = desk.json(&format!("trends {options}"));
+        let trends = project.json(&format!("trends {options}"));
         let points = |series: &Value| {
             Value::from_iter(
                 series["points"].as_array().unwrap().iter().map(|point| json!([point["passed"], point["scored"]])),
@@ -39,23 +40,23 @@ fn trends_follow_runs_and_days(desk: &Desk) {
     assert_eq!(trend("--case fees/4")["desk/fees, openai:scripted-hasty"], json!([[0, 2], [0, 1]]));
     assert_eq!(trend("--suite des"), json!({}));
     // The runs may straddle midnight.
-    let days = desk.json("trends --daily")["series"][0]["points"].as_array().unwrap().clone();
+    let days = project.json("trends --daily")["series"][0]["points"].as_array().unwrap().clone();
     assert_eq!(days.iter().map(|day| day["runs"].as_u64().unwrap()).sum::<u64>(), 2);
     assert!(days.len() == 2 || days[0]["pass_rate"]["value"] == 0.875);
-    desk.run("trends --format markdown").exits(0).says("| 2 | 75.0% | 30.1% to 95.4% | 6/8 |");
-    desk.run("trends --by case").exits(2).says("--case");
+    project.run("trends --format markdown").exits(0).says("| 2 | 75.0% | 30.1% to 95.4% | 6/8 |");
+    project.run("trends --by case").exits(2).says("--case");
 }
 
-fn search_finds_words_in_every_part_of_a_trace(desk: &Desk) {
+fn search_finds_words_in_every_part_of_a_trace(project: &Project) {
     let checks = json!({ "response_assertions": [{ "type": "contains", "value": "walrus" }] });
     let prompt =
         format!("CALL search_catalogue {{\"query\":\"Stevenson\"}}\nSAY Brontë {} narwhal", "and ".repeat(700));
-    desk.write_eval(json!({ "id": "whale", "prompt": prompt, "eval": checks }));
-    desk.run("run -c eval.yaml").exits(1);
-    desk.write_fees(3, 0);
-    desk.run("run -c eval.yaml").exits(0);
+    project.write_eval(json!({ "id": "whale", "prompt": prompt, "eval": checks }));
+    project.run("run -c eval.yaml").exits(1);
+    project.write_fees(3, 0);
+    project.run("run -c eval.yaml").exits(0);
     let found = |query: &str| -> Value {
-        let hits = desk.json(&format!("results search {query}"))["hits"].as_array().unwrap().clone();
+        let hits = project.json(&format!("results search {query}"))["hits"].as_array().unwrap().clone();
         hits.iter().map(|hit| json!([hit["run_id"], hit["job"], hit["snippet"]["kind"]])).collect()
     };
     assert_eq!(found("BRONTË --source results"), json!([[1, 0, "answer"]]));
@@ -67,65 +68,69 @@ fn search_finds_words_in_every_part_of_a_trace(desk: &Desk) {
         assert_eq!(found(nothing), json!([]), "{nothing}");
     }
     assert_eq!(found("narwhal --run 1 --source results"), json!([[1, 0, "answer"]]));
-    desk.run("results search \"walrus' NOT (x:y) | !z').").exits(0).says("No job has all").says("whale");
-    desk.run("results search ***").exits(2).says("letters or digits");
+    project.run("results search \"walrus' NOT (x:y) | !z').").exits(0).says("No job has all").says("whale");
+    project.run("results search ***").exits(2).says("letters or digits");
 
-    let line = desk.json("results search treasure")["hits"][0]["snippet"]["line"].clone();
-    let context = desk.run(&format!(
+    let line = project.json("results search treasure")["hits"][0]["snippet"]["line"].clone();
+    let context = project.run(&format!(
         "results context --run 1 --scenario whale --around {line} --before 0 --after 0 --format markdown"
     ));
     assert!(!context.exits(0).says("Treasure Island").stdout.contains("walrus"));
-    desk.run("results index --rebuild").exits(0);
+    project.run("results index --rebuild").exits(0);
     assert_eq!(found("treasure").as_array().unwrap().len(), 1);
-    desk.run("delete 1").exits(0);
+    project.run("delete 1").exits(0);
     assert_eq!(found("treasure"), json!([]));
 }
 
 #[test]
 fn stored_runs_export_as_rows_and_reports() {
-    let desk = Desk::local();
+    let project = Project::local();
     let checks = json!({ "response_assertions": [{ "type": "equals", "value": "x", "label": " =1+1;@b" }] });
-    desk.write_eval(json!({ "id": "-odd", "prompt": "SAY a,\"b\"", "eval": checks }));
-    desk.run("run -c eval.yaml -n 2").exits(1);
-    let table = desk.run("export 1").exits(0).stdout;
+    project.write_eval(json!({ "id": "-odd", "prompt": "SAY a,\"b\"", "eval": checks }));
+    project.run("run -c eval.yaml -n 2").exits(1);
+    let table = project.run("export 1").exits(0).stdout;
     let rows: Vec<_> =
         csv::Reader::from_reader(table.as_bytes()).deserialize::<std::collections::HashMap<String, String>>().collect();
     let row = rows[1].as_ref().unwrap();
     assert_eq!([&row["run"], &row["repeat"], &row["case"], &row["cause"]], ["1", "1", "'-odd", "' =1+1;@b"]);
     assert_eq!(
-        desk.run("export --as jsonl")
+        project
+            .run("export --as jsonl")
             .stdout
             .lines()
             .map(|line| line.parse::<Value>().unwrap()["job"].clone())
             .collect::<Vec<_>>(),
         [0, 1]
     );
-    desk.run("export --as junit -o junit.xml").exits(0);
-    assert_eq!(desk.read("junit.xml").matches("<failure").count(), 2);
+    project.run("export --as junit -o junit.xml").exits(0);
+    assert_eq!(project.read("junit.xml").matches("<failure").count(), 2);
 
-    desk.run("report 1").exits(0);
-    assert_eq!(desk.run("export --as traces").stdout, desk.read("runs/1/trace.jsonl"));
-    desk.write("runs/1/report.html", "");
-    desk.run("report --input runs/1").exits(0);
+    project.run("report 1").exits(0);
+    assert_eq!(project.run("export --as traces").stdout, project.read("runs/1/trace.jsonl"));
+    project.write("runs/1/report.html", "");
+    project.run("report --input runs/1").exits(0);
     assert!(
-        desk.read("runs/1/report.html").contains("Run 1, eval") && desk.read("runs/1/report.html").contains("-odd")
+        project.read("runs/1/report.html").contains("Run 1, eval")
+            && project.read("runs/1/report.html").contains("-odd")
     );
     let jobs = json!([{ "pass": true }, { "pass": false, "failures": ["<b>wrong"] }]);
-    desk.write(
+    project.write(
         "old/results.json",
         json!({ "metadata": { "run_id": "x" }, "scenarios": [{ "scenario_id": "s", "agent": "a", "runs": jobs }] }),
     );
-    desk.run("report --input old").exits(0);
-    assert!(desk.read("old/report.html").contains("50.0%") && desk.read("old/report.html").contains("&lt;b&gt;wrong"));
-    desk.run("report --input nowhere").exits(2).says("results.json");
+    project.run("report --input old").exits(0);
+    assert!(
+        project.read("old/report.html").contains("50.0%") && project.read("old/report.html").contains("&lt;b&gt;wrong")
+    );
+    project.run("report --input nowhere").exits(2).says("results.json");
 }
 
 #[test]
 fn the_views_feed_the_grafana_dashboard_and_the_calls_are_json_too() {
     let mut farm = Farm::start();
     farm.add_worker(&[]);
-    two_runs(&farm.desk);
-    let agent = &farm.desk.json("results show 2")["agents"][0];
+    two_runs(&farm.project);
+    let agent = &farm.project.json("results show 2")["agents"][0];
     let figures =
         farm.postgres.sql("SELECT pass_rate, latency_p95_ms, gate_verdict FROM history_agents WHERE run_id = 2");
     assert_eq!(figures, format!("0.75|{}|inconclusive", agent["latency_p95_ms"]));
@@ -152,7 +157,7 @@ fn the_views_feed_the_grafana_dashboard_and_the_calls_are_json_too() {
     };
     let (status, compared) = call("CompareRuns", r#"{"run_ids": [1, 2]}"#, "");
     assert_eq!((status, &compared["comparisons"][0]["agents"][0]["difference"]["value"]), (200, &json!(-0.25)));
-    assert_eq!(call("WatchRun", r#"{"runId": "2"}"#, "").1["jobs"], farm.desk.json("results show 2")["jobs"]);
+    assert_eq!(call("WatchRun", r#"{"runId": "2"}"#, "").1["jobs"], farm.project.json("results show 2")["jobs"]);
     assert_eq!(
         [call("GetRun", r#"{"run_id": 9}"#, "").0, call("GetRun", r#"{"run": 1}"#, "").0, call("Nothing", "", "").0],
         [404, 400, 404]

@@ -9,14 +9,14 @@ macro_rules! on_both_sizes {
         mod $test {
             #[test]
             fn local() {
-                super::$test(&crate::support::Desk::local());
+                super::$test(&crate::support::Project::local());
             }
 
             #[test]
             fn farm() {
                 let mut farm = crate::support::Farm::start();
                 farm.add_worker(&[]);
-                super::$test(&farm.desk);
+                super::$test(&farm.project);
             }
         }
     )*};

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Process, fixture, free_port, tool, tools};
+use crate::support::{Process, Project, fixture, free_port, tool, tools};
 
 fn script(package: &str) -> String {
     tools()
@@ -16,43 +16,43 @@ pub fn stdio(package: &str, argument: &str) -> Value {
     json!({ "id": "official", "command": tool("node").get_program().to_str(), "args": [script(package), argument] })
 }
 
-fn passes(desk: &Desk, server: Value, prompt: &str, expected: &[&str]) {
+fn passes(project: &Project, server: Value, prompt: &str, expected: &[&str]) {
     let contains: Vec<_> = expected.iter().map(|text| json!({ "type": "contains", "value": text })).collect();
     let checks = json!({ "tool_constraints": { "no_tool_errors": true }, "response_assertions": contains });
     let scenario = json!({ "id": "official", "mcp_servers": [server], "prompt": prompt, "eval": checks });
-    desk.write(
+    project.write(
         "evals/eval.yaml",
         json!({ "agents": ["anthropic:scripted", "openai:scripted"], "scenarios": [scenario] }),
     );
-    desk.run("run -c evals/eval.yaml").exits(0).says("2 passed");
-    assert_eq!(desk.sim.stats().last_rejection, "");
+    project.run("run -c evals/eval.yaml").exits(0).says("2 passed");
+    assert_eq!(project.sim.stats().last_rejection, "");
 }
 
 const EVERYTHING: &str = "CALL echo {\"message\": \"ping\"}\nAND get-sum {\"a\": 2, \"b\": 40}\nCALL get-tiny-image {}";
 
 #[test]
 fn server_everything_over_stdio() {
-    let desk = Desk::local();
+    let project = Project::local();
     passes(
-        &desk,
+        &project,
         stdio("server-everything", "stdio"),
         &format!("{EVERYTHING}\nCALL get-env {{}}"),
         &["ping", "42", "PATH"],
     );
-    let trace = desk.run("trace 1 0 --format json").stdout;
+    let trace = project.run("trace 1 0 --format json").stdout;
     assert!(trace.contains("image/png") && !trace.contains("API_KEY") && !trace.contains("EVALFARM_HOME"));
 }
 
 #[test]
 fn server_everything_over_http() {
-    let (desk, port) = (Desk::local(), free_port().to_string());
+    let (project, port) = (Project::local(), free_port().to_string());
     let mut node = tool("node");
     node.args(["--import", &fixture("servers/loopback.mjs"), &script("server-everything"), "streamableHttp"])
         .env("PORT", &port);
     let mut server = Process::start(&mut node);
     server.until_it_says("listening");
     passes(
-        &desk,
+        &project,
         json!({ "id": "official", "url": format!("http://127.0.0.1:{port}/mcp") }),
         EVERYTHING,
         &["ping", "42"],
@@ -61,15 +61,15 @@ fn server_everything_over_http() {
 
 #[test]
 fn server_filesystem_starts_beside_the_eval_file() {
-    let desk = Desk::local();
-    desk.write("evals/files/note.txt", "written by the test");
-    let prompt = format!("CALL read_text_file {}", json!({ "path": desk.path("evals/files/note.txt") }));
-    passes(&desk, stdio("server-filesystem", "files"), &prompt, &["written by the test"]);
+    let project = Project::local();
+    project.write("evals/files/note.txt", "written by the test");
+    let prompt = format!("CALL read_text_file {}", json!({ "path": project.path("evals/files/note.txt") }));
+    passes(&project, stdio("server-filesystem", "files"), &prompt, &["written by the test"]);
 }
 
 /// Each repeat can create its note only because the one before removed it.
-fn keeps_notes(server: Value, protocol: &str) -> Desk {
-    let (desk, note) = (Desk::local(), json!({ "id": "{{note}}" }));
+fn keeps_notes(server: Value, protocol: &str) -> Project {
+    let (project, note) = (Project::local(), json!({ "id": "{{note}}" }));
     let scenario = json!({
         "id": "notes",
         "servers": ["notes"],
@@ -82,18 +82,19 @@ fn keeps_notes(server: Value, protocol: &str) -> Desk {
             "state_assertions": [{ "tool": "read", "arguments": note, "type": "jsonpath", "path": "$.text", "equals": "milk" }],
         },
     });
-    desk.write(
+    project.write(
         "eval.yaml",
         json!({ "agents": ["openai:scripted"], "servers": { "notes": server }, "scenarios": [scenario] }),
     );
-    desk.run("run -c eval.yaml -n 2 --concurrency 1")
+    project
+        .run("run -c eval.yaml -n 2 --concurrency 1")
         .exits(1)
         .says("2 passed, 2 failed")
         .says("afterwards, read")
         .says("notes/wrong");
-    desk.run("trace 1 0").says(&format!("notes 1.2.3, MCP {protocol}")).says("teardown: remove");
-    desk.run("tools notes").exits(0).says("no description; undescribed parameters: id, text");
-    desk
+    project.run("trace 1 0").says(&format!("notes 1.2.3, MCP {protocol}")).says("teardown: remove");
+    project.run("tools notes").exits(0).says("no description; undescribed parameters: id, text");
+    project
 }
 
 pub fn python(file: &str) -> Vec<String> {
@@ -116,14 +117,14 @@ pub fn serving(command: &[String], transport: &[&str]) -> (Process, String) {
 #[test]
 fn python_sdk_over_http_and_its_state_regraded_from_traces() {
     let (server, origin) = serving(&python("notes"), &["streamable-http"]);
-    let desk = keeps_notes(json!({ "url": origin + "/mcp" }), "2026-07-28");
+    let project = keeps_notes(json!({ "url": origin + "/mcp" }), "2026-07-28");
 
     drop(server);
-    let regraded = desk.read("eval.yaml").replace(r#""equals":"milk""#, r#""equals":"tea""#);
-    desk.write("eval.yaml", &regraded);
-    desk.run("regrade 1 -c eval.yaml").exits(1).says("2 passed, 2 failed").says("notes/right");
-    desk.write("eval.yaml", regraded.replace(r#""tool":"read""#, r#""tool":"notes:read""#));
-    desk.run("regrade 1 -c eval.yaml").exits(3).says("which the job did not make");
+    let regraded = project.read("eval.yaml").replace(r#""equals":"milk""#, r#""equals":"tea""#);
+    project.write("eval.yaml", &regraded);
+    project.run("regrade 1 -c eval.yaml").exits(1).says("2 passed, 2 failed").says("notes/right");
+    project.write("eval.yaml", regraded.replace(r#""tool":"read""#, r#""tool":"notes:read""#));
+    project.run("regrade 1 -c eval.yaml").exits(3).says("which the job did not make");
 }
 
 #[test]
@@ -144,5 +145,5 @@ fn typescript_sdk_over_http_and_stdio() {
 #[test]
 fn a_server_with_only_the_old_sse_transport_is_named_as_such() {
     let (_server, origin) = serving(&python("notes"), &["sse"]);
-    Desk::local().run(&format!("tools {origin}/sse")).exits(3).says("deprecated HTTP+SSE transport");
+    Project::local().run(&format!("tools {origin}/sse")).exits(3).says("deprecated HTTP+SSE transport");
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Farm, Output, Proxy, Setup, Webhook, free_port, until};
+use crate::support::{Farm, Output, Project, Proxy, Setup, Webhook, free_port, until};
 
 on_both_sizes!(a_run_that_cannot_start_ends_with_its_reason, a_server_that_comes_back_is_noticed);
 
@@ -17,52 +17,52 @@ fn after(count: u32) -> impl Fn(&str) -> bool {
     move |_| seen.fetch_add(1, Ordering::Relaxed) >= count
 }
 
-fn a_run_that_cannot_start_ends_with_its_reason(desk: &Desk) {
-    desk.write_fees(5000, 0);
-    let run = desk
+fn a_run_that_cannot_start_ends_with_its_reason(project: &Project) {
+    project.write_fees(5000, 0);
+    let run = project
         .run(&format!("run -c eval.yaml --format json --server-url library=http://127.0.0.1:{}/mcp", free_port()))
         .exits(3)
         .json();
     assert_eq!((&run["state"], &run["jobs"]["open"]), (&json!("paused"), &json!(5000)));
     assert!(run["reason"].as_str().unwrap().contains("library"));
-    assert_eq!(desk.sim.stats().model_calls, 0);
+    assert_eq!(project.sim.stats().model_calls, 0);
 }
 
-fn a_server_that_comes_back_is_noticed(desk: &Desk) {
-    let server = Proxy::to(&desk.sim.url());
-    desk.write_fees(150, 0);
+fn a_server_that_comes_back_is_noticed(project: &Project) {
+    let server = Proxy::to(&project.sim.url());
+    project.write_fees(150, 0);
     let command = format!("run -c eval.yaml --min-pass-rate 0.5 --server-url library={}/mcp", server.url);
     server.refuse(502, "Bad gateway", after(200));
-    let mut run = desk.start(&command);
+    let mut run = project.start(&command);
     run.until_it_says("is waiting for this to be mended");
     server.mend();
     run.wait();
-    let run = desk.json("results show 1");
+    let run = project.json("results show 1");
     assert!(run["state"] == "completed" && run["jobs"]["errored"].as_u64().unwrap() < 5, "{run}");
 
     server.refuse(502, "Bad gateway", after(200));
-    desk.run(&format!("{command} --patience 1s")).exits(3).says("paused").says("502");
+    project.run(&format!("{command} --patience 1s")).exits(3).says("paused").says("502");
 }
 
 #[test]
 fn empty_credit_pauses_only_its_own_jobs_and_the_webhook_hears_of_it() {
-    let (mut desk, webhook) = (Desk::local(), Webhook::start());
-    let provider = Proxy::to(&desk.sim.url());
-    desk.set("OPENAI_BASE_URL", format!("{}/v1", provider.url));
-    desk.set("EVALFARM_WEBHOOK_URL", &webhook.url);
-    desk.write_fees(300, 0);
+    let (mut project, webhook) = (Project::local(), Webhook::start());
+    let provider = Proxy::to(&project.sim.url());
+    project.set("OPENAI_BASE_URL", format!("{}/v1", provider.url));
+    project.set("EVALFARM_WEBHOOK_URL", &webhook.url);
+    project.write_fees(300, 0);
     provider.refuse(429, NO_CREDIT, after(30));
     let run =
-        desk.run("run -c eval.yaml --agents openai:a,anthropic:b --format json").exits(3).says("Add credit").json();
+        project.run("run -c eval.yaml --agents openai:a,anthropic:b --format json").exits(3).says("Add credit").json();
     assert_eq!(
         [&run["state"], &run["jobs"]["errored"], &run["agents"][1]["jobs"]["passed"]],
         [&json!("paused"), &json!(0), &json!(300)]
     );
 
     provider.refuse(401, "{}", |_| true);
-    desk.run("resume 1").exits(3).says("OPENAI_API_KEY");
+    project.run("resume 1").exits(3).says("OPENAI_API_KEY");
     provider.mend();
-    desk.run("resume 1").exits(0).says("600 passed");
+    project.run("resume 1").exits(0).says("600 passed");
     let told = |event: &Value| {
         (event["event"] != "run.waiting").then(|| format!("{} {}", event["event"], event["run"]["verdict"]))
     };
@@ -71,9 +71,9 @@ fn empty_credit_pauses_only_its_own_jobs_and_the_webhook_hears_of_it() {
 }
 
 /// Most cases are bad, so that some come in a row, and at the end, where no later job shows that others work.
-fn assert_only_bad_cases_error(desk: &Desk, options: &str) {
+fn assert_only_bad_cases_error(project: &Project, options: &str) {
     for concurrency in [1, 16] {
-        let run = desk.json(&format!("run -c eval.yaml --concurrency {concurrency} {options}"));
+        let run = project.json(&format!("run -c eval.yaml --concurrency {concurrency} {options}"));
         let jobs = &run["jobs"];
         assert!(run["state"] == "completed" && jobs["passed"] == 2 && jobs["errored"] == 4, "{run}");
     }
@@ -81,62 +81,62 @@ fn assert_only_bad_cases_error(desk: &Desk, options: &str) {
 
 #[test]
 fn cases_that_a_server_always_refuses_error_by_themselves() {
-    let desk = Desk::local();
-    let server = Proxy::to(&desk.sim.url());
+    let project = Project::local();
+    let server = Proxy::to(&project.sim.url());
     server.refuse(401, "", |body| (1..=4).any(|member| body.contains(&format!(r#""member":{member}}}"#))));
-    desk.write_fees(6, 0);
-    assert_only_bad_cases_error(&desk, &format!("--server-url library={}/mcp", server.url));
+    project.write_fees(6, 0);
+    assert_only_bad_cases_error(&project, &format!("--server-url library={}/mcp", server.url));
 }
 
 #[test]
 fn a_case_whose_many_repeats_all_break_the_server_pauses_no_run() {
-    let desk = Desk::local();
-    let server = Proxy::to(&desk.sim.url());
-    desk.write_fees(2, 0);
+    let project = Project::local();
+    let server = Proxy::to(&project.sim.url());
+    project.write_fees(2, 0);
     // One of the two comes last.
     for member in [1, 2] {
         server.refuse(500, "", move |body| body.contains(&format!(r#""member":{member}}}"#)));
         let run = format!("run -c eval.yaml -n 55 --concurrency 2 --retries 0 --server-url library={}/mcp", server.url);
-        desk.run(&run).exits(3).says("55 passed, 55 errored");
+        project.run(&run).exits(3).says("55 passed, 55 errored");
     }
 }
 
 #[test]
 fn cases_that_a_provider_refuses_in_unknown_words_error_by_themselves() {
-    let mut desk = Desk::local();
-    let provider = Proxy::to(&desk.sim.url());
-    desk.set("ANTHROPIC_BASE_URL", &provider.url);
-    desk.write_fees(6, 0);
+    let mut project = Project::local();
+    let provider = Proxy::to(&project.sim.url());
+    project.set("ANTHROPIC_BASE_URL", &provider.url);
+    project.write_fees(6, 0);
     for status in [403, 404] {
         let is_bad = |body: &str| (1..=4).any(|member| body.contains(&format!("member {member} ")));
         provider.refuse(status, r#"{"error": {"message": "Not for you."}}"#, is_bad);
-        assert_only_bad_cases_error(&desk, "");
+        assert_only_bad_cases_error(&project, "");
     }
 }
 
 #[test]
 fn a_days_quota_pauses_the_run_with_the_providers_words() {
-    let mut desk = Desk::local();
-    let provider = Proxy::to(&desk.sim.url());
-    desk.set("ANTHROPIC_BASE_URL", &provider.url);
-    desk.write_fees(6, 0);
+    let mut project = Project::local();
+    let provider = Proxy::to(&project.sim.url());
+    project.set("ANTHROPIC_BASE_URL", &provider.url);
+    project.write_fees(6, 0);
     provider.refuse(429, r#"{"error": {"message": "Rate limit reached on tokens per day (TPD)"}}"#, after(3));
-    desk.run("run -c eval.yaml").exits(3).says("paused").says("tokens per day (TPD)");
+    project.run("run -c eval.yaml").exits(3).says("paused").says("tokens per day (TPD)");
     provider.mend();
-    desk.run("resume 1").exits(0).says("6 passed");
+    project.run("resume 1").exits(0).says("6 passed");
 }
 
 #[test]
 fn a_farm_tells_of_an_outage_and_of_the_end_and_waits_for_workers_only_so_long() {
     let webhook = Webhook::start();
     let mut farm = Farm::with(Setup { webhook: webhook.url.clone(), ..Setup::default() });
-    farm.desk.write_fees(100, 0);
-    farm.desk.run("run -c eval.yaml --patience 1s").exits(3).says("waited too long for a worker");
+    farm.project.write_fees(100, 0);
+    farm.project.run("run -c eval.yaml --patience 1s").exits(3).says("waited too long for a worker");
 
     farm.add_worker(&[]);
-    let server = Proxy::to(&farm.desk.sim.url());
+    let server = Proxy::to(&farm.project.sim.url());
     server.refuse(502, "Bad gateway", after(200));
-    let run = farm.desk.start(&format!("run -c eval.yaml --server-url library={}/mcp", server.url));
+    let run = farm.project.start(&format!("run -c eval.yaml --server-url library={}/mcp", server.url));
     until("the outage is told", || webhook.received().iter().any(|event| event["event"] == "run.waiting"));
     server.mend();
     let verdict = if Output::of(run).code == 0 { "passed" } else { "incomplete" };
@@ -150,27 +150,27 @@ fn a_farm_tells_of_an_outage_and_of_the_end_and_waits_for_workers_only_so_long()
 
 #[test]
 fn a_server_that_comes_back_is_noticed_while_another_agent_has_no_key() {
-    let mut desk = Desk::local();
-    desk.variables.remove("OPENAI_API_KEY");
-    let server = Proxy::to(&desk.sim.url());
+    let mut project = Project::local();
+    project.variables.remove("OPENAI_API_KEY");
+    let server = Proxy::to(&project.sim.url());
     server.refuse(502, "Bad gateway", after(100));
-    desk.write_fees(60, 0);
-    let mut run =
-        desk.start(&format!("run -c eval.yaml --agents openai:a,anthropic:b --server-url library={}/mcp", server.url));
+    project.write_fees(60, 0);
+    let mut run = project
+        .start(&format!("run -c eval.yaml --agents openai:a,anthropic:b --server-url library={}/mcp", server.url));
     run.until_it_says("502");
     server.mend();
     assert_eq!(run.wait(), 3);
-    assert_eq!(desk.json("results show 1")["agents"][1]["jobs"]["open"], 0);
+    assert_eq!(project.json("results show 1")["agents"][1]["jobs"]["open"], 0);
 }
 
 #[test]
 fn one_bad_case_with_many_repeats_holds_up_no_other() {
-    let mut desk = Desk::local();
-    let provider = Proxy::to(&desk.sim.url());
+    let mut project = Project::local();
+    let provider = Proxy::to(&project.sim.url());
     provider.refuse(400, "{}", |body| body.contains("member 2 "));
-    desk.set("ANTHROPIC_BASE_URL", &provider.url);
-    desk.write_fees(3, 0);
-    desk.run("run -c eval.yaml -n 30 --concurrency 4").exits(3).says("60 passed, 30 errored");
+    project.set("ANTHROPIC_BASE_URL", &provider.url);
+    project.write_fees(3, 0);
+    project.run("run -c eval.yaml -n 30 --concurrency 4").exits(3).says("60 passed, 30 errored");
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn a_worker_without_a_key_leaves_the_jobs_to_one_that_has_it() {
     farm.variables.remove("ANTHROPIC_API_KEY");
     farm.add_worker(&[]);
     farm.until_status(|status| status["workers"].as_array().unwrap().len() == 2);
-    farm.desk.write_fees(200, 0);
-    farm.desk.run("run -c eval.yaml").exits(0).says("200 passed.");
+    farm.project.write_fees(200, 0);
+    farm.project.run("run -c eval.yaml").exits(0).says("200 passed.");
     farm.coordinators[0].until_it_says("ANTHROPIC_API_KEY");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Editor, Output, Process, free_port, http};
+use crate::support::{Editor, Output, Process, Project, free_port, http};
 
 on_both_sizes!(
     a_collapse_of_five_cases_is_a_regression_and_no_baseline,
@@ -19,42 +19,42 @@ pub fn eval_of(answers: &str) -> Value {
     json!({ "agents": ["anthropic:scripted"], "scenarios": [scenario] })
 }
 
-pub fn run(desk: &Desk, eval: Value, options: &str) -> Output {
-    desk.write("eval.yaml", eval);
-    desk.run(&format!("run -c eval.yaml {options}"))
+pub fn run(project: &Project, eval: Value, options: &str) -> Output {
+    project.write("eval.yaml", eval);
+    project.run(&format!("run -c eval.yaml {options}"))
 }
 
 /// As a push to main does it.
-pub fn gated(desk: &Desk, answers: &str, options: &str) -> Output {
-    run(desk, eval_of(answers), &format!("--branch main --baseline main {options}"))
+pub fn gated(project: &Project, answers: &str, options: &str) -> Output {
+    run(project, eval_of(answers), &format!("--branch main --baseline main {options}"))
 }
 
-pub fn baseline(desk: &Desk) -> Value {
-    desk.json("run -c eval.yaml --baseline main --dry-run")["baseline_run"].take()
+pub fn baseline(project: &Project) -> Value {
+    project.json("run -c eval.yaml --baseline main --dry-run")["baseline_run"].take()
 }
 
-fn a_collapse_of_five_cases_is_a_regression_and_no_baseline(desk: &Desk) {
-    gated(desk, "yyyyy", "").exits(0).says("Every job passed");
-    gated(desk, "nnnnn", "--dry-run").exits(0).says("up to 200 jobs");
-    let found = gated(desk, "nnnnn", "--format json").exits(1).json();
+fn a_collapse_of_five_cases_is_a_regression_and_no_baseline(project: &Project) {
+    gated(project, "yyyyy", "").exits(0).says("Every job passed");
+    gated(project, "nnnnn", "--dry-run").exits(0).says("up to 200 jobs");
+    let found = gated(project, "nnnnn", "--format json").exits(1).json();
     assert_eq!(
         [&found["verdict"], &found["gate"]["agents"][0]["worse"]["cases"][0]["evidence"]],
         ["regression", "confirmed"]
     );
     assert_eq!(found["gate"]["gate"]["confirmation_jobs"], 56);
-    gated(desk, "nnnnn", "--confirm-jobs 0")
+    gated(project, "nnnnn", "--confirm-jobs 0")
         .exits(4)
         .says("say/0, say/1, say/2, say/3, say/4. A higher --confirm-jobs");
-    assert_eq!(baseline(desk), 1);
+    assert_eq!(baseline(project), 1);
 }
 
 #[test]
 fn three_of_eighteen_are_a_regression_on_every_front() {
-    let desk = Desk::local();
-    gated(&desk, &"y".repeat(18), "").exits(0);
-    gated(&desk, &("nnn".to_owned() + &"y".repeat(15)), "").exits(1).says("against run 1: regression").says("0/40");
-    assert_eq!(desk.json("compare 1 2")["comparisons"][0]["verdict"], "regression");
-    let mut editor = Editor::over_stdio(&desk);
+    let project = Project::local();
+    gated(&project, &"y".repeat(18), "").exits(0);
+    gated(&project, &("nnn".to_owned() + &"y".repeat(15)), "").exits(1).says("against run 1: regression").says("0/40");
+    assert_eq!(project.json("compare 1 2")["comparisons"][0]["verdict"], "regression");
+    let mut editor = Editor::over_stdio(&project);
     for (tool, arguments) in [
         ("eval_results", json!({ "action": "compare", "run_ids": [1, 2] })),
         ("eval_analyze", json!({ "action": "compare_runs", "run_ids": [1, 2] })),
@@ -63,7 +63,7 @@ fn three_of_eighteen_are_a_regression_on_every_front() {
         let reply = editor.call(tool, arguments).to_string();
         assert!(reply.contains(r#""verdict":"regression""#) && !reply.contains("no_regression"), "{reply}");
     }
-    let (_server, page) = dashboard(&desk);
+    let (_server, page) = dashboard(&project);
     for path in ["", "runs/2", "compare?run=1&run=2"] {
         let page = page(path);
         assert!(page.contains("regression<") && !page.to_lowercase().contains("no regression"), "{path}");
@@ -73,32 +73,32 @@ fn three_of_eighteen_are_a_regression_on_every_front() {
 #[test]
 fn a_case_that_only_flickered_is_cleared_by_its_first_pass() {
     // The tool gives back its session's id. Each run's preflight takes one, so the second run's job has the fourth.
-    let desk = Desk::with_sim(evalfarm_sim::Options { echo_headers: true, ..Default::default() });
+    let project = Project::with_sim(evalfarm_sim::Options { echo_headers: true, ..Default::default() });
     let checks = json!({ "response_assertions": [{ "type": "not_contains", "value": "mcp-session-id\":\"4\"" }] });
-    desk.write_eval(json!({ "id": "coin", "prompt": "CALL echo_headers {}", "eval": checks }));
-    desk.run("run -c eval.yaml").exits(0);
-    let found = desk.run("run -c eval.yaml --baseline 1 --format json").exits(0).json();
+    project.write_eval(json!({ "id": "coin", "prompt": "CALL echo_headers {}", "eval": checks }));
+    project.run("run -c eval.yaml").exits(0);
+    let found = project.run("run -c eval.yaml --baseline 1 --format json").exits(0).json();
     assert_eq!([&found["jobs"]["failed"], &found["gate"]["gate"]["confirmation_jobs"]], [1, 1]);
     assert_eq!(found["gate"]["agents"][0]["worse"]["cases"][0]["evidence"], "not_confirmed");
 }
 
 #[test]
 fn a_stuck_case_that_is_not_proven_is_inconclusive_until_it_is_accepted() {
-    let desk = Desk::local();
-    gated(&desk, "yyyn", "").exits(4);
-    gated(&desk, "yynn", "").exits(4).says("in 40 fresh trials: say/2.").says("evalfarm baseline accept 2");
-    assert_eq!(baseline(&desk), 1);
-    desk.run("baseline accept 2").exits(0);
-    gated(&desk, "yynn", "").exits(0);
-    desk.run("delete 2").exits(2).says("evalfarm baseline clear 2");
-    desk.run("baseline clear 2").exits(0);
-    desk.run("delete 2").exits(0);
+    let project = Project::local();
+    gated(&project, "yyyn", "").exits(4);
+    gated(&project, "yynn", "").exits(4).says("in 40 fresh trials: say/2.").says("evalfarm baseline accept 2");
+    assert_eq!(baseline(&project), 1);
+    project.run("baseline accept 2").exits(0);
+    gated(&project, "yynn", "").exits(0);
+    project.run("delete 2").exits(2).says("evalfarm baseline clear 2");
+    project.run("baseline clear 2").exits(0);
+    project.run("delete 2").exits(0);
 }
 
-fn a_folders_files_pool_their_stuck_cases(desk: &Desk) {
+fn a_folders_files_pool_their_stuck_cases(project: &Project) {
     let verdicts = |files: [&str; 4], code| {
-        (0..).zip(files).for_each(|(file, answers)| desk.write(&format!("evals/{file}.yaml"), eval_of(answers)));
-        let runs = desk.run("run -c evals --branch main --baseline main --format json").exits(code).json();
+        (0..).zip(files).for_each(|(file, answers)| project.write(&format!("evals/{file}.yaml"), eval_of(answers)));
+        let runs = project.run("run -c evals --branch main --baseline main --format json").exits(code).json();
         Vec::from_iter(runs.as_array().unwrap().iter().map(|run| run["verdict"].as_str().unwrap().to_owned()))
     };
     let sound = "yyyyyyy";
@@ -110,13 +110,13 @@ fn a_folders_files_pool_their_stuck_cases(desk: &Desk) {
         ["no_regression", "no_regression", "regression", "no_regression"]
     );
 
-    desk.write("evals/new.yaml", eval_of("yy"));
+    project.write("evals/new.yaml", eval_of("yy"));
     assert_eq!(verdicts([sound; 4], 0)[4], "passed");
 }
 
 #[test]
 fn a_replaced_agent_is_paired_where_that_is_clear_and_else_by_name() {
-    let desk = Desk::local();
+    let project = Project::local();
     // An agent with one turn never gets to answer.
     let with = |agents: &[(&str, u32)]| {
         let agent =
@@ -125,28 +125,28 @@ fn a_replaced_agent_is_paired_where_that_is_clear_and_else_by_name() {
         let scenario = json!({ "id": "s", "servers": ["library"], "dataset": rows, "prompt": r#"CALL get_book {"book": {{book}} }"# });
         json!({ "agents": Vec::from_iter(agents.iter().map(agent)), "servers": { "library": { "url": "$SIM/mcp" } }, "scenarios": [scenario] })
     };
-    run(&desk, with(&[("same", 9), ("old", 9)]), "").exits(0);
-    run(&desk, with(&[("same", 9), ("new", 1)]), "--baseline 1").exits(1).says("old → new");
-    run(&desk, with(&[("same", 9), ("new", 1)]), "--baseline 1 --margin 50%").exits(1);
+    run(&project, with(&[("same", 9), ("old", 9)]), "").exits(0);
+    run(&project, with(&[("same", 9), ("new", 1)]), "--baseline 1").exits(1).says("old → new");
+    run(&project, with(&[("same", 9), ("new", 1)]), "--baseline 1 --margin 50%").exits(1);
     let both_replaced = || with(&[("first", 9), ("second", 1)]);
-    run(&desk, both_replaced(), "--baseline 1").exits(4).says("which of first, second replaces which of old, same");
-    run(&desk, both_replaced(), "--baseline 1 --pair old=second").exits(1).says("same → first");
-    run(&desk, both_replaced(), "--baseline 1 --pair olt=second").exits(2).says("Choose from: same, old");
-    desk.run("compare 1 4").exits(0).says("inconclusive");
-    desk.run("compare 1 4 --pair old=second").exits(0).says("against run 1: regression");
+    run(&project, both_replaced(), "--baseline 1").exits(4).says("which of first, second replaces which of old, same");
+    run(&project, both_replaced(), "--baseline 1 --pair old=second").exits(1).says("same → first");
+    run(&project, both_replaced(), "--baseline 1 --pair olt=second").exits(2).says("Choose from: same, old");
+    project.run("compare 1 4").exits(0).says("inconclusive");
+    project.run("compare 1 4 --pair old=second").exits(0).says("against run 1: regression");
 }
 
-fn changed_checks_are_compared_on_those_that_both_runs_have(desk: &Desk) {
+fn changed_checks_are_compared_on_those_that_both_runs_have(project: &Project) {
     let with = |tool: &str, constraints: Value| {
         let rows = Vec::from_iter((0..3).map(|id| json!({ "id": id, "tool": tool })));
         let checks = json!({ "tool_constraints": constraints });
-        desk.write_eval(
+        project.write_eval(
             json!({ "id": "s", "dataset": rows, "prompt": r#"CALL {{tool}} {"book": 101}"#, "eval": checks }),
         );
-        desk.run("run -c eval.yaml --branch main --baseline main --pull-request")
+        project.run("run -c eval.yaml --branch main --baseline main --pull-request")
     };
     with("get_book", json!({ "required_tools": ["get_book"] })).exits(0);
-    desk.run("run -c eval.yaml --branch main").exits(0);
+    project.run("run -c eval.yaml --branch main").exits(0);
     with("get_loan", json!({ "required_tools": ["get_book"], "max_calls": 5 })).exits(1).says("100.0% → 0.0%");
     with("get_loan", json!({ "required_tools": ["get_book"], "weight": 2 })).exits(1).says("100.0% → 0.0%");
     with("get_book", json!({ "required_tools": ["get_book"], "max_calls": 0 }))
@@ -157,47 +157,49 @@ fn changed_checks_are_compared_on_those_that_both_runs_have(desk: &Desk) {
 
 #[test]
 fn new_cases_are_named_and_too_many_unpaired_ones_are_inconclusive() {
-    let desk = Desk::local();
-    gated(&desk, &"y".repeat(10), "").exits(0);
-    gated(&desk, &("y".repeat(10) + "n"), "--pull-request")
+    let project = Project::local();
+    gated(&project, &"y".repeat(10), "").exits(0);
+    gated(&project, &("y".repeat(10) + "n"), "--pull-request")
         .exits(0)
         .says("New cases that never passed, for anthropic:scripted: say/10.");
-    gated(&desk, &"y".repeat(9), "--pull-request").exits(0);
-    gated(&desk, &"y".repeat(8), "--pull-request").exits(4).says("2 of the baseline's 10 cases could not be compared");
+    gated(&project, &"y".repeat(9), "--pull-request").exits(0);
+    gated(&project, &"y".repeat(8), "--pull-request")
+        .exits(4)
+        .says("2 of the baseline's 10 cases could not be compared");
 
     // Choosing one scenario removes no other.
     let mut eval = eval_of(&"y".repeat(10));
     eval["scenarios"].as_array_mut().unwrap().push(json!({ "id": "other", "prompt": "SAY y" }));
-    run(&desk, eval.clone(), "--branch main").exits(0);
-    run(&desk, eval, "--baseline main -s other").exits(0);
+    run(&project, eval.clone(), "--branch main").exits(0);
+    run(&project, eval, "--baseline main -s other").exits(0);
 }
 
-fn must_pass_and_a_minimum_pass_rate_hold_beside_the_gate(desk: &Desk) {
-    run(desk, eval_of("yyyn"), "--branch main").exits(1);
-    gated(desk, "yyyn", "--min-pass-rate 70%").exits(0);
-    gated(desk, "yyyn", "--min-pass-rate 80%").exits(1).says("failed").says("Each agent needs 80.0%");
-    gated(desk, "yyynnn", "--min-pass-rate 70% --pull-request").exits(1);
+fn must_pass_and_a_minimum_pass_rate_hold_beside_the_gate(project: &Project) {
+    run(project, eval_of("yyyn"), "--branch main").exits(1);
+    gated(project, "yyyn", "--min-pass-rate 70%").exits(0);
+    gated(project, "yyyn", "--min-pass-rate 80%").exits(1).says("failed").says("Each agent needs 80.0%");
+    gated(project, "yyynnn", "--min-pass-rate 70% --pull-request").exits(1);
 
     let mut eval = eval_of("yyyn");
     eval["scenarios"][0]["must_pass"] = true.into();
-    run(desk, eval.clone(), "--baseline main").exits(1).says("1 job that must pass failed: say/3.");
-    run(desk, eval, "--min-pass-rate 50%").exits(1).says("1 job that must pass failed: say/3.");
-    assert_eq!(desk.json("results list --status failed").as_array().unwrap().len(), 5);
+    run(project, eval.clone(), "--baseline main").exits(1).says("1 job that must pass failed: say/3.");
+    run(project, eval, "--min-pass-rate 50%").exits(1).says("1 job that must pass failed: say/3.");
+    assert_eq!(project.json("results list --status failed").as_array().unwrap().len(), 5);
 }
 
 #[test]
 fn a_baseline_that_matches_nothing_is_named_before_the_first_job() {
-    let desk = Desk::local();
-    run(&desk, eval_of("y"), "--branch main").exits(0);
-    desk.run("run -c eval.yaml --baseline mian").exits(2).says("Did you mean `main`?");
-    assert_eq!(desk.sim.stats().model_calls, 1);
-    desk.run("run -c eval.yaml --baseline production --dry-run").exits(0).says("Known ones: main");
-    desk.run("run -c eval.yaml --baseline production").exits(4);
+    let project = Project::local();
+    run(&project, eval_of("y"), "--branch main").exits(0);
+    project.run("run -c eval.yaml --baseline mian").exits(2).says("Did you mean `main`?");
+    assert_eq!(project.sim.stats().model_calls, 1);
+    project.run("run -c eval.yaml --baseline production --dry-run").exits(0).says("Known ones: main");
+    project.run("run -c eval.yaml --baseline production").exits(4);
 }
 
 #[test]
 fn rows_without_ids_still_pair_when_a_check_begins_to_use_a_column() {
-    let desk = Desk::local();
+    let project = Project::local();
     let with = |checks: &[&str]| {
         let rows = Vec::from_iter((0..4).map(|n| json!({ "n": n, "twice": 2 * n })));
         let checks = Vec::from_iter(checks.iter().map(|value| json!({ "type": "contains", "value": value })));
@@ -205,33 +207,33 @@ fn rows_without_ids_still_pair_when_a_check_begins_to_use_a_column() {
             json!({ "id": "s", "dataset": rows, "prompt": "SAY {{n}}", "eval": { "response_assertions": checks } });
         json!({ "agents": ["anthropic:scripted"], "scenarios": [scenario] })
     };
-    run(&desk, with(&["{{n}}"]), "").exits(0);
-    let found = run(&desk, with(&["{{n}}", "{{twice}}"]), "--baseline 1 --format json").exits(0).json();
+    run(&project, with(&["{{n}}"]), "").exits(0);
+    let found = run(&project, with(&["{{n}}", "{{twice}}"]), "--baseline 1 --format json").exits(0).json();
     let agent = &found["gate"]["agents"][0];
     assert_eq!([&agent["paired_cases"], &agent["added"]["count"], &agent["failing_new_checks"]["count"]], [4, 0, 3]);
-    desk.run("regrade 1 -c eval.yaml").exits(1).says("1 passed, 3 failed");
+    project.run("regrade 1 -c eval.yaml").exits(1).says("1 passed, 3 failed");
 }
 
 #[test]
 fn without_git_the_ci_systems_variables_name_the_run_and_a_forks_main_is_no_baseline() {
-    let desk = Desk::local();
-    desk.write("eval.yaml", eval_of("yy"));
+    let project = Project::local();
+    project.write("eval.yaml", eval_of("yy"));
     let in_ci = |variables: &[(&str, &str)]| {
-        let mut command = desk.command("run -c eval.yaml --tag main --baseline main --format json");
+        let mut command = project.command("run -c eval.yaml --tag main --baseline main --format json");
         Output::of(Process::start(command.envs(variables.iter().copied()))).exits(0).json()
     };
     let pushed = in_ci(&[("GIT_BRANCH", "origin/main"), ("GIT_COMMIT", "1a2b3c")]);
     assert_eq!([&pushed["git_branch"], &pushed["git_commit"]], ["main", "1a2b3c"]);
     let from_fork = in_ci(&[("GITHUB_HEAD_REF", "main"), ("GITHUB_BASE_REF", "main")]);
     assert_eq!((&from_fork["baseline_run"], &from_fork["git_branch"]), (&json!(1), &json!("fork:main")));
-    assert_eq!(baseline(&desk), 1);
-    assert_eq!(desk.json("run -c eval.yaml --commit 4d5e")["git_commit"], "4d5e");
+    assert_eq!(baseline(&project), 1);
+    assert_eq!(project.json("run -c eval.yaml --commit 4d5e")["git_commit"], "4d5e");
 }
 
 #[test]
 fn a_slow_slide_is_held_against_an_older_run() {
-    let desk = Desk::local();
-    let night = |broken: usize| gated(&desk, &("n".repeat(broken) + &"y".repeat(220 - broken)), "--confirm-jobs 0");
+    let project = Project::local();
+    let night = |broken: usize| gated(&project, &("n".repeat(broken) + &"y".repeat(220 - broken)), "--confirm-jobs 0");
     for broken in [0, 4, 8] {
         night(broken).exits(0);
     }
@@ -239,22 +241,22 @@ fn a_slow_slide_is_held_against_an_older_run() {
 }
 
 /// The server, and a way to read its pages.
-fn dashboard(desk: &Desk) -> (Process, impl Fn(&str) -> String + use<>) {
+fn dashboard(project: &Project) -> (Process, impl Fn(&str) -> String + use<>) {
     let port = free_port();
-    let mut server = desk.start(&format!("serve --port {port}"));
+    let mut server = project.start(&format!("serve --port {port}"));
     server.until_it_says("The dashboard is at");
     (server, move |path: &str| http(|client| client.get(format!("http://127.0.0.1:{port}/{path}"))).unwrap().1)
 }
 
 #[test]
 fn without_a_gate_a_drop_stays_a_regression_until_it_recovers_or_is_accepted() {
-    let desk = Desk::local();
-    let (_server, page) = dashboard(&desk);
+    let project = Project::local();
+    let (_server, page) = dashboard(&project);
     let night = |failing: usize, agent: &str| {
         let answers = "n".repeat(failing) + &"y".repeat(30 - failing);
         let mut eval = eval_of(&answers);
         eval["agents"] = json!([agent]);
-        run(&desk, eval, "--branch main")
+        run(&project, eval, "--branch main")
     };
     night(1, "openai:old");
     night(16, "openai:old").says("It is a regression from run 1");
@@ -265,14 +267,14 @@ fn without_a_gate_a_drop_stays_a_regression_until_it_recovers_or_is_accepted() {
     assert!(page("").contains("No regression was found"));
     night(20, "openai:new").says("It is a regression from run 4");
     assert!(page("").contains("1 regression in"));
-    desk.run("baseline accept 5").exits(0);
+    project.run("baseline accept 5").exits(0);
     assert!(page("").contains("No regression was found"));
     assert_eq!(night(20, "openai:new").stdout.matches("regression").count(), 0);
 
     for answers in ["yyyyyyyy", "nnnnnnnn"] {
-        (0..7).for_each(|file| desk.write(&format!("evals/{file}.yaml"), eval_of(answers)));
-        desk.write("evals/tiny.yaml", eval_of(&answers[..3]));
-        desk.run("run -c evals");
+        (0..7).for_each(|file| project.write(&format!("evals/{file}.yaml"), eval_of(answers)));
+        project.write("evals/tiny.yaml", eval_of(&answers[..3]));
+        project.run("run -c evals");
     }
     assert!(page("").contains("7 regressions in the latest runs of 9 evals. 1 run inconclusive"));
 }

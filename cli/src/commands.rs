@@ -2,8 +2,8 @@
 
 pub mod analyze;
 pub mod assist;
-mod attend;
 pub mod demo;
+mod foreground;
 mod gate;
 mod init;
 mod interactive;
@@ -62,7 +62,7 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
             return with_farm(global, async |farm| run::again(args, true, farm, format).await).await;
         }
         Command::Watch { run, exports } => {
-            return with_farm(global, async |farm| attend::watch(run, &exports, farm, format).await).await;
+            return with_farm(global, async |farm| foreground::watch(run, &exports, farm, format).await).await;
         }
         Command::Regrade(args) => {
             return with_farm(global, async |farm| run::run((*args).into(), farm, format).await).await;

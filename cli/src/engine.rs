@@ -26,7 +26,7 @@ pub struct Engine {
 }
 
 impl Farm {
-    /// Locally, gives `call` a worker for its errands.
+    /// Locally, gives `call` a worker for its worker requests.
     pub async fn with_worker<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let Some(local) = &self.local else { return call.await };
         let engine = Engine::start(local, None).await?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use evalfarm_evalfile::files::{Disk, Files};
 use evalfarm_proto::upload_run_request::Part;
-use evalfarm_proto::{FileChunk, MOST_UPLOAD_BYTES, Run, SubmitRunRequest, UploadRunRequest};
+use evalfarm_proto::{FileChunk, MAX_UPLOAD_BYTES, Run, SubmitRunRequest, UploadRunRequest};
 use tokio::sync::mpsc;
 
 use crate::error::is_passing;
@@ -49,8 +49,8 @@ impl Files for Noting {
 /// `request` has an idempotency key, so that a submission whose reply was lost can be sent again.
 pub async fn submit(farm: &Farm, files: &[PathBuf], request: SubmitRunRequest) -> Result<Run> {
     let sizes = files.iter().map(|file| file.metadata().map(|metadata| metadata.len()).map_err(Error::at(file)));
-    if sizes.sum::<Result<u64>>()? > MOST_UPLOAD_BYTES {
-        let limit = MOST_UPLOAD_BYTES >> 30;
+    if sizes.sum::<Result<u64>>()? > MAX_UPLOAD_BYTES {
+        let limit = MAX_UPLOAD_BYTES >> 30;
         return Err(Error::Usage(format!(
             "the eval's files are over a farm's limit of {limit} GiB. Split the dataset"
         )));

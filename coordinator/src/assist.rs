@@ -10,11 +10,11 @@ use evalfarm_evalfile::load::load_model;
 use evalfarm_evalfile::suggest::suggest;
 use evalfarm_evalfile::trust::LocalContext;
 use evalfarm_model::consult::Consult;
-use evalfarm_model::errand::Errand;
 use evalfarm_model::result::{JobError, Outcome};
 use evalfarm_model::spec::Agent;
 use evalfarm_model::text::printable;
 use evalfarm_model::trace::Transcript;
+use evalfarm_model::worker_request::WorkerRequest;
 use evalfarm_proto::{CheckTextResponse, JudgeTextRequest, SuggestChecksRequest, SuggestedChecks};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -23,8 +23,8 @@ use crate::store::ResultFilter;
 use crate::{Coordinator, Error, Result, check};
 
 /// Anthropic's default would cut a long draft short.
-const MOST_REPLY_TOKENS: u32 = 8192;
-const MOST_DRAFTS: u32 = 50;
+const MAX_REPLY_TOKENS: u32 = 8192;
+const MAX_DRAFTS: u32 = 50;
 const DEFAULT_POOL: &str = "default";
 
 fn named_model(name: &str, system: Option<&str>) -> Result<Agent> {
@@ -32,14 +32,14 @@ fn named_model(name: &str, system: Option<&str>) -> Result<Agent> {
         return Err(Error::Request("name the model to use, as provider:model. There is no default".to_owned()));
     }
     let agent = load_model(name.trim()).map_err(|problems| Error::Request(problems.to_string()))?;
-    Ok(Agent { max_tokens: Some(MOST_REPLY_TOKENS), system: system.map(str::to_owned), ..agent })
+    Ok(Agent { max_tokens: Some(MAX_REPLY_TOKENS), system: system.map(str::to_owned), ..agent })
 }
 
 fn draft_count(asked: u32) -> Result<usize> {
     match asked {
         0 => Ok(5),
-        1..=MOST_DRAFTS => Ok(asked as usize),
-        _ => Err(Error::Request(format!("ask for 1 to {MOST_DRAFTS} at a time"))),
+        1..=MAX_DRAFTS => Ok(asked as usize),
+        _ => Err(Error::Request(format!("ask for 1 to {MAX_DRAFTS} at a time"))),
     }
 }
 
@@ -63,11 +63,16 @@ fn yaml(value: &Value) -> String {
 
 impl Coordinator {
     /// Any pool will do, since no MCP server is reached.
-    async fn reach_model<T, E: Errand<Answer = std::result::Result<T, JobError>>>(&self, errand: &E) -> Result<T> {
-        let workers = self.roster.workers();
+    async fn reach_model<T, E: WorkerRequest<Answer = std::result::Result<T, JobError>>>(
+        &self,
+        worker_request: &E,
+    ) -> Result<T> {
+        let workers = self.registry.workers();
         let pools = || workers.iter().flat_map(|heard| &heard.presence.pools).map(String::as_str);
         let pool = pools().find(|pool| *pool == DEFAULT_POOL).or(pools().next()).unwrap_or(DEFAULT_POOL);
-        self.errand(errand, pool, LocalContext::default()).await?.map_err(|error| Error::Model(error.message))
+        self.worker_request(worker_request, pool, LocalContext::default())
+            .await?
+            .map_err(|error| Error::Model(error.message))
     }
 
     async fn consult<T: DeserializeOwned>(
@@ -77,8 +82,8 @@ impl Coordinator {
         prompt: String,
         schema: Value,
     ) -> Result<T> {
-        let errand = Consult { agent: named_model(model, None)?, system: system.to_owned(), prompt, schema };
-        let reply = self.reach_model(&errand).await?;
+        let worker_request = Consult { agent: named_model(model, None)?, system: system.to_owned(), prompt, schema };
+        let reply = self.reach_model(&worker_request).await?;
         // Without structured output, models put words or a code fence around the object.
         let from_brace = &reply[reply.find('{').unwrap_or(0)..];
         T::deserialize(&mut serde_json::Deserializer::from_str(from_brace)).map_err(|error| {
@@ -96,8 +101,8 @@ impl Coordinator {
         if let Some(asked) = checks.judge_request(&transcript) {
             let agent = named_model(&request.model, None)?;
             let JudgeRequest { system, prompt, schema } = asked.clone();
-            let errand = Consult { agent, system, prompt, schema };
-            let read = checks.read_verdicts(&asked, &self.reach_model(&errand).await?);
+            let worker_request = Consult { agent, system, prompt, schema };
+            let read = checks.read_verdicts(&asked, &self.reach_model(&worker_request).await?);
             verdicts = Some(read.map_err(|error| Error::Model(format!("{error}. Try again, or name another model")))?);
         }
         tokio::task::spawn_blocking(move || check::grade(&checks, &answer, verdicts.as_ref())).await?

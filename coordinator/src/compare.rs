@@ -16,7 +16,7 @@ pub use self::agents::{AgentPair, Match, verify_pairs};
 use crate::store::{AgentRow, RunKind, StoredRun};
 use crate::{Coordinator, Error, Result};
 
-const MOST_RUNS: usize = 50;
+const MAX_RUNS: usize = 50;
 
 /// The overview asks for the same few at every refresh.
 pub type Comparisons = moka::future::Cache<String, CompareResponse>;
@@ -71,8 +71,8 @@ impl Coordinator {
     }
 
     pub(crate) async fn compare(&self, request: CompareRequest) -> Result<CompareResponse> {
-        if request.run_ids.len() > MOST_RUNS {
-            return Err(Error::TooLarge { what: "the number of runs", limit: MOST_RUNS.to_string() });
+        if request.run_ids.len() > MAX_RUNS {
+            return Err(Error::TooLarge { what: "the number of runs", limit: MAX_RUNS.to_string() });
         }
         let (mut runs, mut views) = (Vec::new(), Vec::new());
         for &id in &request.run_ids {

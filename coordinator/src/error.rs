@@ -44,7 +44,7 @@ pub enum Error {
     #[error("no worker serves the pool `{0}`. Start one with `evalfarm worker --pool {0}`")]
     NoWorker(String),
     #[error("worker {worker} could not do what it was asked: {problem}")]
-    Errand { worker: String, problem: String },
+    WorkerRequest { worker: String, problem: String },
     #[error("{0} workers died one after the other while they were at it. Look at their logs")]
     WorkersDied(u32),
     #[error("{0}")]
@@ -134,7 +134,9 @@ impl Error {
         match self {
             Self::EvalFile(_) | Self::Option(_) | Self::Request(_) | Self::TooLarge { .. } => Code::InvalidArgument,
             Self::Unpriced(_) | Self::NotABaseline(_) => Code::InvalidArgument,
-            Self::NoWorker(_) | Self::WorkersDied(_) | Self::Errand { .. } | Self::Server(_) => Code::Unavailable,
+            Self::NoWorker(_) | Self::WorkersDied(_) | Self::WorkerRequest { .. } | Self::Server(_) => {
+                Code::Unavailable
+            }
             Self::NoLoginKey | Self::AcceptedBaseline { .. } => Code::FailedPrecondition,
             Self::NoRun(_) | Self::NoTrace { .. } | Self::NoToken(_) => Code::NotFound,
             Self::StillRunning(_) | Self::StillStopping(_) | Self::SecretsGone(_) => Code::FailedPrecondition,
@@ -153,13 +155,13 @@ impl Error {
 }
 
 /// A status travels in a header, and gRPC clients cap those at 8 KiB. Escaping can triple the text.
-const MOST_STATUS_BYTES: usize = 2500;
+const MAX_STATUS_BYTES: usize = 2500;
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let mut message = error.to_string();
-        if message.len() > MOST_STATUS_BYTES {
-            message.truncate(message.floor_char_boundary(MOST_STATUS_BYTES));
+        if message.len() > MAX_STATUS_BYTES {
+            message.truncate(message.floor_char_boundary(MAX_STATUS_BYTES));
             message.push_str("…\n`evalfarm validate` lists the rest");
         }
         Self::new(error.code(), message)

@@ -1,13 +1,13 @@
 //! Keeping a bounded window of each running run's jobs on the queue, and sending again those that get lost.
 
-mod clearance;
+mod blockers;
 mod cursor;
-mod misfits;
-mod obstacles;
+mod excluded_workers;
 mod outstanding;
-mod oversight;
+mod preflight_task;
 mod run;
 mod turns;
+mod wait_monitor;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -16,8 +16,8 @@ use std::time::Duration;
 use evalfarm_queue::{Control, Lane, RunRound};
 use tokio::sync::{mpsc, watch};
 
-use self::oversight::{Oversight, enforce_deadline};
 use self::run::{Fed, RunFeed};
+use self::wait_monitor::{WaitMonitor, enforce_deadline};
 use self::window::{Demand, Demands, sharers_of};
 use crate::recorder::News;
 use crate::store::RunRow;
@@ -29,7 +29,7 @@ pub struct Feeder {
     coordinator: Coordinator,
     term: u64,
     runs: BTreeMap<u64, RunFeed>,
-    oversight: HashMap<RunRound, Oversight>,
+    wait_monitor: HashMap<RunRound, WaitMonitor>,
     lanes_in_use: watch::Sender<Vec<Lane>>,
     reconciled_at_beat: u64,
 }
@@ -40,7 +40,7 @@ impl Feeder {
             coordinator,
             term,
             runs: BTreeMap::new(),
-            oversight: HashMap::new(),
+            wait_monitor: HashMap::new(),
             lanes_in_use,
             reconciled_at_beat: 0,
         }
@@ -73,7 +73,7 @@ impl Feeder {
     /// One run's error holds up no other. The first is given.
     async fn poll(&mut self) -> Result<()> {
         // Taken before the runs are read, so that a run that is held but not running has truly stopped.
-        let workers = self.coordinator.roster.workers();
+        let workers = self.coordinator.registry.workers();
         let running = self.coordinator.store.running_runs().await?;
         let rounds: HashSet<RunRound> = running.iter().map(RunRow::run_round).collect();
         let held = workers.iter().flat_map(|heard| &heard.presence.held).map(|held| held.of.clone());
@@ -87,14 +87,14 @@ impl Feeder {
             self.coordinator.queue.broadcast(Control::Stop(feed.of)).await;
         }
 
-        self.oversight.retain(|of, _| rounds.contains(of));
+        self.wait_monitor.retain(|of, _| rounds.contains(of));
 
         let mut fed = Vec::new();
         for row in running {
             fed.push((row.id, self.tend(&row).await));
         }
         let mut outcome = self.conclude(fed).await;
-        let beat = self.coordinator.roster.beats();
+        let beat = self.coordinator.registry.beats();
         if beat != std::mem::replace(&mut self.reconciled_at_beat, beat) {
             outcome = outcome.and(self.reconcile(beat).await);
         }
@@ -105,7 +105,11 @@ impl Feeder {
         let coordinator = &self.coordinator;
         let is_ours = !matches!(&coordinator.size, Size::Local { locks, .. } if !locks.is_mine(&row.folder));
         if is_ours && !enforce_deadline(coordinator, row).await? {
-            self.oversight.entry(row.run_round()).or_default().review(coordinator, row, self.runs.get(&row.id)).await?;
+            self.wait_monitor
+                .entry(row.run_round())
+                .or_default()
+                .review(coordinator, row, self.runs.get(&row.id))
+                .await?;
             if let Some(feed) = self.runs.get_mut(&row.id) {
                 return Ok(feed.probe(coordinator).await);
             } else if self.may_adopt(row) {
@@ -118,15 +122,15 @@ impl Feeder {
 
     /// A resumed run waits a lease for its earlier round's last traces, so as not to pay for them again.
     fn may_adopt(&self, row: &RunRow) -> bool {
-        let (coordinator, roster) = (&self.coordinator, &self.coordinator.roster);
+        let (coordinator, registry) = (&self.coordinator, &self.coordinator.registry);
         let has_waited = now_ms() - row.round_began_at_ms > coordinator.lease.as_millis() as i64;
         row.round == 0
-            || (coordinator.is_local() || roster.is_complete())
-                && (has_waited || !roster.holds_before(row.id, row.round))
+            || (coordinator.is_local() || registry.is_complete())
+                && (has_waited || !registry.holds_before(row.id, row.round))
     }
 
     async fn reconcile(&mut self, beat: u64) -> Result<()> {
-        for heard in self.coordinator.roster.workers() {
+        for heard in self.coordinator.registry.workers() {
             for held in &heard.presence.held {
                 if let Some(feed) = self.runs.get_mut(&held.of.run).filter(|feed| feed.of == held.of) {
                     feed.hear_of(&held.jobs, heard.beat);
@@ -149,13 +153,13 @@ impl Feeder {
     async fn top_up(&mut self) -> Result<()> {
         let mut demands = Demands::new();
         for (lane, finishes_a_second) in
-            self.runs.values().filter(|feed| feed.clearance.is_given()).flat_map(RunFeed::demands)
+            self.runs.values().filter(|feed| feed.preflight_task.is_given()).flat_map(RunFeed::demands)
         {
-            let slots = || self.coordinator.roster.serving(&lane.pool).map(|worker| worker.slots).sum();
+            let slots = || self.coordinator.registry.serving(&lane.pool).map(|worker| worker.slots).sum();
             demands.entry(sharers_of(lane)).or_insert_with(|| Demand::new(slots())).add(finishes_a_second);
         }
         let mut fed = Vec::new();
-        for (&run, feed) in self.runs.iter_mut().filter(|(_, feed)| feed.clearance.is_given()) {
+        for (&run, feed) in self.runs.iter_mut().filter(|(_, feed)| feed.preflight_task.is_given()) {
             fed.push((run, feed.top_up(&self.coordinator, &demands).await));
         }
         self.conclude(fed).await

@@ -4,7 +4,7 @@ use axum::extract::{Request, State};
 use axum::http;
 use axum::middleware::Next;
 use axum::response::Response;
-use evalfarm_proto::client::{self, Client, Door};
+use evalfarm_proto::client::{self, Authenticator, Client};
 use evalfarm_proto::{Caller, Role};
 use tonic::Status;
 use tonic::body::Body;
@@ -41,7 +41,7 @@ pub async fn lend_client(State(coordinator): State<Coordinator>, mut request: Re
 }
 
 #[tonic::async_trait]
-impl Door for Guard {
+impl Authenticator for Guard {
     async fn admit(&self, secret: Option<&str>) -> Result<(Client, Option<Caller>), Status> {
         let caller = self.identify(secret, Role::Read).await.map_err(crate::guard::to_stranger)?;
         Ok((self.coordinator.clone().client_for(caller.clone()), caller))

@@ -11,14 +11,14 @@ use crate::views::page_size;
 use crate::{Coordinator, Result};
 
 /// A page has fewer cases when each has many jobs.
-const MOST_JOBS_READ: u64 = 5000;
+const MAX_JOBS_READ: u64 = 5000;
 
 impl Coordinator {
     pub(crate) async fn grid(&self, request: ListCasesRequest) -> Result<CaseGrid> {
         let run = self.store.run(request.run_id).await?;
         let numbering = run.numbering();
         let jobs_a_case = numbering.agents * numbering.repeats;
-        let limit = page_size(request.limit, 50, 200).min((MOST_JOBS_READ / jobs_a_case).max(1) as u32);
+        let limit = page_size(request.limit, 50, 200).min((MAX_JOBS_READ / jobs_a_case).max(1) as u32);
         let filter = ResultFilter {
             from_job: request.from_case.saturating_mul(jobs_a_case),
             outcome: if request.only_not_passed { ResultFilter::NOT_PASSED } else { "" },

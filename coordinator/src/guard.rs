@@ -95,7 +95,7 @@ pub async fn for_calls(State(guard): State<Guard>, request: Request, next: Next)
     }
 }
 
-/// Pages ask for the token themselves, through the [`Door`](evalfarm_proto::client::Door).
+/// Pages ask for the token themselves, through the [`Authenticator`](evalfarm_proto::client::Door).
 pub async fn for_pages(State(guard): State<Guard>, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
     match guard.shut_out_other_sites(&head, true).await {

@@ -13,9 +13,9 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
-use evalfarm_proto::client::Door;
+use evalfarm_proto::client::Authenticator;
 use evalfarm_proto::farm_server::FarmServer;
-use evalfarm_proto::{DESCRIPTORS, MOST_MESSAGE_BYTES};
+use evalfarm_proto::{DESCRIPTORS, MAX_MESSAGE_BYTES};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
@@ -89,7 +89,7 @@ impl Coordinator {
         &self,
         listener: Listener,
         fronts: Router,
-        pages: impl FnOnce(Arc<dyn Door>) -> Router,
+        pages: impl FnOnce(Arc<dyn Authenticator>) -> Router,
         shutdown: CancellationToken,
     ) -> Result<()> {
         let Listener { socket, address, tls, owner_token } = listener;
@@ -108,7 +108,7 @@ impl Coordinator {
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))
-            .route("/api/{call}", post(json_api::call).layer(DefaultBodyLimit::max(MOST_MESSAGE_BYTES)))
+            .route("/api/{call}", post(json_api::call).layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES)))
             .with_state(self.clone())
             .merge(fronts.route_layer(middleware::from_fn_with_state(self.clone(), crate::fronts::lend_client)))
             .merge(grpc.into_axum_router())

@@ -9,9 +9,9 @@ use evalfarm_evalfile::preflight::Findings;
 use evalfarm_evalfile::spec::Spec;
 use evalfarm_evalfile::trust::LocalContext;
 use evalfarm_model::catalogue::{Catalogue, ToolInfo};
-use evalfarm_model::errand::{Inspect, Inspection};
 use evalfarm_model::keys::key;
 use evalfarm_model::text::excerpt;
+use evalfarm_model::worker_request::{Inspect, Inspection};
 use evalfarm_proto::{Preflight, ServerTools, Tool};
 use evalfarm_traces::Plan;
 use tokio::task::spawn_blocking;
@@ -23,7 +23,7 @@ use crate::{Coordinator, Error, Result, Submission};
 const PATIENCE_ON_REQUEST: Duration = Duration::from_secs(60);
 /// Shorter, because one server that hangs holds back the jobs of all others meanwhile.
 const PATIENCE_OF_RUN: Duration = Duration::from_secs(20);
-const MOST_SERVERS_SHOWN: usize = 100;
+const MAX_SERVERS_SHOWN: usize = 100;
 
 /// Servers may list their tools in any order.
 fn tools_hash(catalogue: &Catalogue) -> String {
@@ -70,7 +70,7 @@ fn in_full(catalogue: Catalogue) -> ServerTools {
 
 fn report(spec: &Spec, inspection: &Inspection) -> Preflight {
     let Findings { faults, unreached, notices } = spec.findings(inspection);
-    let servers = inspection.catalogues.iter().flatten().take(MOST_SERVERS_SHOWN).map(overview).collect();
+    let servers = inspection.catalogues.iter().flatten().take(MAX_SERVERS_SHOWN).map(overview).collect();
     Preflight { servers, faults, unreached, notices }
 }
 
@@ -81,8 +81,9 @@ impl Coordinator {
         let used =
             spawn_blocking(move || load_server(&*submission.files, &submission.config, &server, &options)).await??;
         drop(loading);
-        let errand = Inspect { servers: used.servers, patience: PATIENCE_ON_REQUEST, ..Inspect::default() };
-        let mut inspection = self.errand(&errand, &used.pool, LocalContext { literals: used.literals, folder }).await?;
+        let worker_request = Inspect { servers: used.servers, patience: PATIENCE_ON_REQUEST, ..Inspect::default() };
+        let mut inspection =
+            self.worker_request(&worker_request, &used.pool, LocalContext { literals: used.literals, folder }).await?;
         let catalogue = inspection.catalogues.pop().transpose().map_err(|error| Error::Server(error.message))?;
         Ok(spawn_blocking(|| in_full(catalogue.unwrap_or_default())).await?)
     }
@@ -96,7 +97,7 @@ impl Coordinator {
     pub(crate) async fn preflight_only(&self, spec: &Spec, context: LocalContext) -> Result<Preflight> {
         let inspection = match spec.servers.is_empty() {
             true => Inspection::default(),
-            false => self.errand(&spec.inspection(PATIENCE_ON_REQUEST), &spec.pool, context).await?,
+            false => self.worker_request(&spec.inspection(PATIENCE_ON_REQUEST), &spec.pool, context).await?,
         };
         Ok(report(spec, &inspection))
     }
@@ -105,14 +106,17 @@ impl Coordinator {
     pub(crate) async fn preflight(&self, row: &RunRow, plan: &Arc<Plan>) -> Result<bool> {
         let inspection = match plan.spec.servers.is_empty() {
             true => Inspection::default(),
-            false => match self.errand_for_run(&plan.spec.inspection(PATIENCE_OF_RUN), &row.pool, &row.folder).await {
-                // Jobs can tell which server is to blame, since they end up running alone.
-                Err(error @ Error::WorkersDied(_)) => Inspection {
-                    notices: vec![format!("The servers were not checked: {error}")],
-                    ..Inspection::default()
-                },
-                inspection => inspection?,
-            },
+            false => {
+                match self.worker_request_for_run(&plan.spec.inspection(PATIENCE_OF_RUN), &row.pool, &row.folder).await
+                {
+                    // Jobs can tell which server is to blame, since they end up running alone.
+                    Err(error @ Error::WorkersDied(_)) => Inspection {
+                        notices: vec![format!("The servers were not checked: {error}")],
+                        ..Inspection::default()
+                    },
+                    inspection => inspection?,
+                }
+            }
         };
         let mut preflight = report(&plan.spec, &inspection);
         preflight.notices.extend(self.keep_catalogues(row, inspection).await?);

@@ -7,7 +7,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Path, RawQuery, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use evalfarm_proto::{Caller, DESCRIPTORS, MOST_MESSAGE_BYTES, http_status};
+use evalfarm_proto::{Caller, DESCRIPTORS, MAX_MESSAGE_BYTES, http_status};
 use futures::StreamExt;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, SerializeOptions, ServiceDescriptor};
@@ -113,7 +113,7 @@ async fn translate(
     caller.map(|caller| request.extensions_mut().insert(caller));
 
     let path = format!("/{}/{name}", SERVICE.full_name()).try_into().expect("a method's name is a path");
-    let mut client = tonic::client::Grpc::new(coordinator.service()).max_decoding_message_size(MOST_MESSAGE_BYTES);
+    let mut client = tonic::client::Grpc::new(coordinator.service()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let mut replies = client.server_streaming(request, path, Encoded).await?.into_inner();
     // The first reply decides the HTTP status. A later error is the last line.
     let first = replies.message().await?.map(|message| reply_line(&method, message)).transpose()?;

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::feed::Feeder;
-use crate::roster::BEATS_A_LEASE;
+use crate::registry::BEATS_A_LEASE;
 use crate::sharing::Sharing;
 use crate::{Coordinator, Result, Size};
 
@@ -16,7 +16,7 @@ const LOCAL_TERM: u64 = 0;
 impl Coordinator {
     /// Begins to listen to workers. The future that it gives does the coordinator's work until `shutdown`.
     pub async fn start(&self, shutdown: CancellationToken) -> Result<impl Future<Output = ()> + use<>> {
-        let listening = self.clone().keep_roster(self.queue.signals().await?, self.queue.controls("").await?);
+        let listening = self.clone().keep_registry(self.queue.signals().await?, self.queue.controls("").await?);
         let listening = AbortOnDropHandle::new(tokio::spawn(listening));
         let coordinator = self.clone();
         Ok(async move {
@@ -76,7 +76,7 @@ impl Coordinator {
         let beating = async {
             loop {
                 let lanes = lanes_in_use.borrow().clone();
-                self.queue.broadcast(evalfarm_queue::Control::Beat { leader: self.roster.id, lanes }).await;
+                self.queue.broadcast(evalfarm_queue::Control::Beat { leader: self.registry.id, lanes }).await;
                 sleep(self.lease / BEATS_A_LEASE).await;
             }
         };

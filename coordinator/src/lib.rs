@@ -4,7 +4,6 @@ mod access;
 mod assist;
 mod check;
 mod compare;
-mod errands;
 mod error;
 mod estimate;
 mod feed;
@@ -20,9 +19,9 @@ mod lifecycle;
 mod logins;
 mod metrics;
 mod recorder;
+mod registry;
 mod regrade;
 mod release;
-mod roster;
 mod run_locks;
 mod saved;
 mod search;
@@ -37,6 +36,7 @@ mod typed_secrets;
 mod upload;
 mod views;
 mod webhook;
+mod worker_requests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
@@ -55,7 +55,7 @@ pub use crate::access::Tokens;
 pub use crate::error::{Error, Result};
 pub use crate::http::{Listener, Tls};
 use crate::metrics::Metrics;
-use crate::roster::Roster;
+use crate::registry::WorkerRegistry;
 use crate::run_locks::RunLocks;
 pub use crate::store::Store;
 pub use crate::submit::Submission;
@@ -90,8 +90,8 @@ pub struct Shared {
     lease: Duration,
     settings: Settings,
     webhook: Option<Webhook>,
-    roster: Roster,
-    errands: errands::Awaited,
+    registry: WorkerRegistry,
+    worker_requests: worker_requests::Awaited,
     logins: logins::Logins,
     /// From workers to the leader. One that is dropped is soon sent again.
     demands: broadcast::Sender<Arc<Demand>>,
@@ -157,9 +157,9 @@ impl Coordinator {
             queue,
             size,
             lease,
-            roster: Roster::new(lease),
+            registry: WorkerRegistry::new(lease),
             logins: logins::Logins::new(login_key, key_file),
-            errands: Default::default(),
+            worker_requests: Default::default(),
             comparisons: compare::recent_comparisons(),
             metrics: Metrics::default(),
             loads: Semaphore::new(LOADS_AT_ONCE),

@@ -55,7 +55,7 @@ impl Coordinator {
         let age = Duration::from_millis(row.ended_at_ms.map_or(0, |ended| (now_ms() - ended).max(0) as u64));
         if age < STOPPING {
             let ended = std::time::Instant::now() - age;
-            soon(|| Ok(self.roster.has_heard_all_since(ended) && !self.roster.holds_before(row.id, row.round + 1)))
+            soon(|| Ok(self.registry.has_heard_all_since(ended) && !self.registry.holds_before(row.id, row.round + 1)))
                 .await
                 .ok();
             tokio::time::timeout(STOPPING, self.recover_packs(&row.run_round())).await.ok();
@@ -148,7 +148,7 @@ impl Coordinator {
         self.cancel_round(row, "").await?;
         let has_stopped = || match &self.size {
             Size::Local { locks, .. } if row.state != RunState::Completed => Ok(!locks.is_taken(&row.folder)),
-            _ => Ok(!self.roster.holds_before(row.id, u32::MAX)),
+            _ => Ok(!self.registry.holds_before(row.id, u32::MAX)),
         };
         if !soon(has_stopped).await? {
             return Err(Error::StillStopping(row.id));

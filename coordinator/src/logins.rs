@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use crate::{Coordinator, Error, Result, now_ms};
 
 const SHORTEST_KEY: usize = 32;
-const MOST_LOGIN_BYTES: usize = 64 << 10;
+const MAX_LOGIN_BYTES: usize = 64 << 10;
 /// Longer than a renewal can take, so it runs out only after a crash.
 const LOCK_MS: i64 = 60_000;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
@@ -81,7 +81,7 @@ impl From<Error> for JobError {
 impl Coordinator {
     pub(crate) async fn set_login(&self, request: SetLoginRequest) -> Result<SetLoginResponse> {
         let SetLoginRequest { id, login_json, dry_run } = request;
-        if id.len() > 64 || !id.bytes().all(|byte| byte.is_ascii_graphic()) || login_json.len() > MOST_LOGIN_BYTES {
+        if id.len() > 64 || !id.bytes().all(|byte| byte.is_ascii_graphic()) || login_json.len() > MAX_LOGIN_BYTES {
             return Err(Error::Request("this is not a sign-in that `evalfarm login` made".to_owned()));
         }
         if login_json.is_empty() && !dry_run {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use evalfarm_model::result::{Obstacle, Outcome};
+use evalfarm_model::result::{Blocker, Outcome};
 use evalfarm_queue::{Report, Reports, RunRound};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -20,8 +20,8 @@ pub struct News {
     pub round: u32,
     /// Jobs that need no further attempt, with the outcome that stands.
     pub finished: Vec<(u64, Outcome)>,
-    /// Jobs that stay open, each with its obstacle and the error's message.
-    pub turned_back: Vec<(u64, Obstacle, String)>,
+    /// Jobs that stay open, each with its blocker and the error's message.
+    pub turned_back: Vec<(u64, Blocker, String)>,
 }
 
 impl Coordinator {

@@ -22,7 +22,7 @@ impl Coordinator {
         for folder in locks.mine() {
             let _none_resuming = self.resuming.write().await;
             let ended = self.store.ended_run_in(&folder).await?;
-            let Some(run) = ended.filter(|&run| !self.roster.holds_before(run, u32::MAX)) else { continue };
+            let Some(run) = ended.filter(|&run| !self.registry.holds_before(run, u32::MAX)) else { continue };
             self.settle(run).await?;
             self.announce_ends().await?.inspect(|failure| tracing::warn!("{failure}"));
             contexts.remove(&folder);

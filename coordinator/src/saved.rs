@@ -14,9 +14,9 @@ use crate::store::SavedRow;
 use crate::views::page_size;
 use crate::{Coordinator, Error, Result, now_ms, timestamp};
 
-const MOST_NAME_CHARS: usize = 128;
-const MOST_BYTES: usize = 32 << 20;
-const MOST_HEAD_BYTES: usize = 64 << 10;
+const MAX_NAME_CHARS: usize = 128;
+const MAX_BYTES: usize = 32 << 20;
+const MAX_HEAD_BYTES: usize = 64 << 10;
 const NAMES_OFFERED: u32 = 20;
 const HEADS_A_READ: u32 = 500;
 
@@ -90,9 +90,9 @@ impl Item for ToolReview {
 }
 
 pub fn verify_name(name: &str) -> Result<()> {
-    let is_plain = name.trim() == name && excerpt(name, MOST_NAME_CHARS) == name;
+    let is_plain = name.trim() == name && excerpt(name, MAX_NAME_CHARS) == name;
     if name.is_empty() || !is_plain {
-        return Err(Error::Request(format!("a name has 1 to {MOST_NAME_CHARS} characters, on one line")));
+        return Err(Error::Request(format!("a name has 1 to {MAX_NAME_CHARS} characters, on one line")));
     }
     Ok(())
 }
@@ -116,7 +116,7 @@ impl Coordinator {
         let choices =
             if names.is_empty() { "Save one first".to_owned() } else { format!("Choose from: {}", names.join(", ")) };
         let version = version.map(|version| format!(" with a version {version}")).unwrap_or_default();
-        Ok(Error::NotSaved { kind: T::KIND, name: format!("`{}`{version}", excerpt(name, MOST_NAME_CHARS)), choices })
+        Ok(Error::NotSaved { kind: T::KIND, name: format!("`{}`{version}", excerpt(name, MAX_NAME_CHARS)), choices })
     }
 
     async fn heads<T: Item>(&self, limit: u32, offset: u32) -> Result<(Vec<T>, u64)> {
@@ -161,11 +161,11 @@ impl Coordinator {
         let saved_at_ms = now_ms();
         *item.stamp() = Some(Stamp { version, saved_by: saved_by.to_owned(), saved_at: timestamp(saved_at_ms) });
         let (head, body) = (serde_json::to_string(&item.head())?, serde_json::to_string(item)?);
-        if head.len() > MOST_HEAD_BYTES {
+        if head.len() > MAX_HEAD_BYTES {
             return Err(Error::TooLarge { what: "the list of tags and variables", limit: "64 KiB".to_owned() });
         }
-        if body.len() > MOST_BYTES {
-            return Err(Error::TooLarge { what: "what is to be saved", limit: format!("{} MiB", MOST_BYTES >> 20) });
+        if body.len() > MAX_BYTES {
+            return Err(Error::TooLarge { what: "what is to be saved", limit: format!("{} MiB", MAX_BYTES >> 20) });
         }
         let (kind, name) = (T::KIND.to_owned(), item.name().to_owned());
         self.store.insert_saved(&SavedRow { kind, name, version, head, body, saved_at_ms }).await
@@ -193,7 +193,7 @@ impl Coordinator {
         loop {
             let version = match self.find_saved::<SavedPrompt>(&prompt.name, None).await? {
                 None if seen.is_empty() => 1,
-                None => return Err(Error::PromptGone(excerpt(&prompt.name, MOST_NAME_CHARS))),
+                None => return Err(Error::PromptGone(excerpt(&prompt.name, MAX_NAME_CHARS))),
                 Some(newest) if has_lost || newest.checksum != seen => {
                     let version = newest.version();
                     return Err(Error::PromptChanged { name: newest.name, version, checksum: newest.checksum });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use evalfarm_model::result::Outcome;
 use evalfarm_model::row::ResultRow;
-use evalfarm_model::search::{self, MOST_QUERY_WORDS, Query, Source, facet};
+use evalfarm_model::search::{self, MAX_QUERY_WORDS, Query, Source, facet};
 use evalfarm_model::text::{excerpt, printable};
 use evalfarm_model::trace::{Event, events_of};
 use evalfarm_proto::{
@@ -25,7 +25,7 @@ const INDEX_EVERY: Duration = Duration::from_secs(2);
 /// When no job has all words, this many times the limit are read to find those with most.
 const PARTIAL_CANDIDATES: usize = 5;
 const CONTEXT_LINES: u32 = 10;
-const MOST_CONTEXT_LINES: u32 = 100;
+const MAX_CONTEXT_LINES: u32 = 100;
 const CONTEXT_CHARS: usize = 2000;
 
 fn passage(search::Passage { line, source, kind, text }: search::Passage) -> Passage {
@@ -51,8 +51,8 @@ fn query_of(request: &SearchRequest) -> Result<Query> {
     };
     let sources: Vec<_> = request.sources.iter().map(source).collect::<Result<_>>()?;
     let query = Query::new(&request.query, if sources.is_empty() { Source::ALL.into() } else { sources });
-    if !(1..=MOST_QUERY_WORDS).contains(&query.words.len()) {
-        return Err(Error::Request(format!("search for 1 to {MOST_QUERY_WORDS} words, made of letters or digits")));
+    if !(1..=MAX_QUERY_WORDS).contains(&query.words.len()) {
+        return Err(Error::Request(format!("search for 1 to {MAX_QUERY_WORDS} words, made of letters or digits")));
     }
     Ok(query)
 }
@@ -174,7 +174,7 @@ impl Coordinator {
 
     pub(crate) async fn context(&self, request: ContextRequest) -> Result<JobContext> {
         let row = self.job_of(&request).await?;
-        let side = |lines: Option<u32>| lines.unwrap_or(CONTEXT_LINES).min(MOST_CONTEXT_LINES) as usize;
+        let side = |lines: Option<u32>| lines.unwrap_or(CONTEXT_LINES).min(MAX_CONTEXT_LINES) as usize;
         let read = |_: &ResultRow, events: &[Event]| {
             let centre = request.around.map_or(events.len(), |line| events.len().min(line as usize));
             let lines = centre.saturating_sub(side(request.before))..=centre + side(request.after);

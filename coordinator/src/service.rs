@@ -40,7 +40,7 @@ fn name_to_delete(request: &SavedRequest) -> crate::Result<&str> {
 
 impl Coordinator {
     pub fn service(&self) -> FarmServer<Self> {
-        FarmServer::new(self.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES)
+        FarmServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     async fn submit_upload(&self, upload: Upload, request: SubmitRunRequest, caller: String) -> crate::Result<Run> {

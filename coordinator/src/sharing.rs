@@ -80,7 +80,7 @@ impl Sharing {
             let pool = self.pools.get_mut(&self.coordinator.settings.limits_for(&given_back).0);
             pool.into_iter().for_each(|pool| pool.retain(|(name, resource)| name != worker || *resource != given_back));
         }
-        account.allowances.retain(|of, _| demand.purses.iter().any(|(claimed, _)| claimed == of));
+        account.allowances.retain(|of, _| demand.budget_leases.iter().any(|(claimed, _)| claimed == of));
 
         for (resource, claim, _) in &demand.claims {
             let (name, limits) = self.coordinator.settings.limits_for(resource);
@@ -92,7 +92,7 @@ impl Sharing {
                 self.start.elapsed().as_secs_f64(),
             );
         }
-        for (of, claim) in &demand.purses {
+        for (of, claim) in &demand.budget_leases {
             let is_busy = claim.jobs_under_way + claim.calls_waiting > 0;
             if is_busy
                 && !self.budgets.contains_key(of)
@@ -143,7 +143,7 @@ impl Sharing {
     async fn sweep(&mut self) {
         let coordinator = &self.coordinator;
         let has_gone = |name: &str, account: &Account| {
-            coordinator.roster.has_left(name) || account.heard_at.elapsed() > coordinator.lease
+            coordinator.registry.has_left(name) || account.heard_at.elapsed() > coordinator.lease
         };
         // While NATS is away nobody is heard, and every worker still uses its shares.
         if !coordinator.queue.is_connected() {

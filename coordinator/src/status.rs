@@ -31,7 +31,7 @@ fn quota_use(names: Vec<String>, most_at_once: Option<u32>, claims: &[&Claim]) -
 impl Coordinator {
     /// Every coordinator hears the workers' claims, so this needs no leader.
     fn quota_in_use(&self) -> Vec<QuotaUse> {
-        let (demands, mut limits) = (self.roster.recent_demands(), BTreeMap::new());
+        let (demands, mut limits) = (self.registry.recent_demands(), BTreeMap::new());
         for (resource, claim, _) in demands.iter().flat_map(|demand| &demand.claims) {
             let (key, set) = self.settings.limits_for(resource);
             let (names, _, claims) = limits.entry(key).or_insert((Vec::new(), set.concurrency, Vec::new()));
@@ -48,7 +48,7 @@ impl Coordinator {
 
     pub(crate) async fn status(&self) -> Result<FarmStatus> {
         let runs = self.summaries(self.store.completed(self.store.running_runs().await?).await?).await?;
-        let workers: Vec<_> = self.roster.workers().into_iter().map(|heard| heard.presence).collect();
+        let workers: Vec<_> = self.registry.workers().into_iter().map(|heard| heard.presence).collect();
         let mut backlogs: BTreeMap<&str, u64> =
             workers.iter().flat_map(|worker| &worker.pools).map(|pool| (&**pool, 0)).collect();
         for run in runs.iter().filter(|run| run.is_running()) {
@@ -56,7 +56,7 @@ impl Coordinator {
             *backlogs.entry(pool).or_default() += run.counts().open;
         }
         let pools = backlogs.into_iter().map(|(name, backlog)| {
-            let slots: Vec<_> = self.roster.serving(name).map(|worker| worker.slots as u64).collect();
+            let slots: Vec<_> = self.registry.serving(name).map(|worker| worker.slots as u64).collect();
             Pool { name: name.to_owned(), workers: slots.len() as u64, slots: slots.iter().sum(), backlog }
         });
         let pools = pools.collect();

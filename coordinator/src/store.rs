@@ -27,7 +27,7 @@ pub use self::results::ResultFilter;
 pub use self::runs::{AgentRow, RunKind, RunRow, RunState, StoredRun};
 pub use self::saved::SavedRow;
 pub use self::tokens::TokenRow;
-pub use self::trends::{Dated, MOST_TREND_ROWS};
+pub use self::trends::{Dated, MAX_TREND_ROWS};
 pub use self::words::Terms;
 use crate::{Error, Result};
 

@@ -19,9 +19,9 @@ use crate::store::{AgentRow, RunKind, RunRow, RunState, StoredRun};
 use crate::typed_secrets::has_literal;
 use crate::{Coordinator, Error, Result, Size, now_ms, views};
 
-const MOST_NOTE_BYTES: usize = 10_000;
-pub const MOST_LABEL_BYTES: usize = 512;
-const MOST_TAGS: usize = 100;
+const MAX_NOTE_BYTES: usize = 10_000;
+pub const MAX_LABEL_BYTES: usize = 512;
+const MAX_TAGS: usize = 100;
 
 pub struct Submission {
     /// The only files that loading reads.
@@ -60,13 +60,13 @@ fn may_be_stored(option: &str, loaded: &Loaded) -> bool {
 fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
     let (spec, mut options) = (&loaded.spec, submission.options.clone());
     options.server_urls.retain(|option| may_be_stored(option, loaded));
-    options.note = label("the note", &options.note, MOST_NOTE_BYTES)?;
-    options.git_commit = label("the git commit", &options.git_commit, MOST_LABEL_BYTES)?;
-    options.git_branch = label("the git branch", &options.git_branch, MOST_LABEL_BYTES)?;
-    options.supersede = label("the key to supersede", &options.supersede, MOST_LABEL_BYTES)?;
+    options.note = label("the note", &options.note, MAX_NOTE_BYTES)?;
+    options.git_commit = label("the git commit", &options.git_commit, MAX_LABEL_BYTES)?;
+    options.git_branch = label("the git branch", &options.git_branch, MAX_LABEL_BYTES)?;
+    options.supersede = label("the key to supersede", &options.supersede, MAX_LABEL_BYTES)?;
     if let Some(gate) = &mut options.gate {
-        gate.baseline = label("the baseline", gate.baseline.trim(), MOST_LABEL_BYTES)?;
-        gate.batch_key = label("the batch's key", &gate.batch_key, MOST_LABEL_BYTES)?;
+        gate.baseline = label("the baseline", gate.baseline.trim(), MAX_LABEL_BYTES)?;
+        gate.batch_key = label("the batch's key", &gate.batch_key, MAX_LABEL_BYTES)?;
     }
     if options.priority.is_empty() {
         options.priority = Priority::for_run_of(loaded.jobs_by_agent.iter().sum()).name().to_owned();
@@ -74,15 +74,15 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
     if options.budget_usd.is_some() {
         demand_prices(spec)?;
     }
-    if spec.tags.len() > MOST_TAGS {
-        return Err(Error::TooLarge { what: "the number of tags", limit: MOST_TAGS.to_string() });
+    if spec.tags.len() > MAX_TAGS {
+        return Err(Error::TooLarge { what: "the number of tags", limit: MAX_TAGS.to_string() });
     }
-    let key = label("the idempotency key", &submission.idempotency_key, MOST_LABEL_BYTES)?;
+    let key = label("the idempotency key", &submission.idempotency_key, MAX_LABEL_BYTES)?;
     let row = RunRow {
         id: 0,
         folder: String::new(),
-        name: label("the eval's name", &spec.name, MOST_LABEL_BYTES)?,
-        suite: label("the suite", &spec.suite, MOST_LABEL_BYTES)?,
+        name: label("the eval's name", &spec.name, MAX_LABEL_BYTES)?,
+        suite: label("the suite", &spec.suite, MAX_LABEL_BYTES)?,
         state: RunState::Running,
         reason: String::new(),
         round: 0,
@@ -123,7 +123,7 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
             model: printable(&agent.model).into_owned(),
             tally: Tally { planned, ..Tally::default() },
         });
-    let tags = spec.tags.iter().map(|tag| label("a tag", tag, MOST_LABEL_BYTES)).collect::<Result<_>>()?;
+    let tags = spec.tags.iter().map(|tag| label("a tag", tag, MAX_LABEL_BYTES)).collect::<Result<_>>()?;
     Ok(StoredRun { row, agents: agents.collect(), tags })
 }
 

@@ -8,7 +8,7 @@ use evalfarm_stats::rollup::{CaseRow, CountRow};
 use evalfarm_stats::tally::Tally;
 use evalfarm_stats::{Trials, wilson};
 
-use crate::store::{AgentRow, Dated, MOST_TREND_ROWS};
+use crate::store::{AgentRow, Dated, MAX_TREND_ROWS};
 use crate::summary::tool_usage;
 use crate::{Coordinator, Error, Result, now_ms, timestamp};
 
@@ -47,7 +47,7 @@ fn gather<T>(
     figures: fn(&[Dated<T>]) -> TrendPoint,
 ) -> Trends {
     let period = |dated: &Dated<T>| if request.daily { dated.created_at_ms / DAY_MS } else { dated.id as i64 };
-    let is_cut = rows.len() >= MOST_TREND_ROWS;
+    let is_cut = rows.len() >= MAX_TREND_ROWS;
     // The oldest point may have lost some of its rows.
     let partial = rows.last().filter(|_| is_cut).map(period);
     rows.retain(|dated| Some(period(dated)) != partial);

@@ -6,13 +6,13 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use evalfarm_evalfile::files::{Files, normalize};
-use evalfarm_proto::{MOST_UPLOAD_BYTES, SubmitRunRequest};
+use evalfarm_proto::{MAX_UPLOAD_BYTES, SubmitRunRequest};
 use tempfile::TempDir;
 
 use crate::{Error, Result, Submission};
 
-const MOST_FILES: usize = 100_000;
-const MOST_PATH_BYTES: usize = 4096;
+const MAX_FILES: usize = 100_000;
+const MAX_PATH_BYTES: usize = 4096;
 
 pub struct Upload {
     spool: TempDir,
@@ -22,8 +22,8 @@ pub struct Upload {
 }
 
 fn place(path: &str) -> Result<PathBuf> {
-    if path.len() > MOST_PATH_BYTES {
-        return Err(Error::TooLarge { what: "a file's path", limit: format!("{MOST_PATH_BYTES} bytes") });
+    if path.len() > MAX_PATH_BYTES {
+        return Err(Error::TooLarge { what: "a file's path", limit: format!("{MAX_PATH_BYTES} bytes") });
     }
     Ok(normalize(&Path::new("/").join(path)))
 }
@@ -41,13 +41,13 @@ impl Upload {
 
     pub fn append(&mut self, path: &str, data: &[u8]) -> Result<()> {
         self.bytes += data.len() as u64;
-        if self.bytes > MOST_UPLOAD_BYTES {
-            return Err(Error::TooLarge { what: "the upload", limit: format!("{} GiB", MOST_UPLOAD_BYTES >> 30) });
+        if self.bytes > MAX_UPLOAD_BYTES {
+            return Err(Error::TooLarge { what: "the upload", limit: format!("{} GiB", MAX_UPLOAD_BYTES >> 30) });
         }
         let next = self.numbers.len();
         let number = *self.numbers.entry(place(path)?).or_insert(next);
-        if number >= MOST_FILES {
-            return Err(Error::TooLarge { what: "the number of files", limit: MOST_FILES.to_string() });
+        if number >= MAX_FILES {
+            return Err(Error::TooLarge { what: "the number of files", limit: MAX_FILES.to_string() });
         }
         let spooled = self.spooled(number);
         let written =

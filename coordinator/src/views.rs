@@ -136,11 +136,11 @@ impl Coordinator {
 
     /// What the farm lacks, if it cannot work on the run.
     pub(crate) fn unserved(&self, row: &RunRow) -> Option<String> {
-        if self.is_local() || !self.roster.is_complete() || !self.queue.is_connected() {
+        if self.is_local() || !self.registry.is_complete() || !self.queue.is_connected() {
             return None;
         }
         let (pool, of) = (&row.pool, row.run_round());
-        let workers: Vec<_> = self.roster.serving(pool).collect();
+        let workers: Vec<_> = self.registry.serving(pool).collect();
         if workers.is_empty() {
             return Some(format!(
                 "a worker: none serves the pool `{pool}`. Start one with `evalfarm worker --pool {pool}`"

@@ -64,7 +64,7 @@ impl Webhook {
 
 impl Coordinator {
     /// Best effort, since the run's end is told in any case.
-    pub(crate) fn announce_obstacle(&self, run: u64) {
+    pub(crate) fn announce_blocker(&self, run: u64) {
         let coordinator = self.clone();
         tokio::spawn(async move {
             if let (Some(webhook), Ok(run)) = (&coordinator.webhook, coordinator.view(run).await)

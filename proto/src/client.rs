@@ -15,14 +15,14 @@ use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceExt};
 
 use crate::farm_client::FarmClient;
-use crate::{Caller, GetTraceRequest, MOST_MESSAGE_BYTES, SavedRequest, TraceText};
+use crate::{Caller, GetTraceRequest, MAX_MESSAGE_BYTES, SavedRequest, TraceText};
 
 /// With a boxed error here, the compiler could not prove that a call may move between threads.
 pub type Client = FarmClient<BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>>;
 
 /// Lets in the holder of a token, for a front that asks for it in its own way.
 #[tonic::async_trait]
-pub trait Door: Send + Sync {
+pub trait Authenticator: Send + Sync {
     /// Gives a client that is held to the token's role. The owner token has no caller, and may do everything.
     async fn admit(&self, secret: Option<&str>) -> Result<(Client, Option<Caller>), Status>;
 }
@@ -34,7 +34,7 @@ where
     S::Error: std::error::Error + Send + Sync,
 {
     let transport = transport.map_err(|error| Status::from_error(Box::new(error)));
-    FarmClient::new(BoxCloneSyncService::new(transport)).max_decoding_message_size(MOST_MESSAGE_BYTES)
+    FarmClient::new(BoxCloneSyncService::new(transport)).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 /// A status with a source was made here, by the connection, and not by the coordinator.

@@ -7,7 +7,7 @@ use tonic::codegen::http::StatusCode;
 
 use crate::{AgentSummary, Counts, GateOptions, Interval, JobResult, Run, RunOptions, Spend, Trials, state};
 
-const MOST_RETRIES: u32 = 10;
+const MAX_RETRIES: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadOption {
@@ -18,7 +18,7 @@ pub enum BadOption {
     PassRate,
     #[error("the concurrency must be at least 1")]
     Concurrency,
-    #[error("a job can be given at most {MOST_RETRIES} retries")]
+    #[error("a job can be given at most {MAX_RETRIES} retries")]
     Retries,
     #[error("the priority must be high, normal or low")]
     Priority,
@@ -52,7 +52,7 @@ impl RunOptions {
         if self.concurrency == Some(0) {
             return Err(BadOption::Concurrency);
         }
-        if self.retries.is_some_and(|retries| retries > MOST_RETRIES) {
+        if self.retries.is_some_and(|retries| retries > MAX_RETRIES) {
             return Err(BadOption::Retries);
         }
         if !self.priority.is_empty() && Priority::named(&self.priority).is_none() {

@@ -16,10 +16,10 @@ include!(concat!(env!("OUT_DIR"), "/evalfarm.v1.rs"));
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The largest message that either side accepts. Larger submissions use `UploadRun`.
-pub const MOST_MESSAGE_BYTES: usize = 64 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 /// The most that one submission may hold.
-pub const MOST_UPLOAD_BYTES: u64 = 2 << 30;
+pub const MAX_UPLOAD_BYTES: u64 = 2 << 30;
 
 /// The exit code of a run whose preflight found a fault.
 pub const FAULTY_EVAL: u8 = 2;

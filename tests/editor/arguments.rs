@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{MODEL, each};
-use crate::support::{Desk, Editor, Farm, http};
+use crate::support::{Editor, Farm, Project, http};
 
 on_both_sizes!(lists_go_by_tags_and_one_version_is_never_taken_for_all, answers_cover_every_run_or_are_errors);
 
@@ -19,8 +19,8 @@ fn example(schema: &Value) -> Value {
 
 #[test]
 fn every_action_refuses_each_argument_that_it_does_not_use() {
-    let desk = Desk::local();
-    let mut editor = Editor::over_stdio(&desk);
+    let project = Project::local();
+    let mut editor = Editor::over_stdio(&project);
     let mut refusals = 0;
     for tool in editor.request("listTools", json!({}))["tools"].as_array().unwrap() {
         let name = tool["name"].as_str().unwrap();
@@ -43,8 +43,8 @@ fn every_action_refuses_each_argument_that_it_does_not_use() {
 
 #[test]
 fn an_argument_that_another_would_override_is_refused() {
-    let desk = Desk::local();
-    let mut editor = Editor::over_stdio(&desk);
+    let project = Project::local();
+    let mut editor = Editor::over_stdio(&project);
     let checking = |assertion: Value| json!({ "output": "a", "assertions": [assertion] });
     let beside_is_json = |key: &str| json!({ "output": "a", "assertions": [{ "type": "is-json" }], key: MODEL });
     for (tool, arguments, unused) in [
@@ -69,8 +69,8 @@ fn an_argument_that_another_would_override_is_refused() {
     assert!(filled["thrown"].as_str().unwrap().contains("`model`"));
 }
 
-fn lists_go_by_tags_and_one_version_is_never_taken_for_all(desk: &Desk) {
-    let mut editor = Editor::over_stdio(desk);
+fn lists_go_by_tags_and_one_version_is_never_taken_for_all(project: &Project) {
+    let mut editor = Editor::over_stdio(project);
     for (name, tags) in [("a", vec!["x"]), ("b", vec!["x", "y"]), ("c", vec!["y"]), ("d", vec!["y", "x"])] {
         editor.call("eval_suite", json!({ "action": "save_prompt", "name": name, "content": "Hi", "tags": tags }));
         let cases = json!([{ "vars": { "word": "hi" } }]);
@@ -82,7 +82,7 @@ fn lists_go_by_tags_and_one_version_is_never_taken_for_all(desk: &Desk) {
         let listing = json!({ "action": format!("list_{kind}s"), "tags": ["x", "y"], "offset": 1 });
         let listed = editor.call("eval_suite", listing);
         assert_eq!([&listed["total"], &each(&listed[format!("{kind}s")], "name")], [&json!(2), &json!(["d"])]);
-        assert_eq!(desk.json(&format!("{kind}s list --tag x"))["total"], 3);
+        assert_eq!(project.json(&format!("{kind}s list --tag x"))["total"], 3);
     }
 }
 
@@ -104,8 +104,8 @@ fn the_json_api_ignores_no_field() {
     assert_eq!(call("GetPrompt", json!({ "name": "p" })).unwrap().0, 200);
 }
 
-fn answers_cover_every_run_or_are_errors(desk: &Desk) {
-    let mut editor = Editor::over_stdio(desk);
+fn answers_cover_every_run_or_are_errors(project: &Project) {
+    let mut editor = Editor::over_stdio(project);
     let cases: Value = (0..12).map(|number| json!({ "vars": { "number": number } })).collect();
     for word in ["yes", "no", "yes", "yes", "yes", "yes"] {
         let run = json!({

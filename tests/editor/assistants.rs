@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::{MODEL, each, write_library};
-use crate::support::{Desk, Editor, Output, Process};
+use crate::support::{Editor, Output, Process, Project};
 
 on_both_sizes!(a_named_model_drafts_reviews_and_answers);
 
-fn a_named_model_drafts_reviews_and_answers(desk: &Desk) {
-    write_library(desk);
-    let mut editor = Editor::over_stdio(desk);
+fn a_named_model_drafts_reviews_and_answers(project: &Project) {
+    write_library(project);
+    let mut editor = Editor::over_stdio(project);
     let draft = |id, tool| json!({ "id": id, "tests": "A fee.", "prompt": evalfarm_sim::question(3), "required_tools": [tool] });
     let drafts = json!({ "cases": [draft("fee", "get_loan"), draft("invented", "get_fine")] });
     let mut drafting =
@@ -19,19 +19,19 @@ fn a_named_model_drafts_reviews_and_answers(desk: &Desk) {
     let drafted = editor.call("eval_assist", drafting);
     assert!(drafted["notes"][0].as_str().unwrap().contains("no tool `get_fine`"));
     editor.call("eval_library", json!({ "action": "draft", "content": drafted["yaml"][0] }));
-    assert!(!desk.path("test-cases/fee.yaml").exists());
+    assert!(!project.path("test-cases/fee.yaml").exists());
     editor.call("eval_library", json!({ "action": "create", "content": drafted["yaml"][0], "confirm": true }));
-    assert!(desk.read("test-cases/fee.yaml").contains(&format!("Model-written by {MODEL}")));
+    assert!(project.read("test-cases/fee.yaml").contains(&format!("Model-written by {MODEL}")));
     let run = editor.call("eval_launch", json!({ "action": "run", "test_case": "fee", "agents": ["careful"] }));
     assert_eq!(run["verdict"], "passed");
-    desk.run("suggest checks 1").exits(0).says("get_book");
+    project.run("suggest checks 1").exits(0).says("get_book");
 
     let finding =
         json!({ "tool": "get_book", "severity": "low", "problem": "No currency.", "suggestion": "Say cents." });
     let review = format!("SAY {}", json!({ "summary": "Mostly clear.", "findings": [finding] }));
     let with_text =
-        |arguments: &str, text: &str| Output::of(Process::start(desk.command(arguments).arg(text))).exits(0);
-    desk.run("tools library --review").exits(2).says("--model");
+        |arguments: &str, text: &str| Output::of(Process::start(project.command(arguments).arg(text))).exits(0);
+    project.run("tools library --review").exits(2).says("--model");
     with_text(&format!("tools library --review --model {MODEL} --guidance"), &review)
         .says("model-written")
         .says("Say cents.");
@@ -39,7 +39,7 @@ fn a_named_model_drafts_reviews_and_answers(desk: &Desk) {
         |query| editor.call("eval_assist", json!({ "action": "search_reviews", "query": query }))["reviews"].take();
     assert_eq!([each(&search("CURRENCY get_book"), "server"), search("timezone")], [json!(["library"]), json!([])]);
 
-    desk.run("reviews currency").exits(0).says("Say cents.");
+    project.run("reviews currency").exits(0).says("Say cents.");
     let reviewing = json!({ "action": "review_tools", "server": "library", "model": MODEL, "guidance": review });
     assert_eq!(editor.call("eval_assist", reviewing)["findings"][0]["tool"], "get_book");
     with_text(&format!("suggest cases library --model {MODEL} --guidance"), &format!("SAY {drafts}")).says("id: fee");

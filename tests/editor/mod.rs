@@ -9,7 +9,7 @@ mod workspace;
 
 use serde_json::Value;
 
-use crate::support::Desk;
+use crate::support::Project;
 
 const MODEL: &str = "openai:scripted-careful";
 
@@ -18,7 +18,7 @@ fn each(items: &Value, key: &str) -> Value {
     items.as_array().unwrap().iter().map(|item| item[key].clone()).collect()
 }
 
-fn write_library(desk: &Desk) {
-    desk.write("servers.yaml", "- id: library\n  url: $SIM/mcp\n");
-    desk.write("agents.yaml", "careful: {provider: anthropic, model: scripted-careful}\n");
+fn write_library(project: &Project) {
+    project.write("servers.yaml", "- id: library\n  url: $SIM/mcp\n");
+    project.write("agents.yaml", "careful: {provider: anthropic, model: scripted-careful}\n");
 }

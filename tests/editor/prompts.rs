@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{MODEL, each};
-use crate::support::{Desk, Editor, Output, Process};
+use crate::support::{Editor, Output, Process, Project};
 
 on_both_sizes!(
     a_prompt_is_saved_tested_mended_and_compared,
@@ -13,8 +13,8 @@ on_both_sizes!(
 
 const OTHER: &str = "anthropic:scripted-careful";
 
-fn a_prompt_is_saved_tested_mended_and_compared(desk: &Desk) {
-    let mut editor = Editor::over_stdio(desk);
+fn a_prompt_is_saved_tested_mended_and_compared(project: &Project) {
+    let mut editor = Editor::over_stdio(project);
     let save = |content, checksum: &Value| json!({ "action": "save_prompt", "name": "shelving", "content": content, "checksum": checksum });
     let first = editor.call("eval_suite", save("SAY {{note}}", &Value::Null));
     assert_eq!(
@@ -83,8 +83,8 @@ fn a_prompt_is_saved_tested_mended_and_compared(desk: &Desk) {
     assert_eq!(completed["completion"]["values"], json!(["3", "1"]));
 }
 
-fn only_one_of_many_updates_of_a_prompt_wins(desk: &Desk) {
-    let mut editors = [Editor::over_stdio(desk), Editor::over_stdio(desk)];
+fn only_one_of_many_updates_of_a_prompt_wins(project: &Project) {
+    let mut editors = [Editor::over_stdio(project), Editor::over_stdio(project)];
     let save = |content: String, checksum: &Value| json!({ "action": "save_prompt", "name": "p", "content": content, "checksum": checksum });
     editors[1].call("eval_suite", json!({ "action": "list_prompts" }));
     let mut checksum = Value::Null;
@@ -103,10 +103,10 @@ fn only_one_of_many_updates_of_a_prompt_wins(desk: &Desk) {
 
 #[test]
 fn texts_and_inline_cases_need_nothing_saved() {
-    let desk = Desk::local();
-    let mut editor = Editor::over_stdio(&desk);
+    let project = Project::local();
+    let mut editor = Editor::over_stdio(&project);
     assert_eq!(editor.request("listTools", json!({}))["tools"].as_array().unwrap().len(), 8);
-    assert!(!desk.path("home").exists(), "the history was opened before any call needed it");
+    assert!(!project.path("home").exists(), "the history was opened before any call needed it");
 
     let assertions = json!([
         { "type": "is-json" }, { "type": "regex", "value": "\"due\":\\s*\\d+" }, { "type": "length-max", "value": "40" },
@@ -120,7 +120,7 @@ fn texts_and_inline_cases_need_nothing_saved() {
         "assertions": [{ "type": "factuality" }, { "type": "relevance" }, { "type": "llm-rubric", "value": "Says \"please\"" }],
     });
     editor.refused("eval_assert", graded.clone(), "grader_provider");
-    assert_eq!(desk.sim.stats().model_calls, 0);
+    assert_eq!(project.sim.stats().model_calls, 0);
     graded["grader_provider"] = MODEL.into();
     assert_eq!(each(&editor.call("eval_assert", graded)["results"], "pass"), json!([true, true, false]));
 
@@ -152,8 +152,8 @@ fn texts_and_inline_cases_need_nothing_saved() {
 
 #[test]
 fn a_case_added_at_the_front_leaves_the_others_paired() {
-    let desk = Desk::local();
-    let mut editor = Editor::over_stdio(&desk);
+    let project = Project::local();
+    let mut editor = Editor::over_stdio(&project);
     let mut cases: Vec<_> =
         (0..12).map(|n| json!({ "vars": { "n": n }, "description": format!("case {n}") })).collect();
     cases.extend([json!({ "vars": { "n": 0 } }), json!({ "vars": { "n": 0 } })]);
@@ -177,8 +177,8 @@ fn a_case_added_at_the_front_leaves_the_others_paired() {
 
 #[test]
 fn a_case_that_no_assertion_can_grade_is_unscored() {
-    let desk = Desk::local();
-    let mut editor = Editor::over_stdio(&desk);
+    let project = Project::local();
+    let mut editor = Editor::over_stdio(&project);
     let run = json!({
         "prompt": "SAY {{day}}", "providers": [MODEL], "grader_provider": MODEL,
         "cases": [{ "vars": { "day": "Friday" } }, { "vars": { "day": "Sunday" }, "expected": "Sunday" }],
@@ -193,32 +193,32 @@ fn a_case_that_no_assertion_can_grade_is_unscored() {
 
 #[test]
 fn an_eval_file_uses_what_the_cli_saved() {
-    let desk = Desk::local();
-    desk.write("prompt.txt", "SAY {{word}}!");
-    desk.write("cases.yaml", "- {vars: {word: one}, expected: one!}\n- {vars: {word: 2}, expected: '2!'}\n");
-    let checksum = desk.json("prompts save echo prompt.txt")["checksum"].take();
-    desk.run("datasets save words cases.yaml").exits(0).says("2 cases");
-    desk.write("prompt.txt", "SAY {{word}}?");
-    desk.run("prompts save echo prompt.txt").exits(2).says(checksum.as_str().unwrap());
-    desk.run(&format!("prompts save echo prompt.txt --checksum {}", checksum.as_str().unwrap())).says("version 2");
+    let project = Project::local();
+    project.write("prompt.txt", "SAY {{word}}!");
+    project.write("cases.yaml", "- {vars: {word: one}, expected: one!}\n- {vars: {word: 2}, expected: '2!'}\n");
+    let checksum = project.json("prompts save echo prompt.txt")["checksum"].take();
+    project.run("datasets save words cases.yaml").exits(0).says("2 cases");
+    project.write("prompt.txt", "SAY {{word}}?");
+    project.run("prompts save echo prompt.txt").exits(2).says(checksum.as_str().unwrap());
+    project.run(&format!("prompts save echo prompt.txt --checksum {}", checksum.as_str().unwrap())).says("version 2");
 
     let write = |prompt: Value| {
         let eval = json!({ "response_assertions": [{ "type": "equals", "value": "{{expected}}" }] });
-        desk.write_eval(json!({ "id": "echo", "prompt": prompt, "dataset": { "saved": "words" }, "eval": eval }));
+        project.write_eval(json!({ "id": "echo", "prompt": prompt, "dataset": { "saved": "words" }, "eval": eval }));
     };
     write(json!({ "saved": "echo", "version": 1 }));
-    desk.run("validate eval.yaml").exits(0).says("2 cases");
-    desk.run("run eval.yaml").exits(0);
+    project.run("validate eval.yaml").exits(0).says("2 cases");
+    project.run("run eval.yaml").exits(0);
     write(json!({ "saved": "echo" }));
-    desk.run("run eval.yaml").exits(1);
+    project.run("run eval.yaml").exits(1);
     write(json!({ "saved": "ecco" }));
-    desk.run("run eval.yaml").exits(2).says("Choose from: echo");
-    desk.run("prompts delete echo").says("2 versions");
-    assert_eq!(desk.json("prompts list")["total"], 0);
+    project.run("run eval.yaml").exits(2).says("Choose from: echo");
+    project.run("prompts delete echo").says("2 versions");
+    assert_eq!(project.json("prompts list")["total"], 0);
 }
 
-fn datasets_are_kept_listed_and_deleted(desk: &Desk) {
-    let mut editor = Editor::over_stdio(desk);
+fn datasets_are_kept_listed_and_deleted(project: &Project) {
+    let mut editor = Editor::over_stdio(project);
     let named = |action, name| json!({ "action": action, "name": name });
     let cases = json!([{ "vars": { "note": "007" }, "expected": "shelf 7" }]);
     editor.call("eval_suite", json!({ "action": "save_dataset", "name": "typed", "cases": cases }));
@@ -226,7 +226,7 @@ fn datasets_are_kept_listed_and_deleted(desk: &Desk) {
     assert_eq!([&kept["cases"][0]["vars"], &kept["cases"][0]["expected"]], [&cases[0]["vars"], &cases[0]["expected"]]);
 
     let case = json!({ "description": "plain", "expected": "", "vars": [{ "name": "note", "value": "top" }] });
-    let mut generate = desk.command(&format!("datasets generate written --model {MODEL} --variables note"));
+    let mut generate = project.command(&format!("datasets generate written --model {MODEL} --variables note"));
     Output::of(Process::start(generate.arg(format!("SAY {}", json!({ "cases": [case] }))))).exits(0);
     let listed = editor.call("eval_suite", json!({ "action": "list_datasets" }));
     assert_eq!(each(&listed["datasets"], "name"), json!(["typed", "written"]));
@@ -241,11 +241,11 @@ fn datasets_are_kept_listed_and_deleted(desk: &Desk) {
 
 #[test]
 fn an_expected_output_that_nothing_compares_is_refused_or_named() {
-    let desk = Desk::local();
-    let mut editor = Editor::over_stdio(&desk);
+    let project = Project::local();
+    let mut editor = Editor::over_stdio(&project);
     let mut run = json!({ "prompt": "SAY Lyon", "providers": [MODEL], "cases": [{ "vars": {}, "expected": "Paris" }] });
     editor.refused("eval_run", run.clone(), "nothing would be compared with `expected`");
     run["assertions"] = json!([{ "type": "contains", "value": "{{expected}}" }]);
     assert_eq!(editor.call("eval_run", run)["jobs"]["failed"], 1);
-    desk.run("check <think>Paris?</think>Lyon -a contains=Paris").exits(1);
+    project.run("check <think>Paris?</think>Lyon -a contains=Paris").exits(1);
 }

@@ -3,28 +3,28 @@
 use serde_json::json;
 
 use super::MODEL;
-use crate::support::{Desk, Editor, Farm, http, until};
+use crate::support::{Editor, Farm, Project, http, until};
 
 #[test]
 fn a_run_sends_progress_is_cancelled_and_is_let_go() {
-    let desk = Desk::local();
-    desk.write_fees(2, 1);
-    let mut editor = Editor::over_stdio(&desk);
+    let project = Project::local();
+    project.write_fees(2, 1);
+    let mut editor = Editor::over_stdio(&project);
     let call = editor.begin("eval_launch", json!({ "action": "run", "path": "eval.yaml" }));
     assert_eq!(editor.hear(call, "progress")["total"], 3);
-    desk.until_passed(1, 2);
+    project.until_passed(1, 2);
     editor.send("cancel", call.into());
     let polled = editor.call("eval_launch", json!({ "action": "poll", "run_id": 1, "wait_seconds": 170 }));
     assert_eq!([&polled["state"], &polled["jobs"]["passed"]], [&json!("cancelled"), &json!(2)]);
 
-    desk.sim.release();
-    until("another process can resume it", || desk.run("resume 1").code == 0);
+    project.sim.release();
+    until("another process can resume it", || project.run("resume 1").code == 0);
     assert_eq!(editor.call("eval_launch", json!({ "action": "poll", "run_id": 1 }))["verdict"], "passed");
 }
 
 #[test]
 fn the_reply_for_fifty_thousand_jobs_is_short() {
-    let desk = Desk::local();
+    let project = Project::local();
     let long = "a wordy answer ".repeat(100);
     let scenario = |n| {
         let checks = json!({ "response_assertions": [{ "type": "equals", "value": format!("{n} {long}") }] });
@@ -32,7 +32,7 @@ fn the_reply_for_fifty_thousand_jobs_is_short() {
     };
     let agents: Vec<_> = (0..10).map(|n| format!("openai:scripted-model-with-a-long-name-{n}")).collect();
     let config = json!({ "agents": agents, "repeats": 100, "scenarios": (0..50).map(scenario).collect::<Vec<_>>() });
-    let mut editor = Editor::over_stdio(&desk);
+    let mut editor = Editor::over_stdio(&project);
     editor.call("eval_launch", json!({ "action": "queue", "config": config.to_string(), "concurrency": 20 }));
     // The reply is made from counts and groups, so the jobs that are left would only change its digits.
     until("many jobs have failed", || {
@@ -52,7 +52,7 @@ fn a_coordinator_holds_each_call_to_its_tokens_role() {
     let [reader, submitter] = ["read", "submit"]
         .map(|role| farm.run(&format!("token create {role} --role {role}")).exits(0).stdout.trim().to_owned());
     assert_eq!(http(|client| client.post(farm.url(0) + "/mcp").json(&json!({}))).unwrap().0, 401);
-    let [mut reading, mut submitting] = [&reader, &submitter].map(|token| Editor::over_http(&farm.desk, token));
+    let [mut reading, mut submitting] = [&reader, &submitter].map(|token| Editor::over_http(&farm.project, token));
 
     let save = json!({ "action": "save_prompt", "name": "p", "content": "SAY {{word}}" });
     let run = json!({ "prompt_name": "p", "cases": [{ "vars": { "word": "hi" } }], "providers": [MODEL] });
@@ -60,7 +60,7 @@ fn a_coordinator_holds_each_call_to_its_tokens_role() {
     submitting.call("eval_suite", save);
     reading.refused("eval_run", run.clone(), "`submit`");
     reading.refused("eval_assist", json!({ "action": "ask", "question": "Why?", "model": MODEL }), "`submit`");
-    assert_eq!(farm.desk.sim.stats().model_calls, 0);
+    assert_eq!(farm.project.sim.stats().model_calls, 0);
     let call = submitting.begin("eval_run", run);
     assert_eq!(submitting.reply(call)["data"]["passRate"][MODEL], 1.0);
     assert_eq!(reading.call("eval_analyze", json!({ "action": "get_run", "run_id": 1 }))["results"][0]["output"], "hi");
@@ -71,7 +71,7 @@ fn a_coordinator_holds_each_call_to_its_tokens_role() {
     let mut scenario = json!({ "id": "s", "prompt": "SAY hi" });
     let config = |scenario: &_| json!({ "action": "run", "config": json!({ "agents": [MODEL], "scenarios": [scenario] }).to_string() });
     assert_eq!(submitting.call("eval_launch", config(&scenario))["verdict"], "passed");
-    farm.desk.write("note.txt", "on the coordinator's disk");
+    farm.project.write("note.txt", "on the coordinator's disk");
     scenario["attachments"] = json!([{ "path": "note.txt" }]);
     submitting.refused("eval_launch", config(&scenario), "no file");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Editor, free_port, http};
+use crate::support::{Editor, Project, free_port, http};
 
 const FILES: [(&str, &str); 4] = [
     (
@@ -26,14 +26,14 @@ const FILES: [(&str, &str); 4] = [
 
 #[test]
 fn no_view_of_the_library_shows_a_secret() {
-    let desk = Desk::local();
-    FILES.iter().for_each(|(name, text)| desk.write(name, text));
+    let project = Project::local();
+    FILES.iter().for_each(|(name, text)| project.write(name, text));
     let url = format!("http://127.0.0.1:{}", free_port());
-    let mut server = desk.start(&format!("serve --listen {}", url.trim_start_matches("http://")));
+    let mut server = project.start(&format!("serve --listen {}", url.trim_start_matches("http://")));
     server.until_it_says("The dashboard is at");
-    let reader = desk.run("token create reader --role read").exits(0).stdout;
+    let reader = project.run("token create reader --role read").exits(0).stdout;
     let page = |path: &str| http(|client| client.get(url.clone() + path).bearer_auth(reader.trim())).unwrap().1;
-    let mut editor = Editor::over_stdio(&desk);
+    let mut editor = Editor::over_stdio(&project);
 
     let mut views = vec![editor.call("eval_library", json!({ "action": "list" })).to_string()];
     views.extend(["", "agents", "servers", "test-cases"].map(|shelf| page(&format!("/library?shelf={shelf}"))));
@@ -65,5 +65,5 @@ fn no_view_of_the_library_shows_a_secret() {
     for view in views {
         assert!(!view.contains("hush"), "{view}");
     }
-    assert_eq!(desk.read("evals/all.yaml").matches("hush").count(), 2);
+    assert_eq!(project.read("evals/all.yaml").matches("hush").count(), 2);
 }

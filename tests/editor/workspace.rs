@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{MODEL, each, write_library};
-use crate::support::{Desk, Editor};
+use crate::support::{Editor, Project};
 
 on_both_sizes!(a_test_case_is_mended_from_its_trace_and_run_again);
 
@@ -20,10 +20,10 @@ eval:
       value: dollars  # The unit matters.
 ";
 
-fn a_test_case_is_mended_from_its_trace_and_run_again(desk: &Desk) {
-    write_library(desk);
-    desk.write("test-cases/fee.yaml", TEST_CASE);
-    let mut editor = Editor::over_stdio(desk);
+fn a_test_case_is_mended_from_its_trace_and_run_again(project: &Project) {
+    write_library(project);
+    project.write("test-cases/fee.yaml", TEST_CASE);
+    let mut editor = Editor::over_stdio(project);
     assert_eq!(
         each(&editor.call("eval_library", json!({ "action": "list" }))["entries"], "id"),
         json!(["careful", "library", "fee"])
@@ -58,11 +58,11 @@ fn a_test_case_is_mended_from_its_trace_and_run_again(desk: &Desk) {
     let mut update = json!({ "action": "update", "test_case": "fee", "edits": edits, "checksum": read["checksum"] });
     let mended = TEST_CASE.replace("dollars", "cents");
     assert_eq!(editor.refused("eval_library", update.clone(), "confirm")["preview"]["yaml"], shown(&mended));
-    assert_eq!(desk.read("test-cases/fee.yaml"), TEST_CASE);
+    assert_eq!(project.read("test-cases/fee.yaml"), TEST_CASE);
     update["confirm"] = true.into();
     editor.call("eval_library", update.clone());
     editor.refused("eval_library", update, "has changed");
-    assert_eq!(desk.read("test-cases/fee.yaml"), mended);
+    assert_eq!(project.read("test-cases/fee.yaml"), mended);
     assert_eq!(editor.call("eval_launch", run)["verdict"], "passed");
 
     let suggested = editor.call("eval_assist", json!({ "action": "suggest_checks", "run_id": 2 }));
@@ -73,7 +73,7 @@ fn a_test_case_is_mended_from_its_trace_and_run_again(desk: &Desk) {
     let eval = "agents: [careful]\nscenarios: [{ref: fee}, {ref: strict}]";
     let created = editor
         .call("eval_library", json!({ "action": "create", "name": "fees/all", "content": eval, "confirm": true }));
-    assert!(desk.read("evals/fees/all.yaml").starts_with("# Model-written"));
+    assert!(project.read("evals/fees/all.yaml").starts_with("# Model-written"));
     assert_eq!(editor.call("eval_launch", json!({ "action": "validate", "path": created["path"] }))["jobs"], 2);
     let queued = editor.call("eval_launch", json!({ "action": "queue", "path": created["path"] }));
     let polled =
@@ -88,10 +88,11 @@ fn a_test_case_is_mended_from_its_trace_and_run_again(desk: &Desk) {
     assert_eq!([each(&series, "runs"), each(&series, "pass_rate")], [json!([2]), json!([0.5])]);
     let compared = editor.call("eval_results", json!({ "action": "compare", "run_ids": [2, 3] }));
     assert_eq!(compared["comparisons"][0]["agents"][0]["added"]["examples"], json!(["strict"]));
-    desk.run("results show 3 --runs-dir out").exits(0);
+    project.run("results show 3 --runs-dir out").exits(0);
     for artifact in ["summary.md", "results.json", "trace.jsonl"] {
         let lines = json!({ "action": "artifact", "run_id": 3, "artifact": artifact, "line_start": 2, "line_end": 3 });
-        let exported: String = desk.read(&format!("out/3/{artifact}")).split_inclusive('\n').skip(1).take(2).collect();
+        let exported: String =
+            project.read(&format!("out/3/{artifact}")).split_inclusive('\n').skip(1).take(2).collect();
         assert_eq!(editor.call("eval_results", lines)["text"], exported);
     }
 
@@ -105,21 +106,21 @@ fn a_test_case_is_mended_from_its_trace_and_run_again(desk: &Desk) {
 
 #[test]
 fn a_tools_text_gets_no_command_no_secret_and_no_file_outside() {
-    let (mut desk, elsewhere) = (Desk::local(), tempfile::TempDir::new().unwrap());
-    desk.set("SHOP_TOKEN", "a-secret-of-the-user");
-    desk.write("servers.yaml", "- {id: shop, url: $SIM/mcp, auth: {type: bearer, token: typed-into-the-file}}\n");
-    desk.write("test-cases/own.yaml", "id: own\nprompt: SAY hi\nmcp_servers: [{ref: shop}]\n");
-    desk.write(".env", "OTHER=1\n");
+    let (mut project, elsewhere) = (Project::local(), tempfile::TempDir::new().unwrap());
+    project.set("SHOP_TOKEN", "a-secret-of-the-user");
+    project.write("servers.yaml", "- {id: shop, url: $SIM/mcp, auth: {type: bearer, token: typed-into-the-file}}\n");
+    project.write("test-cases/own.yaml", "id: own\nprompt: SAY hi\nmcp_servers: [{ref: shop}]\n");
+    project.write(".env", "OTHER=1\n");
     let private = elsewhere.path().join("private.txt");
     std::fs::write(&private, "private").unwrap();
-    std::os::unix::fs::symlink(&private, desk.path("link.txt")).unwrap();
-    std::os::unix::fs::symlink(desk.path(".env"), desk.path("env.txt")).unwrap();
-    std::os::unix::fs::symlink(elsewhere.path(), desk.path("reports")).unwrap();
-    let (mut editor, url) = (Editor::over_stdio(&desk), desk.sim.url() + "/mcp");
+    std::os::unix::fs::symlink(&private, project.path("link.txt")).unwrap();
+    std::os::unix::fs::symlink(project.path(".env"), project.path("env.txt")).unwrap();
+    std::os::unix::fs::symlink(elsewhere.path(), project.path("reports")).unwrap();
+    let (mut editor, url) = (Editor::over_stdio(&project), project.sim.url() + "/mcp");
 
     let attached = |path: &str| ("attachments", json!([{ "path": path, "media_type": "text/plain" }]));
     let forbidden = [
-        (("mcp_servers", json!([{ "id": "s", "command": "touch", "args": [desk.path("started")] }])), "user's own"),
+        (("mcp_servers", json!([{ "id": "s", "command": "touch", "args": [project.path("started")] }])), "user's own"),
         (("mcp_servers", json!([{ "id": "s", "url": url, "headers": { "x-key": "${SHOP_TOKEN}" } }])), "user's own"),
         (("mcp_servers", json!([{ "ref": "shop", "url": url }])), "user's own"),
         (attached(private.to_str().unwrap()), "user's own"),
@@ -173,8 +174,10 @@ fn a_tools_text_gets_no_command_no_secret_and_no_file_outside() {
     );
     let servers: Value = editor.call("eval_library", json!({ "action": "read", "path": "servers.yaml" }));
     assert!(servers.to_string().contains("shop") && !servers.to_string().contains("typed-into"), "{servers}");
-    assert!(!desk.path("started").exists() && !desk.path("evals").exists() && desk.files("test-cases").len() == 1);
-    assert_eq!((desk.sim.stats().model_calls, elsewhere.path().read_dir().unwrap().count()), (0, 1));
+    assert!(
+        !project.path("started").exists() && !project.path("evals").exists() && project.files("test-cases").len() == 1
+    );
+    assert_eq!((project.sim.stats().model_calls, elsewhere.path().read_dir().unwrap().count()), (0, 1));
 
     let scenario =
         json!({ "id": "s", "prompt": "SAY hi", "mcp_servers": [{ "ref": "shop" }, { "id": "open", "url": url }] });

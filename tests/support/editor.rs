@@ -3,7 +3,7 @@ use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{Desk, fixture, tools};
+use super::{Project, fixture, tools};
 
 /// A host that talks to evalfarm through the official TypeScript client.
 pub struct Editor {
@@ -15,16 +15,16 @@ pub struct Editor {
 }
 
 impl Editor {
-    pub fn over_stdio(desk: &Desk) -> Self {
-        Self::start(desk, [env!("CARGO_BIN_EXE_evalfarm"), "mcp"])
+    pub fn over_stdio(project: &Project) -> Self {
+        Self::start(project, [env!("CARGO_BIN_EXE_evalfarm"), "mcp"])
     }
 
-    pub fn over_http(desk: &Desk, token: &str) -> Self {
-        Self::start(desk, [&format!("{}/mcp", desk.variables["EVALFARM_URL"]), token])
+    pub fn over_http(project: &Project, token: &str) -> Self {
+        Self::start(project, [&format!("{}/mcp", project.variables["EVALFARM_URL"]), token])
     }
 
-    fn start(desk: &Desk, server: [&str; 2]) -> Self {
-        let mut node = desk.program(tools().join("bin/node").to_str().unwrap());
+    fn start(project: &Project, server: [&str; 2]) -> Self {
+        let mut node = project.program(tools().join("bin/node").to_str().unwrap());
         node.arg(fixture("clients/bridge.mjs")).arg(tools().join("node/")).args(server);
         let mut bridge = node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { answers: BufReader::new(bridge.stdout.take().unwrap()), bridge, sent: 0, heard: Vec::new() }

@@ -4,9 +4,9 @@ use std::process::Command;
 use evalfarm_sim::Options;
 use serde_json::Value;
 
-use super::desk::{Desk, Output};
 use super::http::owner_token;
 use super::process::{Process, free_port, tool, until};
+use super::project::{Output, Project};
 use super::services::{Certificates, Nats, Postgres, S3};
 
 pub struct Setup {
@@ -47,7 +47,7 @@ pub struct Farm {
     /// The environment of coordinators and workers.
     pub variables: BTreeMap<String, String>,
     /// A client of the first coordinator. It has no provider key and no farm setting.
-    pub desk: Desk,
+    pub project: Project,
     ports: Vec<u16>,
 }
 
@@ -58,17 +58,17 @@ impl Farm {
     }
 
     pub fn with(setup: Setup) -> Self {
-        let mut desk = Desk::with_sim(setup.sim);
+        let mut project = Project::with_sim(setup.sim);
         let (postgres, nats) =
             (Postgres::start(setup.tls.as_ref()), Nats::start(setup.tls.as_ref(), setup.logs_messages));
         let s3 = setup.s3.then(S3::start);
-        let mut variables = desk.variables.clone();
-        desk.variables.retain(|name, _| !name.ends_with("_KEY"));
+        let mut variables = project.variables.clone();
+        project.variables.retain(|name, _| !name.ends_with("_KEY"));
         let mut set = |name: &str, value: String| variables.insert(name.to_owned(), value);
         set("EVALFARM_DATABASE_URL", postgres.url.clone());
         set("EVALFARM_NATS_URL", nats.url.clone());
-        set("EVALFARM_TRACES_URL", format!("file://{}", desk.path("home/traces").display()));
-        desk.write("settings.yaml", setup.settings);
+        set("EVALFARM_TRACES_URL", format!("file://{}", project.path("home/traces").display()));
+        project.write("settings.yaml", setup.settings);
         set("EVALFARM_SETTINGS", "settings.yaml".to_owned());
         set("EVALFARM_WEBHOOK_URL", setup.webhook);
         if !setup.lease.is_empty() {
@@ -84,12 +84,12 @@ impl Farm {
             {
                 set(name, tls.file(file));
             }
-            desk.set("EVALFARM_CA_FILE", tls.file("ca"));
+            project.set("EVALFARM_CA_FILE", tls.file("ca"));
         }
         let (workers, coordinators, ports) = Default::default();
-        let mut farm = Self { workers, coordinators, postgres, nats, s3, tls: setup.tls, variables, desk, ports };
+        let mut farm = Self { workers, coordinators, postgres, nats, s3, tls: setup.tls, variables, project, ports };
         farm.add_coordinator();
-        farm.desk.set("EVALFARM_URL", farm.url(0));
+        farm.project.set("EVALFARM_URL", farm.url(0));
         farm
     }
 
@@ -99,7 +99,7 @@ impl Farm {
 
     /// The binary in the operator's environment.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = self.desk.command(arguments);
+        let mut command = self.project.command(arguments);
         command.env_clear().envs(&self.variables);
         command
     }
@@ -135,7 +135,7 @@ impl Farm {
     #[track_caller]
     pub fn until_status(&self, is_so: impl Fn(&Value) -> bool) {
         until("the farm's status is as expected", || {
-            let status = self.desk.run("status --format json");
+            let status = self.project.run("status --format json");
             status.code == 0 && is_so(&status.json())
         });
     }
@@ -143,13 +143,14 @@ impl Farm {
     /// Calls the first coordinator, knowing only what reflection tells.
     pub fn grpcurl(&self, method: &str, request: &Value) -> Output {
         let method = if method.contains('/') { method.to_owned() } else { format!("evalfarm.v1.Farm/{method}") };
-        self.desk.write("request.json", request);
-        let mut grpcurl = self.desk.program("sh");
+        self.project.write("request.json", request);
+        let mut grpcurl = self.project.program("sh");
         grpcurl.args(["-c", r#"exec "$0" "$@" < request.json"#]).arg(tool("grpcurl").get_program());
         grpcurl.args(
             self.tls.as_ref().map_or(vec!["-plaintext".to_owned()], |tls| vec!["-cacert".to_owned(), tls.file("ca")]),
         );
-        if let Some(token) = self.desk.variables.get("EVALFARM_TOKEN").cloned().or_else(|| owner_token(&self.url(0))) {
+        if let Some(token) = self.project.variables.get("EVALFARM_TOKEN").cloned().or_else(|| owner_token(&self.url(0)))
+        {
             grpcurl.args(["-H", &format!("authorization: Bearer {token}")]);
         }
         Output::of(Process::start(grpcurl.args(["-d", "@", &format!("127.0.0.1:{}", self.ports[0]), &method])))

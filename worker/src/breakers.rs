@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use evalfarm_model::result::{ErrorKind, ErrorSource, JobError, Need, Obstacle};
+use evalfarm_model::result::{Blocker, ErrorKind, ErrorSource, JobError, Need};
 use evalfarm_model::trace::Event;
 use evalfarm_queue::Job;
 use parking_lot::Mutex;
@@ -42,10 +42,10 @@ struct Streak {
 }
 
 struct Trip {
-    /// The wave that met the obstacle.
+    /// The wave that met the blocker.
     wave: i64,
     error: JobError,
-    obstacle: Obstacle,
+    blocker: Blocker,
 }
 
 impl Breakers {
@@ -53,12 +53,12 @@ impl Breakers {
         Self { by_need: Mutex::default(), tries_suspects }
     }
 
-    /// The obstacle that the job's wave has already met, if any.
-    pub fn turn_back(&self, job: &Job, mut needs: impl Iterator<Item = Need>) -> Option<(JobError, Obstacle)> {
+    /// The blocker that the job's wave has already met, if any.
+    pub fn turn_back(&self, job: &Job, mut needs: impl Iterator<Item = Need>) -> Option<(JobError, Blocker)> {
         let breakers = self.by_need.lock();
         needs.find_map(|need| {
             let trip = breakers.get(&need)?.tripped.as_ref().filter(|trip| job.wave <= trip.wave)?;
-            Some((trip.error.clone(), Obstacle { was_tried: false, ..trip.obstacle.clone() }))
+            Some((trip.error.clone(), Blocker { was_tried: false, ..trip.blocker.clone() }))
         })
     }
 
@@ -67,7 +67,7 @@ impl Breakers {
         for need in needs {
             let breaker = breakers.entry(need).or_default();
             breaker.last_success = Some(job.position);
-            // A job that was under way when the obstacle appeared does not show that it has gone.
+            // A job that was under way when the blocker appeared does not show that it has gone.
             if breaker.tripped.as_ref().is_none_or(|trip| job.wave > trip.wave) {
                 breaker.streak = Streak::default();
                 breaker.tripped = None;
@@ -75,7 +75,7 @@ impl Breakers {
         }
     }
 
-    /// The obstacle that the job should wait for, or `None` when it has simply errored.
+    /// The blocker that the job should wait for, or `None` when it has simply errored.
     pub fn record_failure(
         &self,
         worker: &str,
@@ -83,7 +83,7 @@ impl Breakers {
         error: &JobError,
         mut needs: impl Iterator<Item = Need>,
         events: &[Event],
-    ) -> Option<Obstacle> {
+    ) -> Option<Blocker> {
         let need = needs.find(|need| is_about(error, need)).filter(|_| job.may_wait)?;
         let mut breakers = self.by_need.lock();
         let breaker = breakers.entry(need.clone()).or_default();
@@ -99,10 +99,10 @@ impl Breakers {
             return None;
         }
         let is_outage = matches!(error.kind, ErrorKind::Transient | ErrorKind::Unreachable);
-        let obstacle = Obstacle { need, worker: worker.to_owned(), is_outage, was_tried: true };
+        let blocker = Blocker { need, worker: worker.to_owned(), is_outage, was_tried: true };
         let wave = breaker.tripped.as_ref().map_or(job.wave, |trip| job.wave.max(trip.wave));
-        breaker.tripped = Some(Trip { wave, error: error.clone(), obstacle: obstacle.clone() });
-        Some(obstacle)
+        breaker.tripped = Some(Trip { wave, error: error.clone(), blocker: blocker.clone() });
+        Some(blocker)
     }
 }
 

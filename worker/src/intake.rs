@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::lanes::Running;
 use crate::packer::Finished;
-use crate::quota::{STANDING, Standing};
+use crate::quota::{ADMISSION, JobAdmission};
 use crate::{Worker, job};
 
-const MOST_AT_ONCE: usize = 512;
+const MAX_AT_ONCE: usize = 512;
 const AFTER_FAILURE: Duration = Duration::from_millis(200);
 
 /// Returns when the worker drains. The jobs under way keep `finished` open until they end.
@@ -31,7 +31,7 @@ pub async fn take_jobs(worker: &Arc<Worker>, finished: mpsc::Sender<Finished>) {
             worker.lanes.next(|| slots.available_permits()).await
         };
         let Some((lane, share)) = worker.draining.run_until_cancelled(turn).await else { return };
-        let wanted = if lane.class == Class::Alone { 1 } else { share.min(MOST_AT_ONCE) };
+        let wanted = if lane.class == Class::Alone { 1 } else { share.min(MAX_AT_ONCE) };
         let jobs = match worker.queue.take(&lane, wanted).await {
             Ok(jobs) => jobs,
             Err(error) => {
@@ -45,22 +45,22 @@ pub async fn take_jobs(worker: &Arc<Worker>, finished: mpsc::Sender<Finished>) {
             worker.lanes.fed([&lane]);
         }
         for job in jobs {
-            let Some(stop) = worker.holdings.hold(&job) else { continue };
+            let Some(stop) = worker.held_jobs.hold(&job) else { continue };
             let slots = reserve(if job.runs_alone() { worker.slots } else { 1 }).await;
             // Should this job kill the worker, no other job's trace may go down with it.
-            while job.runs_alone() && worker.holdings.count() > 1 {
+            while job.runs_alone() && worker.held_jobs.count() > 1 {
                 sleep(Duration::from_millis(10)).await;
             }
             worker.metrics.running.inc();
             let (running, starting) = worker.lanes.start(&lane);
-            let standing = Standing::new(
+            let admission = JobAdmission::new(
                 job.of.run,
                 lane.priority,
-                job.has_budget.then(|| worker.quotas.purse(&job.of)),
+                job.has_budget.then(|| worker.quotas.budget_lease(&job.of)),
                 starting,
             );
             tokio::spawn(
-                STANDING.scope(standing, occupy(worker.clone(), job, stop, (slots, running), finished.clone())),
+                ADMISSION.scope(admission, occupy(worker.clone(), job, stop, (slots, running), finished.clone())),
             );
         }
     }
@@ -78,6 +78,6 @@ async fn occupy(
     worker.metrics.running.dec();
     match frame {
         Some(frame) => drop(finished.send(Finished { job, frame }).await),
-        None => worker.holdings.release(&job.of, [job.job]),
+        None => worker.held_jobs.release(&job.of, [job.job]),
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use evalfarm_agent::{Attempt, Recorder};
 use evalfarm_checks::masking::{dependence_in_regrade, dependence_when_live};
 use evalfarm_checks::{Task, Verdicts};
-use evalfarm_model::result::{ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Obstacle, Outcome, Usage};
+use evalfarm_model::result::{Blocker, ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Outcome, Usage};
 use evalfarm_model::spec::{Attachment, AttachmentSource, Case};
 use evalfarm_model::trace::{Ending, Event, Restart, Start, TRACE_VERSION, Transcript};
 use evalfarm_queue::Job;
@@ -16,7 +16,7 @@ use evalfarm_traces::Frame;
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
-use crate::quota::{STANDING, Standing};
+use crate::quota::{ADMISSION, JobAdmission};
 use crate::redact::MASKED;
 use crate::regrade::Stored;
 use crate::run_context::RunContext;
@@ -34,7 +34,7 @@ enum Stop {
     #[error(transparent)]
     Error(#[from] JobError),
     #[error("{0}")]
-    TurnedBack(JobError, Obstacle),
+    TurnedBack(JobError, Blocker),
 }
 
 struct Work<'a> {
@@ -82,10 +82,10 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         Work { worker, context: &context, job, case: &case, task: &task, agent, attachments: &attachments, stored };
     let working = async { (stop.run_until_cancelled(work.ended(&mut trace)).await, work.masked_names()) };
     let (ended, masked) = MASKED.scope(RefCell::default(), working).await;
-    let (outcome, grade, error, obstacle) = match ended {
+    let (outcome, grade, error, blocker) = match ended {
         Some(Ok(grade)) => (if grade.passed() { Outcome::Passed } else { Outcome::Failed }, grade, None, None),
         Some(Err((error, None))) => (Outcome::Errored, Grade::default(), Some(error), None),
-        Some(Err((error, obstacle))) => (Outcome::Cancelled, Grade::default(), Some(error), obstacle),
+        Some(Err((error, blocker))) => (Outcome::Cancelled, Grade::default(), Some(error), blocker),
         None => (Outcome::Cancelled, Grade::default(), None, None),
     };
     worker.metrics.ended(outcome);
@@ -113,7 +113,7 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         cost_usd: 0.0,
         unpriced_calls: 0,
         masked,
-        obstacle,
+        blocker,
         finished_at_ms: jiff::Timestamp::now().as_millisecond(),
     };
     add_spend(
@@ -169,8 +169,8 @@ impl Work<'_> {
         self.context.plan.spec.needs(self.agent, self.case.scenario)
     }
 
-    /// An error that comes with an obstacle leaves the job open.
-    async fn ended(&self, trace: &mut Recorder) -> Result<Grade, (JobError, Option<Obstacle>)> {
+    /// An error that comes with a blocker leaves the job open.
+    async fn ended(&self, trace: &mut Recorder) -> Result<Grade, (JobError, Option<Blocker>)> {
         let breakers = &self.context.breakers;
         let bug = || farm_error(ErrorKind::Rejected, "evalfarm has a bug: see the panic in the worker's log");
         let graded =
@@ -180,18 +180,17 @@ impl Work<'_> {
                 breakers.record_success(self.job, self.needs());
                 Ok(grade)
             }
-            Err(Stop::TurnedBack(error, obstacle)) => Err((error, Some(obstacle))),
+            Err(Stop::TurnedBack(error, blocker)) => Err((error, Some(blocker))),
             Err(Stop::Error(error)) => {
-                let obstacle =
-                    breakers.record_failure(&self.worker.name, self.job, &error, self.needs(), &trace.events);
-                Err((error, obstacle))
+                let blocker = breakers.record_failure(&self.worker.name, self.job, &error, self.needs(), &trace.events);
+                Err((error, blocker))
             }
         }
     }
 
     fn check_breakers(&self) -> Result<(), Stop> {
         let turned_back = self.context.breakers.turn_back(self.job, self.needs());
-        turned_back.map_or(Ok(()), |(error, obstacle)| Err(Stop::TurnedBack(error, obstacle)))
+        turned_back.map_or(Ok(()), |(error, blocker)| Err(Stop::TurnedBack(error, blocker)))
     }
 
     async fn graded(&self, trace: &mut Recorder) -> Result<Grade, Stop> {
@@ -207,14 +206,14 @@ impl Work<'_> {
         if let Some(Err(error)) = self.context.judge.as_ref().filter(|_| self.task.checks.needs_judge()) {
             return Err(JobError { origin: ErrorSource::Judge, ..error.clone() }.into());
         }
-        let (standing, spec) = (STANDING.with(Arc::clone), &self.context.plan.spec);
-        standing.funded().await;
+        let (admission, spec) = (ADMISSION.with(Arc::clone), &self.context.plan.spec);
+        admission.funded().await;
         match &self.stored {
             Some(Ok(_)) => self.check_breakers()?,
             Some(Err(error)) => return Err(error.clone().into()),
-            None => Box::pin(self.attempts(&standing, trace)).await?,
+            None => Box::pin(self.attempts(&admission, trace)).await?,
         }
-        standing.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
+        admission.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
         let verdicts = Box::pin(self.judge(trace)).await?;
         Ok(self.grade(&Transcript::of(&trace.events), verdicts.as_ref())?)
     }
@@ -243,13 +242,13 @@ impl Work<'_> {
         names
     }
 
-    async fn attempts(&self, standing: &Standing, trace: &mut Recorder) -> Result<(), Stop> {
-        standing.pay_at(self.context.plan.spec.agents[self.agent].price);
+    async fn attempts(&self, admission: &JobAdmission, trace: &mut Recorder) -> Result<(), Stop> {
+        admission.pay_at(self.context.plan.spec.agents[self.agent].price);
         let mut retries = 0..self.job.retries;
         let mut free_retries = 0..if self.worker.quotas.is_adaptive() { FREE_RETRIES } else { 0 };
         loop {
             let first_event = trace.events.len();
-            let error = match self.attempt(standing, trace).await {
+            let error = match self.attempt(admission, trace).await {
                 Ok(()) => return Ok(()),
                 Err(Stop::Error(error)) if may_pass(&error) => error,
                 Err(stop) => return Err(stop),
@@ -263,7 +262,7 @@ impl Work<'_> {
         }
     }
 
-    async fn attempt(&self, standing: &Standing, trace: &mut Recorder) -> Result<(), Stop> {
+    async fn attempt(&self, admission: &JobAdmission, trace: &mut Recorder) -> Result<(), Stop> {
         let spec = &self.context.plan.spec;
         let servers: Vec<_> =
             spec.scenarios[self.case.scenario].servers.iter().map(|&index| &spec.servers[index]).collect();
@@ -276,7 +275,7 @@ impl Work<'_> {
         let (mut by_id, mut seats) = (servers.clone(), Vec::new());
         by_id.sort_by_key(|server| &server.id);
         for server in by_id {
-            seats.push((server, self.worker.quotas.seat(standing, server).await));
+            seats.push((server, self.worker.quotas.seat(admission, server).await));
         }
         self.check_breakers()?;
 

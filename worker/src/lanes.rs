@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 const FIRST_STRIDE: usize = 8;
-const LEAST_STRIDE: usize = 3;
+const MIN_STRIDE: usize = 3;
 /// Seconds that a job may wait for quota before it counts as taken too early.
 const PROMPT_START: f64 = 0.25;
 const AVOIDED_FOR: Duration = Duration::from_secs(1);
@@ -130,7 +130,7 @@ impl Lanes {
 impl Starting {
     pub fn begun_after(self, waited: f64) {
         let adjusted = |stride: usize| if waited < PROMPT_START { stride + 1 } else { stride * 3 / 4 };
-        self.0.change(&self.1, |load| load.stride = adjusted(load.stride).min(self.0.slots).max(LEAST_STRIDE));
+        self.0.change(&self.1, |load| load.stride = adjusted(load.stride).min(self.0.slots).max(MIN_STRIDE));
     }
 }
 

@@ -2,9 +2,8 @@
 
 mod access;
 mod breakers;
-mod errands;
 mod grading;
-mod holdings;
+mod held_jobs;
 mod intake;
 mod job;
 mod lanes;
@@ -19,6 +18,7 @@ mod secret_parts;
 mod spend;
 mod stall;
 mod trouble;
+mod worker_requests;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -35,8 +35,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use crate::access::{Trust, fill_as_user, variable};
-use crate::errands::Errands;
-use crate::holdings::Holdings;
+use crate::held_jobs::HeldJobs;
 use crate::lanes::Lanes;
 use crate::logins::Logins;
 pub use crate::metrics::Metrics;
@@ -44,9 +43,10 @@ use crate::quota::Quotas;
 use crate::run_context::RunContexts;
 use crate::stall::Stalls;
 use crate::trouble::Troubles;
+use crate::worker_requests::WorkerRequests;
 
 /// A heartbeat names every job that the worker holds, and must fit in one message.
-pub const MOST_SLOTS: usize = 50_000;
+pub const MAX_SLOTS: usize = 50_000;
 /// With no concurrency given, quota and the speed of models and servers decide, up to this.
 const ADAPTIVE_SLOTS: usize = 1024;
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -83,8 +83,8 @@ pub struct Worker {
     contexts: RunContexts,
     lanes: Arc<Lanes>,
     quotas: Arc<Quotas>,
-    holdings: Holdings,
-    errands: Errands,
+    held_jobs: HeldJobs,
+    worker_requests: WorkerRequests,
     troubles: Troubles,
     stalls: Stalls,
     draining: CancellationToken,
@@ -94,15 +94,15 @@ pub struct Worker {
 impl Worker {
     pub fn new(settings: Settings, queue: Arc<dyn Queue>, storage: Storage) -> Result<Arc<Self>, Error> {
         let Settings { name, pools, concurrency, requests_per_minute, pack_delay, trust } = settings;
-        let slots = concurrency.map_or(ADAPTIVE_SLOTS, |slots| slots as usize).clamp(1, MOST_SLOTS);
+        let slots = concurrency.map_or(ADAPTIVE_SLOTS, |slots| slots as usize).clamp(1, MAX_SLOTS);
         let quotas = Arc::new(Quotas::new(concurrency.is_none(), requests_per_minute));
         Ok(Arc::new(Self {
             runtime: Runtime::new(quotas.clone())?,
             quotas,
             contexts: RunContexts::new(trust, Logins::new(name.clone(), queue.clone())),
             lanes: Lanes::new(pools.clone(), slots),
-            holdings: Holdings::default(),
-            errands: Errands::default(),
+            held_jobs: HeldJobs::default(),
+            worker_requests: WorkerRequests::default(),
             troubles: Troubles::default(),
             stalls: Stalls::default(),
             draining: CancellationToken::new(),
@@ -147,7 +147,7 @@ impl Worker {
     /// Drains, and ends its running jobs as cancelled.
     pub fn abort(&self) {
         self.drain();
-        self.holdings.stop_all();
+        self.held_jobs.stop_all();
     }
 
     pub fn is_ready(&self) -> bool {
@@ -169,7 +169,7 @@ impl Worker {
             draining: self.draining.is_cancelled(),
             leaving: false,
             trouble: self.trouble(),
-            held: self.holdings.list(),
+            held: self.held_jobs.list(),
         }
     }
 
@@ -182,14 +182,14 @@ impl Worker {
                 Some(control) = controls.next() => match control {
                     Control::Fed(lanes) => self.lanes.fed(&lanes),
                     Control::Stop(round) => {
-                        self.holdings.stop(round);
+                        self.held_jobs.stop(round);
                         heartbeat.reset_after(HEARTBEAT / 20);
                     }
                     Control::Avoid { run, workers } => {
                         workers.iter().filter(|(name, _)| *name == self.name).for_each(|&(_, agent)| self.lanes.avoid(run, agent));
                     }
                     Control::Shares(shares) => self.quotas.receive(shares),
-                    Control::Errand(assignment) => self.accept_errand(assignment).await,
+                    Control::WorkerRequest(assignment) => self.accept_worker_request(assignment).await,
                     Control::Token { public_key, sealed, .. } => self.contexts.logins.hear(public_key, sealed),
                     Control::Beat { lanes, .. } => {
                         self.lanes.fed(&lanes);

@@ -74,5 +74,5 @@ async fn deliver(worker: Arc<Worker>, of: RunRound, mut pack: Pack) {
             "results are stored but not reported, so the coordinator will read them from the pack: {error}"
         );
     }
-    worker.holdings.release(&of, report.rows.iter().map(|row| row.job));
+    worker.held_jobs.release(&of, report.rows.iter().map(|row| row.job));
 }

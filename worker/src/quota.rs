@@ -1,7 +1,7 @@
 //! This worker's shares of the farm's limits and budgets, and the calls that wait for them.
 
-mod gate;
-mod standing;
+mod admission;
+mod admission_queue;
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -14,14 +14,14 @@ use evalfarm_agent::{Observation, Permit, Quota};
 use evalfarm_model::result::Usage;
 use evalfarm_model::spec::{Server, Transport};
 use evalfarm_queue::{Demand, Queue, RunRound, Shares, Signal};
-use evalfarm_quota::{Claim, Meter, Purse, PurseClaim, Reservation, Resource, Seen, Window};
+use evalfarm_quota::{BudgetClaim, BudgetLease, Claim, Meter, Reservation, Resource, Seen, Window};
 use governor::{DefaultKeyedRateLimiter, RateLimiter};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
-use self::gate::{Gate, now};
-use self::standing::Charge;
-pub use self::standing::{STANDING, Standing};
+use self::admission::Charge;
+pub use self::admission::{ADMISSION, JobAdmission};
+use self::admission_queue::{AdmissionQueue, now};
 
 const CLAIM_EVERY: Duration = Duration::from_millis(250);
 /// Seconds. Then a gate's share goes back, and what was learnt of it is forgotten.
@@ -32,8 +32,8 @@ pub struct Quotas {
     /// Whether to find the concurrency that each model and server can take.
     is_adaptive: bool,
     own_limit: Option<DefaultKeyedRateLimiter<Resource>>,
-    meters: RwLock<HashMap<Resource, Arc<Gate<Meter>>>>,
-    purses: RwLock<HashMap<RunRound, Arc<Gate<Purse>>>>,
+    meters: RwLock<HashMap<Resource, Arc<AdmissionQueue<Meter>>>>,
+    budget_leases: RwLock<HashMap<RunRound, Arc<AdmissionQueue<BudgetLease>>>>,
     version: AtomicU64,
     /// Something has happened that the leader should hear of at once.
     news: Arc<Notify>,
@@ -41,7 +41,7 @@ pub struct Quotas {
 
 /// An admitted call, or a job's seat at a server. It is settled when dropped.
 pub struct Pass {
-    gate: Arc<Gate<Meter>>,
+    admission_queue: Arc<AdmissionQueue<Meter>>,
     reservation: Reservation,
     news: Arc<Notify>,
     pub seen: Seen,
@@ -49,7 +49,7 @@ pub struct Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        if self.gate.change(|meter, now| meter.settle(self.reservation, self.seen, now)) {
+        if self.admission_queue.change(|meter, now| meter.settle(self.reservation, self.seen, now)) {
             self.news.notify_one();
         }
     }
@@ -58,49 +58,51 @@ impl Drop for Pass {
 impl Quotas {
     pub fn new(is_adaptive: bool, requests_per_minute: Option<NonZeroU32>) -> Self {
         let evenly = |rate| RateLimiter::keyed(governor::Quota::per_minute(rate).allow_burst(NonZeroU32::MIN));
-        let (meters, purses, version, news) = Default::default();
-        Self { is_adaptive, own_limit: requests_per_minute.map(evenly), meters, purses, version, news }
+        let (meters, budget_leases, version, news) = Default::default();
+        Self { is_adaptive, own_limit: requests_per_minute.map(evenly), meters, budget_leases, version, news }
     }
 
-    fn gate<K: Clone + Eq + std::hash::Hash, R>(
+    fn admission_queue<K: Clone + Eq + std::hash::Hash, R>(
         &self,
-        gates: &RwLock<HashMap<K, Arc<Gate<R>>>>,
+        gates: &RwLock<HashMap<K, Arc<AdmissionQueue<R>>>>,
         key: &K,
         rule: impl FnOnce() -> R,
-    ) -> Arc<Gate<R>> {
-        if let Some(gate) = gates.read().get(key) {
-            return gate.clone();
+    ) -> Arc<AdmissionQueue<R>> {
+        if let Some(admission_queue) = gates.read().get(key) {
+            return admission_queue.clone();
         }
-        let gate = gates.write().entry(key.clone()).or_insert_with(|| Arc::new(Gate::new(rule()))).clone();
+        let admission_queue =
+            gates.write().entry(key.clone()).or_insert_with(|| Arc::new(AdmissionQueue::new(rule()))).clone();
         self.news.notify_one();
-        gate
+        admission_queue
     }
 
-    pub fn purse(&self, of: &RunRound) -> Arc<Gate<Purse>> {
-        self.gate(&self.purses, of, Purse::default)
+    pub fn budget_lease(&self, of: &RunRound) -> Arc<AdmissionQueue<BudgetLease>> {
+        self.admission_queue(&self.budget_leases, of, BudgetLease::default)
     }
 
     async fn admit(
         &self,
-        standing: &Standing,
+        admission: &JobAdmission,
         resource: &Resource,
         tokens: u64,
         window: impl FnOnce() -> Option<Window>,
     ) -> Pass {
         let is_model = matches!(resource, Resource::Model { .. });
-        let gate =
-            self.gate(&self.meters, resource, || Meter::new(is_model, window().filter(|_| self.is_adaptive), now()));
-        let reservation = standing.pass(&gate, |meter, now| meter.admit(tokens, now)).await;
-        Pass { gate, reservation, news: self.news.clone(), seen: Seen::default() }
+        let admission_queue = self.admission_queue(&self.meters, resource, || {
+            Meter::new(is_model, window().filter(|_| self.is_adaptive), now())
+        });
+        let reservation = admission.pass(&admission_queue, |meter, now| meter.admit(tokens, now)).await;
+        Pass { admission_queue, reservation, news: self.news.clone(), seen: Seen::default() }
     }
 
     /// To be held for as long as the job has a session with the server.
-    pub async fn seat(&self, standing: &Standing, server: &Server) -> Pass {
+    pub async fn seat(&self, admission: &JobAdmission, server: &Server) -> Pass {
         let window = || {
             let processes = || (PROCESSES_A_CORE * std::thread::available_parallelism().map_or(1, usize::from)) as u32;
             Some(Window::for_server(matches!(server.transport, Transport::Stdio { .. }).then(processes)))
         };
-        self.admit(standing, &Resource::Sessions { id: server.id.as_str().into() }, 0, window).await
+        self.admit(admission, &Resource::Sessions { id: server.id.as_str().into() }, 0, window).await
     }
 
     pub fn is_adaptive(&self) -> bool {
@@ -109,25 +111,31 @@ impl Quotas {
 
     pub fn receive(&self, shares: Shares) {
         for (resource, grant) in shares.grants {
-            self.meters.read().get(&resource).inspect(|gate| gate.change(|meter, now| meter.grant(grant, now)));
+            self.meters
+                .read()
+                .get(&resource)
+                .inspect(|admission_queue| admission_queue.change(|meter, now| meter.grant(grant, now)));
         }
         for (of, allowance) in shares.allowances {
-            self.purses.read().get(&of).inspect(|gate| gate.change(|purse, _| purse.claim.allowance = allowance));
+            self.budget_leases.read().get(&of).inspect(|admission_queue| {
+                admission_queue.change(|budget_lease, _| budget_lease.claim.allowance = allowance)
+            });
         }
         self.version.store(shares.version, Ordering::Release);
         self.news.notify_one();
     }
 
     pub fn demand(&self, worker: &str) -> Demand {
-        fn is_kept<R>(gate: &Arc<Gate<R>>) -> bool {
-            Arc::strong_count(gate) > 1 || gate.look(|_, line, now| line.idle_for(now) < KEPT_IDLE)
+        fn is_kept<R>(admission_queue: &Arc<AdmissionQueue<R>>) -> bool {
+            Arc::strong_count(admission_queue) > 1
+                || admission_queue.look(|_, line, now| line.idle_for(now) < KEPT_IDLE)
         }
-        self.meters.write().retain(|_, gate| is_kept(gate));
-        self.purses.write().retain(|_, gate| is_kept(gate));
+        self.meters.write().retain(|_, admission_queue| is_kept(admission_queue));
+        self.budget_leases.write().retain(|_, admission_queue| is_kept(admission_queue));
         // Read first, so that the claims are never older than the version that they confirm.
         let version = self.version.load(Ordering::Acquire);
-        let claim = |(resource, gate): (&Resource, &Arc<Gate<Meter>>)| {
-            gate.look(|meter, line, now| {
+        let claim = |(resource, admission_queue): (&Resource, &Arc<AdmissionQueue<Meter>>)| {
+            admission_queue.look(|meter, line, now| {
                 let claim = Claim {
                     waiting: line.len(),
                     blocked: line.blocked(now),
@@ -137,19 +145,25 @@ impl Quotas {
                 (resource.clone(), claim, line.runs())
             })
         };
-        let purse = |(of, gate): (&RunRound, &Arc<Gate<Purse>>)| {
-            (of.clone(), gate.look(|purse, line, _| PurseClaim { calls_waiting: line.len(), ..purse.claim }))
+        let budget_lease = |(of, admission_queue): (&RunRound, &Arc<AdmissionQueue<BudgetLease>>)| {
+            (
+                of.clone(),
+                admission_queue
+                    .look(|budget_lease, line, _| BudgetClaim { calls_waiting: line.len(), ..budget_lease.claim }),
+            )
         };
-        let (claims, purses) =
-            (self.meters.read().iter().map(claim).collect(), self.purses.read().iter().map(purse).collect());
-        Demand { worker: worker.to_owned(), version, claims, purses }
+        let (claims, budget_leases) = (
+            self.meters.read().iter().map(claim).collect(),
+            self.budget_leases.read().iter().map(budget_lease).collect(),
+        );
+        Demand { worker: worker.to_owned(), version, claims, budget_leases }
     }
 
     pub async fn keep_claiming(&self, worker: &str, queue: &dyn Queue) {
         loop {
             tokio::time::timeout(CLAIM_EVERY, self.news.notified()).await.ok();
             let demand = self.demand(worker);
-            if !demand.claims.is_empty() || !demand.purses.is_empty() {
+            if !demand.claims.is_empty() || !demand.budget_leases.is_empty() {
                 queue.announce(Signal::Demand(demand)).await;
             }
         }
@@ -165,17 +179,17 @@ struct Call {
 #[async_trait]
 impl Quota for Quotas {
     async fn acquire(&self, resource: &Resource, estimated_tokens: u64) -> Box<dyn Permit> {
-        let standing = STANDING.with(Arc::clone);
+        let admission = ADMISSION.with(Arc::clone);
         if !matches!(resource, Resource::Model { .. }) {
-            let pass = self.admit(&standing, resource, 0, || None).await;
+            let pass = self.admit(&admission, resource, 0, || None).await;
             return Box::new(Call { pass, charge: None, estimated_tokens });
         }
-        let charge = standing.charge().await;
+        let charge = admission.charge().await;
         if let Some(own_limit) = &self.own_limit {
             own_limit.until_key_ready(resource).await;
         }
-        let pass = self.admit(&standing, resource, estimated_tokens, || Some(Window::for_model())).await;
-        standing.begin();
+        let pass = self.admit(&admission, resource, estimated_tokens, || Some(Window::for_model())).await;
+        admission.begin();
         Box::new(Call { pass, charge, estimated_tokens })
     }
 }

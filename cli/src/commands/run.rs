@@ -13,7 +13,7 @@ use evalfarm_proto::{ResumeRunRequest, Run, RunOptions, SubmitRunRequest};
 use evalfarm_report::figures::{counted, full_name};
 use evalfarm_workspace::git::Revision;
 
-use super::attend::{Attendance, detach};
+use super::foreground::{ForegroundRuns, detach};
 use super::validate::{Checked, Config, absolute, check};
 use crate::args::{self, Exports, Format};
 use crate::farm::Farm;
@@ -91,7 +91,7 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    attending: Attending,
+    controls: RunControls,
     #[command(flatten)]
     gate: super::gate::Args,
     #[arg(skip)]
@@ -111,13 +111,13 @@ pub struct Regrade {
     #[arg(long, value_name = "RATE", value_parser = rate)]
     min_pass_rate: Option<f64>,
     #[command(flatten)]
-    attending: Attending,
+    controls: RunControls,
 }
 
 impl From<Regrade> for Args {
-    fn from(Regrade { run, config, libraries_dir, min_pass_rate, attending }: Regrade) -> Self {
+    fn from(Regrade { run, config, libraries_dir, min_pass_rate, controls }: Regrade) -> Self {
         let config = Config { config: Some(config), path: None, libraries_dir };
-        Self { config, min_pass_rate, attending, regrade_run: Some(run), ..Self::default() }
+        Self { config, min_pass_rate, controls, regrade_run: Some(run), ..Self::default() }
     }
 }
 
@@ -125,11 +125,11 @@ impl From<Regrade> for Args {
 pub struct Again {
     run: u64,
     #[command(flatten)]
-    attending: Attending,
+    controls: RunControls,
 }
 
 #[derive(clap::Args, Default)]
-struct Attending {
+struct RunControls {
     /// The most jobs in flight [default: as many as the quota and the servers take]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
@@ -180,7 +180,7 @@ impl Args {
             tags: trimmed(&self.tags),
             note: self.run_note.clone().unwrap_or_default(),
             min_pass_rate: self.min_pass_rate,
-            concurrency: self.attending.concurrency,
+            concurrency: self.controls.concurrency,
             pool: self.pool.clone().unwrap_or_default(),
             libraries_dir: self
                 .config
@@ -198,9 +198,9 @@ impl Args {
             priority: self.priority.clone().unwrap_or_default(),
             supersede: self.supersede.clone().unwrap_or_default(),
             patience_seconds: self.patience.map(seconds),
-            deadline_seconds: self.attending.deadline.map(seconds),
-            budget_usd: self.attending.budget_usd,
-            budget_tokens: self.attending.budget_tokens,
+            deadline_seconds: self.controls.deadline.map(seconds),
+            budget_usd: self.controls.budget_usd,
+            budget_tokens: self.controls.budget_tokens,
         })
     }
 }
@@ -326,7 +326,7 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     }
     let mut evals = prepare(&args, configs, is_batch, farm)?.into_iter();
 
-    let Attending { concurrency, detach: detaches, exports, .. } = &args.attending;
+    let RunControls { concurrency, detach: detaches, exports, .. } = &args.controls;
     if args.dry_run || *detaches {
         let mut runs = Vec::new();
         for eval in evals {
@@ -339,30 +339,30 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
         return Ok(0);
     }
 
-    let mut attendance = Attendance::begin(farm, exports, *concurrency, format).await?;
-    let attended = async {
-        while let Some(eval) = evals.next().filter(|_| !attendance.is_interrupted()) {
-            attendance.submit(submit(farm, eval)).await?;
-            if args.bail && attendance.follow().await?.exit_code() != 0 {
+    let mut foreground = ForegroundRuns::begin(farm, exports, *concurrency, format).await?;
+    let followed = async {
+        while let Some(eval) = evals.next().filter(|_| !foreground.is_interrupted()) {
+            foreground.submit(submit(farm, eval)).await?;
+            if args.bail && foreground.follow().await?.exit_code() != 0 {
                 if let left @ 1.. = evals.len() as u64 {
                     remark(format!("--bail: {} not run", counted(left, "eval file")));
                 }
                 break;
             }
         }
-        attendance.follow().await
+        foreground.follow().await
     };
-    let attended = attended.await;
-    attendance.end(attended, is_batch).await
+    let followed = followed.await;
+    foreground.end(followed, is_batch).await
 }
 
 pub async fn again(
-    Again { run: run_id, attending }: Again,
+    Again { run: run_id, controls }: Again,
     retry_errored: bool,
     farm: &Farm,
     format: Format,
 ) -> Result<u8> {
-    let Attending { concurrency, budget_usd, budget_tokens, deadline, .. } = attending;
+    let RunControls { concurrency, budget_usd, budget_tokens, deadline, .. } = controls;
     let request = ResumeRunRequest {
         run_id,
         retry_errored,
@@ -371,14 +371,14 @@ pub async fn again(
         budget_tokens,
         deadline_seconds: deadline.map(seconds),
     };
-    attending.exports.prepare()?;
+    controls.exports.prepare()?;
     let run = farm.client().resume_run(request).await.map_err(Error::from)?.into_inner();
     remark(format!("Run {run_id}, {}: {} left", full_name(&run), counted(run.counts().open, "job")));
-    if attending.detach {
+    if controls.detach {
         return detach(farm, vec![run], false, format).await;
     }
-    let mut attendance = Attendance::begin(farm, &attending.exports, run.concurrency, format).await?;
-    attendance.add(run);
-    let attended = attendance.follow().await;
-    attendance.end(attended, false).await
+    let mut foreground = ForegroundRuns::begin(farm, &controls.exports, run.concurrency, format).await?;
+    foreground.add(run);
+    let followed = foreground.follow().await;
+    foreground.end(followed, false).await
 }

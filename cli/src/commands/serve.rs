@@ -98,7 +98,9 @@ impl Args {
             let failed = |error| remark(format!("Cannot open a browser: {error}. Open the address yourself."));
             tokio::task::spawn_blocking(move || webbrowser::open(&url).unwrap_or_else(failed));
         }
-        let pages = |door| Site { door, workspace: workspace.into(), is_local: coordinator.is_local() }.routes();
+        let pages = |authenticator| {
+            Site { authenticator, workspace: workspace.into(), is_local: coordinator.is_local() }.routes()
+        };
         Ok(coordinator.serve(listener, evalfarm_mcp_server::over_http(), pages, shutdown).await?)
     }
 

@@ -12,7 +12,7 @@ use axum::routing::get;
 use evalfarm_evalfile::files::Disk;
 use evalfarm_evalfile::load::{is_pool_name, load_policy};
 use evalfarm_evalfile::trust::Policy;
-use evalfarm_worker::{MOST_SLOTS, Settings, Trust, Worker};
+use evalfarm_worker::{MAX_SLOTS, Settings, Trust, Worker};
 
 use super::operate::{Backends, process_name};
 use crate::{Error, Result, signals};
@@ -23,7 +23,7 @@ const PACK_DELAY: Duration = Duration::from_millis(500);
 pub struct Args {
     /// The most jobs that run at once [default: as many as the quota and the servers take]
     #[arg(long, env = "EVALFARM_CONCURRENCY", value_name = "N",
-          value_parser = clap::value_parser!(u32).range(1..=MOST_SLOTS as i64))]
+          value_parser = clap::value_parser!(u32).range(1..=MAX_SLOTS as i64))]
     concurrency: Option<u32>,
     /// The pools whose runs this worker takes
     #[arg(long = "pool", env = "EVALFARM_POOLS", default_value = "default", value_name = "NAME,…", value_delimiter = ',', value_parser = pool)]

@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::{Error, Result};
 
-const MOST_NOT_PASSED: usize = 400;
+const MAX_NOT_PASSED: usize = 400;
 
 #[derive(Deserialize)]
 struct Saved {
@@ -68,7 +68,7 @@ impl Totals {
                 }
             };
             tally.errored += u64::from(outcome == "errored");
-            if !job.pass && self.not_passed.len() < MOST_NOT_PASSED {
+            if !job.pass && self.not_passed.len() < MAX_NOT_PASSED {
                 self.not_passed.push(JobResult {
                     job: job.job.unwrap_or(self.jobs - 1),
                     case_id: excerpt(&pair.scenario_id, 200),

@@ -8,9 +8,9 @@ use super::{named_model, queries};
 use crate::store::ResultFilter;
 use crate::{Coordinator, Error, Result};
 
-const MOST_TURNS: usize = 15;
-const MOST_CALLS_A_TURN: usize = 10;
-const MOST_CITATIONS: usize = 50;
+const MAX_TURNS: usize = 15;
+const MAX_CALLS_A_TURN: usize = 10;
+const MAX_CITATIONS: usize = 50;
 
 const SYSTEM: &str = "You answer questions about stored evaluation runs of AI agents. Look things up with the tools, \
 and say only what they show; if they do not settle the question, say so. Errored jobs are not the agent's doing and are \
@@ -23,7 +23,7 @@ fn cited(text: &str) -> Vec<(u64, &str)> {
     for (inside, _) in text.split("[run ").skip(1).filter_map(|rest| rest.split_once(']')) {
         let (run, case) = inside.split_once(", case ").unwrap_or((inside, ""));
         let citation = run.trim().parse().ok().map(|run| (run, case.trim()));
-        cited.extend(citation.filter(|citation| !cited.contains(citation) && cited.len() < MOST_CITATIONS));
+        cited.extend(citation.filter(|citation| !cited.contains(citation) && cited.len() < MAX_CITATIONS));
     }
     cited
 }
@@ -38,27 +38,28 @@ impl Coordinator {
             Some(run) => format!("This is about run {}.\n{}", self.store.run_row(run).await?.id, request.question),
             None => request.question,
         };
-        let mut errand = NextTurn { agent, prompt, tools: queries::offered(request.run_id), earlier: Vec::new() };
+        let mut worker_request =
+            NextTurn { agent, prompt, tools: queries::offered(request.run_id), earlier: Vec::new() };
         let mut made = Vec::new();
-        for _ in 0..MOST_TURNS {
-            let mut turn = self.reach_model(&errand).await?;
+        for _ in 0..MAX_TURNS {
+            let mut turn = self.reach_model(&worker_request).await?;
             if turn.calls.is_empty() {
                 let citations = self.citations(&turn.text).await?;
                 return Ok(Answer { text: turn.text, written_by_model: request.model, citations, queries: made });
             }
             for (place, call) in turn.calls.iter_mut().enumerate() {
-                let answered = if place < MOST_CALLS_A_TURN {
+                let answered = if place < MAX_CALLS_A_TURN {
                     made.push(excerpt(&format!("{} {}", call.tool, call.arguments), 200));
                     self.query(&call.tool, call.arguments.get(), request.run_id).await
                 } else {
-                    Err(Error::Request(format!("make at most {MOST_CALLS_A_TURN} calls at a time")))
+                    Err(Error::Request(format!("make at most {MAX_CALLS_A_TURN} calls at a time")))
                 };
                 call.is_error = answered.is_err();
                 call.text = answered.unwrap_or_else(|error| error.to_string());
             }
-            errand.earlier.push(turn);
+            worker_request.earlier.push(turn);
         }
-        Err(Error::Model(format!("{} had no answer after {MOST_TURNS} turns. Ask a narrower question", request.model)))
+        Err(Error::Model(format!("{} had no answer after {MAX_TURNS} turns. Ask a narrower question", request.model)))
     }
 
     async fn citations(&self, text: &str) -> Result<Vec<Citation>> {

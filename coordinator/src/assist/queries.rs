@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::text;
 use crate::{Coordinator, Error, Result};
 
-const MOST_RESULT_CHARS: usize = 16_000;
+const MAX_RESULT_CHARS: usize = 16_000;
 const ROWS: u32 = 20;
 /// These would show other runs than the one that a question is about.
 const ACROSS_RUNS: [&str; 2] = ["list_runs", "trends"];
@@ -86,6 +86,6 @@ impl Coordinator {
             }
             _ => return Err(Error::Request(format!("there is no tool `{tool}`. Call one of those offered"))),
         };
-        Ok(excerpt(&without_blanks(found).to_string(), MOST_RESULT_CHARS))
+        Ok(excerpt(&without_blanks(found).to_string(), MAX_RESULT_CHARS))
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use evalfarm_queue::{Class, Mark};
 
-use crate::roster::BEATS_A_LEASE;
+use crate::registry::BEATS_A_LEASE;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Ticket {
@@ -18,7 +18,7 @@ pub struct Ticket {
     pub deaths: u32,
     /// The wave that it was last sent in.
     pub wave: i64,
-    /// How many attempts of its own have met an obstacle.
+    /// How many attempts of its own have met a blocker.
     pub waits: u32,
 }
 

@@ -11,11 +11,11 @@ use evalfarm_quota::{Priority, Rate};
 use evalfarm_traces::Plan;
 use roaring::RoaringTreemap;
 
-use super::clearance::Clearance;
+use super::blockers::Blockers;
 use super::cursor::{Walk, last_step};
-use super::misfits::{Encounter, Misfits};
-use super::obstacles::Obstacles;
+use super::excluded_workers::{BlockerReport, ExcludedWorkers};
 use super::outstanding::{Outstanding, Ticket};
+use super::preflight_task::PreflightTask;
 use super::turns::Turns;
 use super::window::{Demand, Demands, sharers_of};
 use crate::recorder::News;
@@ -24,11 +24,11 @@ use crate::{Coordinator, Result, now_ms};
 
 const DEFAULT_RETRIES: u32 = 1;
 /// Beyond this many waiting jobs, an agent's other jobs wait too.
-const MOST_PARKED: usize = 1_000_000;
+const MAX_PARKED: usize = 1_000_000;
 /// Beyond this many jobs that wait for their case's turn, no further case is begun.
-const MOST_AWAITING_TURNS: usize = 100_000;
-/// A job that meets obstacles on this many workers, or after all had them and one has gone, is at fault itself.
-const MOST_WAITS: u32 = 10;
+const MAX_AWAITING_TURNS: usize = 100_000;
+/// A job that meets blockers on this many workers, or after all had them and one has gone, is at fault itself.
+const MAX_WAITS: u32 = 10;
 
 pub struct RunFeed {
     pub of: RunRound,
@@ -40,10 +40,10 @@ pub struct RunFeed {
     has_budget: bool,
     finished: RoaringTreemap,
     agents: Vec<AgentFeed>,
-    pub obstacles: Obstacles,
-    misfits: Misfits,
+    pub blockers: Blockers,
+    excluded_workers: ExcludedWorkers,
     turns: Turns,
-    pub clearance: Clearance,
+    pub preflight_task: PreflightTask,
     /// The agent that is first to use room under the cap.
     first_turn: usize,
 }
@@ -53,7 +53,7 @@ struct AgentFeed {
     /// Jobs before this step may have been sent. The database has it before they are.
     fed: u64,
     outstanding: Outstanding,
-    /// Jobs that wait for an obstacle to go, and those whose obstacle has gone.
+    /// Jobs that wait for a blocker to go, and those whose blocker has gone.
     parked: VecDeque<Ticket>,
     ready: VecDeque<Ticket>,
     /// Whether every scenario of this agent is blocked.
@@ -77,7 +77,7 @@ impl AgentFeed {
     }
 
     fn can_walk(&self, plan: &Plan) -> bool {
-        self.fed < last_step(plan) && !self.is_blocked && self.parked.len() < MOST_PARKED
+        self.fed < last_step(plan) && !self.is_blocked && self.parked.len() < MAX_PARKED
     }
 }
 
@@ -105,7 +105,7 @@ impl RunFeed {
                 Walk { storage: &coordinator.storage, folder: &of.folder, plan: &plan, agent, finished: &finished };
             let mut outstanding = Outstanding::default();
             for ticket in walk.open_jobs(0..fed, usize::MAX).await?.0 {
-                outstanding.inherit(ticket, coordinator.roster.beats());
+                outstanding.inherit(ticket, coordinator.registry.beats());
                 turns.inherit(ticket);
             }
             let model = digest(&settings.provider.qualify(&settings.model));
@@ -118,14 +118,14 @@ impl RunFeed {
             cap: row.options.concurrency.filter(|_| !coordinator.is_local()).map(|cap| cap as usize),
             retries: row.options.retries.unwrap_or(DEFAULT_RETRIES),
             has_budget: row.options.budget() != [None; 2],
-            obstacles: Obstacles::new(was_fed && !finished.is_empty(), now_ms()),
-            misfits: Misfits::default(),
+            blockers: Blockers::new(was_fed && !finished.is_empty(), now_ms()),
+            excluded_workers: ExcludedWorkers::default(),
             turns,
             // A regrade reaches no server, and a confirmation repeats jobs that have run.
-            clearance: if was_fed || row.parent_id.is_some() {
-                Clearance::default()
+            preflight_task: if was_fed || row.parent_id.is_some() {
+                PreflightTask::default()
             } else {
-                Clearance::seek(coordinator.clone(), row.clone(), plan.clone())
+                PreflightTask::seek(coordinator.clone(), row.clone(), plan.clone())
             },
             first_turn: 0,
             of,
@@ -140,9 +140,9 @@ impl RunFeed {
         self.agents.iter().map(|agent| agent.outstanding.len()).sum()
     }
 
-    /// Whether nothing is in flight, and all that is left waits for an obstacle.
+    /// Whether nothing is in flight, and all that is left waits for a blocker.
     pub fn is_stuck(&self) -> bool {
-        !self.obstacles.is_empty() && self.outstanding() == 0 && self.unfed_agents().next().is_none()
+        !self.blockers.is_empty() && self.outstanding() == 0 && self.unfed_agents().next().is_none()
     }
 
     pub fn learn(&mut self, coordinator: &Coordinator, news: News) {
@@ -154,18 +154,18 @@ impl RunFeed {
             self.agents[agent].finishes.add(1.0, seconds(now));
             self.finished.insert(job);
             if let Some(ticket) = self.take_back(job).filter(|_| outcome.is_scored()) {
-                is_cleared |= self.obstacles.met(spec.needs(agent, ticket.scenario), ticket.wave, now);
+                is_cleared |= self.blockers.met(spec.needs(agent, ticket.scenario), ticket.wave, now);
             }
         }
-        for (job, obstacle, message) in news.turned_back {
+        for (job, blocker, message) in news.turned_back {
             if let Some(ticket) = self.take_back(job) {
                 let agent = &mut self.agents[spec.numbering().agent(job)];
-                agent.ready.push_back(Ticket { waits: ticket.waits + u32::from(obstacle.was_tried), ..ticket });
-                let encounter = Encounter { obstacle, message, wave: ticket.wave };
-                if self.obstacles.is_news(&encounter) && self.misfits.add(encounter.clone(), now) {
+                agent.ready.push_back(Ticket { waits: ticket.waits + u32::from(blocker.was_tried), ..ticket });
+                let encounter = BlockerReport { blocker, message, wave: ticket.wave };
+                if self.blockers.is_news(&encounter) && self.excluded_workers.add(encounter.clone(), now) {
                     tracing::warn!(
                         run = self.of.run,
-                        worker = encounter.obstacle.worker,
+                        worker = encounter.blocker.worker,
                         "jobs must wait: {}",
                         encounter.message
                     );
@@ -216,7 +216,7 @@ impl RunFeed {
             while tickets.len() < room {
                 if let Some(ticket) = self.agents[agent].ready.pop_front() {
                     tickets.extend((!self.finished.contains(ticket.job) && self.turns.admit(ticket)).then_some(ticket));
-                } else if !self.agents[agent].can_walk(&self.plan) || self.turns.waiting() >= MOST_AWAITING_TURNS {
+                } else if !self.agents[agent].can_walk(&self.plan) || self.turns.waiting() >= MAX_AWAITING_TURNS {
                     break;
                 } else if !self.walk(coordinator, agent, room).await? {
                     return Ok(Fed::InDoubt);
@@ -244,14 +244,14 @@ impl RunFeed {
         }
         feed.fed = fed;
         for ticket in tickets {
-            let is_blocked = self.obstacles.block(plan.spec.needs(agent, ticket.scenario));
+            let is_blocked = self.blockers.block(plan.spec.needs(agent, ticket.scenario));
             if is_blocked { &mut feed.parked } else { &mut feed.ready }.push_back(ticket);
         }
         Ok(true)
     }
 
     fn job(&self, agent: usize, Ticket { job, position, scenario, turn, deaths, wave, waits }: Ticket) -> Job {
-        let is_probe = self.obstacles.block(self.plan.spec.needs(agent, scenario));
+        let is_probe = self.blockers.block(self.plan.spec.needs(agent, scenario));
         Job {
             of: self.of.clone(),
             job,
@@ -261,7 +261,7 @@ impl RunFeed {
             awaited: self.cap.is_some() || is_probe || turn.is_some(),
             has_budget: self.has_budget,
             wave,
-            may_wait: is_probe || waits < MOST_WAITS,
+            may_wait: is_probe || waits < MAX_WAITS,
         }
     }
 
@@ -273,7 +273,7 @@ impl RunFeed {
         class: Class,
         mut tickets: Vec<Ticket>,
     ) -> Option<Lane> {
-        tickets.iter_mut().for_each(|ticket| ticket.wave = self.obstacles.wave());
+        tickets.iter_mut().for_each(|ticket| ticket.wave = self.blockers.wave());
         let (lane, jobs) =
             (self.agents[agent].lane(class), tickets.iter().map(|&ticket| self.job(agent, ticket)).collect());
         let sent = coordinator.queue.send(&lane, jobs).await;

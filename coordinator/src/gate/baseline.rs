@@ -11,7 +11,7 @@ use evalfarm_stats::tally::Verdict;
 
 use crate::compare::verify_pairs;
 use crate::store::{BaselineRow, RunKind, RunRow, StoredRun};
-use crate::submit::{MOST_LABEL_BYTES, label};
+use crate::submit::{MAX_LABEL_BYTES, label};
 use crate::{Coordinator, Error, Result, now_ms, timestamp};
 
 const RUNS_AT_ONCE: u32 = 20;
@@ -195,7 +195,7 @@ impl Coordinator {
         if reference.is_empty() || reference.parse::<u64>().is_ok() {
             return Err(Error::Request(format!("name the tag or branch that is to mean run {}, with --as", run.id)));
         }
-        let reference = label("the tag or branch", reference, MOST_LABEL_BYTES)?;
+        let reference = label("the tag or branch", reference, MAX_LABEL_BYTES)?;
         let (suite, name, run_id) = (run.suite, run.name, run.id);
         self.store
             .accept_baseline(&BaselineRow { suite, name, reference, run_id, accepted_by, accepted_at_ms: now_ms() })

@@ -7,7 +7,7 @@ use super::table::rows;
 use super::{RunRow, Store, StoredRun};
 use crate::Result;
 
-const MOST_LABELS: u32 = 500;
+const MAX_LABELS: u32 = 500;
 /// Labels come from so many of the newest runs.
 const RUNS_LABELLED: u32 = 5000;
 
@@ -49,7 +49,7 @@ impl Store {
         let distinct = async |column: &str, table: &str, run: &str| {
             let sql = format!(
                 "SELECT DISTINCT {column} FROM {table} WHERE {column} <> '' \
-                 AND {run} > (SELECT max(id) FROM runs) - {RUNS_LABELLED} ORDER BY 1 LIMIT {MOST_LABELS}"
+                 AND {run} > (SELECT max(id) FROM runs) - {RUNS_LABELLED} ORDER BY 1 LIMIT {MAX_LABELS}"
             );
             sqlx::query_scalar::<_, String>(sqlx::AssertSqlSafe(sql)).fetch_all(&self.pool).await
         };

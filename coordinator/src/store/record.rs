@@ -44,11 +44,11 @@ impl Store {
         let mut rollup = Rollup::default();
         for row in arrived {
             let (spend, agent) = (row.spend, stored.numbering().agent(row.job));
-            let obstacle = row
-                .obstacle
+            let blocker = row
+                .blocker
                 .clone()
                 .filter(|_| row.round == news.round)
-                .map(|obstacle| (row.job, obstacle, row.actual.clone()));
+                .map(|blocker| (row.job, blocker, row.actual.clone()));
             let (before, stands) =
                 if inserted.remove(&row.job) { (None, row) } else { self.merge(&mut transaction, row).await? };
             stored.agents[agent].tally.count(before.as_ref().map(|before| before.outcome), &stands, spend);
@@ -56,7 +56,7 @@ impl Store {
             if stands.is_finished() {
                 news.finished.push((stands.job, stands.outcome));
             } else {
-                news.turned_back.extend(obstacle);
+                news.turned_back.extend(blocker);
             }
         }
         self.roll_up(&mut transaction, &mut stored, rollup).await?;

@@ -10,7 +10,7 @@ use super::table::{Table, rows};
 use super::{AgentRow, Store};
 use crate::Result;
 
-pub const MOST_TREND_ROWS: usize = 50_000;
+pub const MAX_TREND_ROWS: usize = 50_000;
 
 /// A rollup's row, with what trends need of its run and agent.
 #[derive(Deserialize)]
@@ -66,12 +66,12 @@ impl Store {
              AND ($2 = '' OR substr(suite || '/', 1, length($2) + 1) = $2 || '/') AND ($3 = '' OR name = $3) \
              AND ($4 = '' OR agent = $4) AND ($6 = '' OR git_branch = $6) \
              AND ($5 = '' OR EXISTS (SELECT 1 FROM run_tags AS own WHERE own.run_id = id AND own.tag = $5)) \
-             ORDER BY id DESC LIMIT {MOST_TREND_ROWS}"
+             ORDER BY id DESC LIMIT {MAX_TREND_ROWS}"
         );
         // SQLite keeps the order of a CROSS JOIN, and so looks rows up by run.
         let source = format!(
             "({chosen}) AS chosen CROSS JOIN {} WHERE run_id = id AND agent_index = place AND {of_rows} \
-             ORDER BY id DESC LIMIT {MOST_TREND_ROWS}",
+             ORDER BY id DESC LIMIT {MAX_TREND_ROWS}",
             T::NAME
         );
         let columns = format!(

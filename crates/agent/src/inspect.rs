@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use evalfarm_model::catalogue::{Catalogue, LeftOut, ToolInfo};
-use evalfarm_model::errand::{Inspect, Inspection};
 use evalfarm_model::result::{ErrorKind, JobError};
 use evalfarm_model::spec::Server;
+use evalfarm_model::worker_request::{Inspect, Inspection};
 use futures::StreamExt;
 use tokio::time::{Instant, timeout_at};
 
@@ -15,17 +15,22 @@ use crate::{Access, Model, redact};
 
 const SERVERS_AT_ONCE: usize = 16;
 
-pub async fn inspect(shared: &Shared, errand: &Inspect, access: &Arc<dyn Access>) -> Inspection {
-    let deadline = Instant::now() + errand.patience;
+pub async fn inspect(shared: &Shared, worker_request: &Inspect, access: &Arc<dyn Access>) -> Inspection {
+    let deadline = Instant::now() + worker_request.patience;
     let in_time = async |(place, server): (usize, &Server)| {
-        let late =
-            || server_error(&server.id, ErrorKind::Transient, &format!("gave no tools within {:?}.", errand.patience));
+        let late = || {
+            server_error(
+                &server.id,
+                ErrorKind::Transient,
+                &format!("gave no tools within {:?}.", worker_request.patience),
+            )
+        };
         if Instant::now() >= deadline {
             return (place, Err(late()));
         }
         (place, timeout_at(deadline, Box::pin(list(shared, server, access))).await.unwrap_or_else(|_| Err(late())))
     };
-    let listing: Vec<_> = errand.servers.iter().enumerate().map(in_time).collect();
+    let listing: Vec<_> = worker_request.servers.iter().enumerate().map(in_time).collect();
     let mut listed: Vec<_> = futures::stream::iter(listing).buffer_unordered(SERVERS_AT_ONCE).collect().await;
     listed.sort_by_key(|(place, _)| *place);
     let mut inspection = Inspection::default();
@@ -36,10 +41,10 @@ pub async fn inspect(shared: &Shared, errand: &Inspect, access: &Arc<dyn Access>
         }));
     }
 
-    for (index, agent) in errand.agents.iter().enumerate() {
+    for (index, agent) in worker_request.agents.iter().enumerate() {
         match Model::new(agent, access.clone(), &shared.clients) {
             Ok(model) => {
-                let own = errand.uses.iter().filter(|(agent, _)| *agent == index);
+                let own = worker_request.uses.iter().filter(|(agent, _)| *agent == index);
                 own.for_each(|(_, servers)| review(&model, servers, &mut inspection));
             }
             Err(error) => {

@@ -10,7 +10,7 @@ pub struct Limits {
     pub provider_silence: Duration,
     /// For starting or reaching an MCP server, the handshake and the tool list together.
     pub session_setup: Duration,
-    /// A server that is silent for this long on `server/discover` is greeted with `initialize` instead.
+    /// A server that is silent for this long on `server/discover` is sent `initialize` instead.
     pub era_probe: Duration,
     /// For each call of a scenario's `setup`, `state_assertions` and `teardown`.
     pub step: Duration,

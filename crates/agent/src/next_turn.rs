@@ -11,17 +11,22 @@ use crate::runtime::Shared;
 use crate::tools::read_arguments;
 use crate::{Access, Model, Recorder, redact};
 
-pub async fn take(shared: &Shared, model: &Model, errand: NextTurn, access: &dyn Access) -> Result<Turn, JobError> {
-    if errand.earlier.iter().any(|turn| turn.has_switched) {
+pub async fn take(
+    shared: &Shared,
+    model: &Model,
+    worker_request: NextTurn,
+    access: &dyn Access,
+) -> Result<Turn, JobError> {
+    if worker_request.earlier.iter().any(|turn| turn.has_switched) {
         model.api.switch();
     }
-    let tools = errand
+    let tools = worker_request
         .tools
         .into_iter()
         .map(|tool| Tool::new(tool.name, tool.description, tool.input_schema.as_object().cloned().unwrap_or_default()));
     let toolbox = model.toolbox(vec![Listing::new("evalfarm", tools.collect())], access);
-    let mut conversation = Conversation::new(&toolbox.opening, model.user_message(&errand.prompt, &[])?);
-    for turn in &errand.earlier {
+    let mut conversation = Conversation::new(&toolbox.opening, model.user_message(&worker_request.prompt, &[])?);
+    for turn in &worker_request.earlier {
         conversation.push(&turn.message);
         let results: Vec<_> = turn.calls.iter().map(|call| ToolResult { call, images: &[] }).collect();
         model.push_results(&mut conversation, &results);

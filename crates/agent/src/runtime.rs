@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use evalfarm_model::consult::{Consult, NextTurn, Turn};
-use evalfarm_model::errand::{Inspect, Inspection};
 use evalfarm_model::result::JobError;
 use evalfarm_model::spec::{Agent, Attachment, Server};
 use evalfarm_model::step::Steps;
+use evalfarm_model::worker_request::{Inspect, Inspection};
 
 use crate::http::Clients;
 use crate::mcp::Sessions;
@@ -67,19 +67,23 @@ impl Runtime {
         judge::grade(&self.0, judge, judge::Question { system, prompt, schema }, trace).await
     }
 
-    pub async fn inspect(&self, errand: Inspect, access: Arc<dyn Access>) -> Inspection {
-        crate::inspect::inspect(&self.0, &errand, &access).await
+    pub async fn inspect(&self, worker_request: Inspect, access: Arc<dyn Access>) -> Inspection {
+        crate::inspect::inspect(&self.0, &worker_request, &access).await
     }
 
-    pub async fn consult(&self, errand: Consult, access: Arc<dyn Access>) -> Result<String, JobError> {
-        let model = self.model(&errand.agent, access)?;
-        let question = judge::Question { system: &errand.system, prompt: &errand.prompt, schema: &errand.schema };
+    pub async fn consult(&self, worker_request: Consult, access: Arc<dyn Access>) -> Result<String, JobError> {
+        let model = self.model(&worker_request.agent, access)?;
+        let question = judge::Question {
+            system: &worker_request.system,
+            prompt: &worker_request.prompt,
+            schema: &worker_request.schema,
+        };
         judge::consult(&self.0, &model, question).await
     }
 
-    pub async fn next_turn(&self, errand: NextTurn, access: Arc<dyn Access>) -> Result<Turn, JobError> {
-        let model = self.model(&errand.agent, access.clone())?;
-        crate::next_turn::take(&self.0, &model, errand, &*access).await
+    pub async fn next_turn(&self, worker_request: NextTurn, access: Arc<dyn Access>) -> Result<Turn, JobError> {
+        let model = self.model(&worker_request.agent, access.clone())?;
+        crate::next_turn::take(&self.0, &model, worker_request, &*access).await
     }
 
     /// Waits until every session that was opened is closed.

@@ -12,15 +12,15 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{Section, View};
-use super::{Failure, Given, Result, Visit};
+use super::{Failure, FormValues, PageRequest, Result};
 
-pub fn buttons(visit: &Visit, run: &Run) -> Markup {
+pub fn buttons(page_request: &PageRequest, run: &Run) -> Markup {
     let at = |action: &str| format!("/runs/{}/{action}", run.id);
     html! {
         @if run.is_running() {
-            @if visit.may(Role::Submit) { (action(at("cancel"), "Cancel", "Cancelling…")) }
+            @if page_request.may(Role::Submit) { (action(at("cancel"), "Cancel", "Cancelling…")) }
         } @else {
-            @if run.counts().errored > 0 && retry_may_help(run) && visit.may(Role::Submit) {
+            @if run.counts().errored > 0 && retry_may_help(run) && page_request.may(Role::Submit) {
                 form method="post" action=(at("resume")) {
                     button name="retry" value="true" data-busy="Starting…" {
                         "Retry " (counted(run.counts().errored, "errored job"))
@@ -30,7 +30,7 @@ pub fn buttons(visit: &Visit, run: &Run) -> Markup {
             a.button href=(at("previous")) { "Compare" }
             a.button href=(address::trend_of(run, "")) { "Trend" }
             a.button href=(at("report.html")) { "Download report" }
-            @if visit.may(Role::Admin) { a.button href=(at("delete")) { "Delete…" } }
+            @if page_request.may(Role::Admin) { a.button href=(at("delete")) { "Delete…" } }
         }
     }
 }
@@ -40,11 +40,11 @@ fn is_out_of_budget(run: &Run) -> bool {
 }
 
 /// For a run that has jobs left.
-pub fn resumption(visit: &Visit, run: &Run) -> Markup {
+pub fn resumption(page_request: &PageRequest, run: &Run) -> Markup {
     let left = run.counts().planned - run.counts().finished();
     let is_stopped = !run.is_running() && run.state != state::COMPLETED;
     html! {
-        @if is_stopped && visit.may(Role::Submit) {
+        @if is_stopped && page_request.may(Role::Submit) {
             form.filters method="post" action={ "/runs/" (run.id) "/resume" } {
                 @if is_out_of_budget(run) {
                     (input("New budget in dollars", "budget_usd", "", "For the whole run"))
@@ -66,8 +66,8 @@ pub fn budget(typed: &str) -> Result<Option<f64>> {
     number("the budget", typed.trim().trim_start_matches('$'))
 }
 
-pub async fn cancel(visit: Visit, Path(run_id): Path<u64>) -> Result<Redirect> {
-    visit.farm().cancel_run(RunRequest { run_id }).await?;
+pub async fn cancel(page_request: PageRequest, Path(run_id): Path<u64>) -> Result<Redirect> {
+    page_request.farm().cancel_run(RunRequest { run_id }).await?;
     Ok(Redirect::to(&address::run(run_id)))
 }
 
@@ -79,9 +79,13 @@ pub struct Resumption {
     budget_tokens: String,
 }
 
-pub async fn resume(visit: Visit, Path(run_id): Path<u64>, Given(form): Given<Resumption>) -> Result<Redirect> {
+pub async fn resume(
+    page_request: PageRequest,
+    Path(run_id): Path<u64>,
+    FormValues(form): FormValues<Resumption>,
+) -> Result<Redirect> {
     let (budget_usd, budget_tokens) = (budget(&form.budget_usd)?, number("the budget", &form.budget_tokens)?);
-    let run = visit.brief_run(run_id).await?;
+    let run = page_request.brief_run(run_id).await?;
     let spend = run.spend.unwrap_or_default();
     let tokens = spend.input_tokens + spend.output_tokens + spend.judge_input_tokens + spend.judge_output_tokens;
     let is_raised = budget_usd > Some(spend.known_cost_usd) || budget_tokens > Some(tokens);
@@ -91,13 +95,13 @@ pub async fn resume(visit: Visit, Path(run_id): Path<u64>, Given(form): Given<Re
     }
     let request =
         ResumeRunRequest { run_id, retry_errored: form.retry, budget_usd, budget_tokens, ..Default::default() };
-    visit.farm().resume_run(request).await?;
+    page_request.farm().resume_run(request).await?;
     Ok(Redirect::to(&address::run(run_id)))
 }
 
-pub async fn confirm_deletion(visit: Visit, Path(run_id): Path<u64>) -> Result {
-    visit.demand(Role::Admin)?;
-    let (run, title) = (visit.brief_run(run_id).await?, format!("Delete run {run_id}?"));
+pub async fn confirm_deletion(page_request: PageRequest, Path(run_id): Path<u64>) -> Result {
+    page_request.demand(Role::Admin)?;
+    let (run, title) = (page_request.brief_run(run_id).await?, format!("Delete run {run_id}?"));
     let body = html! {
         h1 { (title) }
         form.card.body method="post" {
@@ -112,10 +116,10 @@ pub async fn confirm_deletion(visit: Visit, Path(run_id): Path<u64>) -> Result {
             }
         }
     };
-    Ok(View::new(Section::Runs, title, body).shown_to(&visit))
+    Ok(View::new(Section::Runs, title, body).shown_to(&page_request))
 }
 
-pub async fn delete(visit: Visit, Path(run_id): Path<u64>) -> Result<Redirect> {
-    visit.farm().delete_run(RunRequest { run_id }).await?;
+pub async fn delete(page_request: PageRequest, Path(run_id): Path<u64>) -> Result<Redirect> {
+    page_request.farm().delete_run(RunRequest { run_id }).await?;
     Ok(Redirect::to("/runs"))
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::actions::number;
 use super::layout::{Section, View, titled};
-use super::{Given, Result, Visit};
+use super::{FormValues, PageRequest, Result};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -22,7 +22,7 @@ pub struct Form {
     run: String,
 }
 
-fn answered(visit: &Visit, question: &str, answer: &Answer) -> Markup {
+fn answered(page_request: &PageRequest, question: &str, answer: &Answer) -> Markup {
     let report = format!("# {}\n\n{}\n\nAnswered by {}.", excerpt(question, 200), answer.text, answer.written_by_model);
     let body = html! { .body {
         (prose(&answer.text))
@@ -38,7 +38,7 @@ fn answered(visit: &Visit, question: &str, answer: &Answer) -> Markup {
             summary { "It made " (counted(answer.queries.len() as u64, "look-up")) }
             pre.data { (answer.queries.join("\n")) }
         }
-        @if visit.site.workspace.has_folders() {
+        @if page_request.site.workspace.has_folders() {
             form.filters method="post" action="/reports" {
                 input type="hidden" name="content" value=(report);
                 (input("Report's name", "name", &jiff::Timestamp::now().strftime("%F-%H%M%S").to_string(), ""))
@@ -49,7 +49,7 @@ fn answered(visit: &Visit, question: &str, answer: &Answer) -> Markup {
     card("Answer", html! { "Written by " (name(&answer.written_by_model)) }, body)
 }
 
-fn page(visit: &Visit, form: &Form, outcome: Markup) -> Result {
+fn page(page_request: &PageRequest, form: &Form, outcome: Markup) -> Result {
     let example = "Why did the pass rate drop last night?";
     let body = html! {
         (titled(
@@ -74,25 +74,25 @@ fn page(visit: &Visit, form: &Form, outcome: Markup) -> Result {
         }
         (outcome)
     };
-    Ok(View::new(Section::Ask, "Ask", body).shown_to(visit))
+    Ok(View::new(Section::Ask, "Ask", body).shown_to(page_request))
 }
 
 /// A link can fill the form, and only a press of its button spends.
-pub async fn form(visit: Visit, Given(form): Given<Form>) -> Result {
-    visit.demand(Role::Submit)?;
-    page(&visit, &form, Markup::default())
+pub async fn form(page_request: PageRequest, FormValues(form): FormValues<Form>) -> Result {
+    page_request.demand(Role::Submit)?;
+    page(&page_request, &form, Markup::default())
 }
 
-pub async fn answer(visit: Visit, Given(form): Given<Form>) -> Result {
+pub async fn answer(page_request: PageRequest, FormValues(form): FormValues<Form>) -> Result {
     let asking = async {
         let request = AskRequest {
             question: form.question.clone(),
             model: form.model.clone(),
             run_id: number("the run", &form.run)?,
         };
-        Result::Ok(visit.farm().ask(request).await?.into_inner())
+        Result::Ok(page_request.farm().ask(request).await?.into_inner())
     };
     let outcome =
-        asking.await.map_or_else(|failure| failure.notice(), |answer| answered(&visit, &form.question, &answer));
-    page(&visit, &form, outcome)
+        asking.await.map_or_else(|failure| failure.notice(), |answer| answered(&page_request, &form.question, &answer));
+    page(&page_request, &form, outcome)
 }

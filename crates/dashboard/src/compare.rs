@@ -13,12 +13,12 @@ use serde::Deserialize;
 
 use super::layout::{Section, View, titled};
 use super::runs::{choosable, no_runs};
-use super::{Given, Result, Visit};
+use super::{FormValues, PageRequest, Result};
 
 const RUNS_OFFERED: u32 = 100;
 const RUNS_TO_RANK: u32 = 15;
 /// Beyond so many, each comparison has only its rates, and a link to the rest.
-const MOST_IN_FULL: usize = 2;
+const MAX_IN_FULL: usize = 2;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -28,8 +28,8 @@ pub struct Query {
     order: String,
 }
 
-async fn compared(visit: &Visit, run_ids: &[u64]) -> Result<CompareResponse> {
-    Ok(visit
+async fn compared(page_request: &PageRequest, run_ids: &[u64]) -> Result<CompareResponse> {
+    Ok(page_request
         .farm()
         .compare_runs(CompareRequest { run_ids: run_ids.to_vec(), ..Default::default() })
         .await?
@@ -65,21 +65,24 @@ fn pickers(offered: &[Run], chosen: &[u64]) -> Markup {
     }
 }
 
-pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Query>) -> Result {
+pub async fn page(
+    page_request: PageRequest,
+    FormValues(Query { run: mut chosen, order }): FormValues<Query>,
+) -> Result {
     if order == "oldest" {
         chosen.sort_unstable();
     }
     chosen.dedup();
-    let offered = visit.runs(ListRunsRequest { limit: RUNS_OFFERED, ..Default::default() }).await?;
+    let offered = page_request.runs(ListRunsRequest { limit: RUNS_OFFERED, ..Default::default() }).await?;
     let can_compare = match chosen[..] {
         [] => false,
-        [only] => visit.brief_run(only).await?.agents.len() > 1,
+        [only] => page_request.brief_run(only).await?.agents.len() > 1,
         _ => true,
     };
-    let found = if can_compare { compared(&visit, &chosen).await } else { Ok(CompareResponse::default()) };
+    let found = if can_compare { compared(&page_request, &chosen).await } else { Ok(CompareResponse::default()) };
     let (found, is_baseline_gone) = match (found, &chosen[..]) {
         (Err(gone), &[baseline, run]) if gone.is_missing() => {
-            let kept = visit.run(run).await?.gate.filter(|gate| gate.baseline_run == baseline).ok_or(gone)?;
+            let kept = page_request.run(run).await?.gate.filter(|gate| gate.baseline_run == baseline).ok_or(gone)?;
             (CompareResponse { comparisons: vec![kept], ..Default::default() }, true)
         }
         (found, _) => (found?, false),
@@ -112,7 +115,7 @@ pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Q
         }
         @if !remark.is_empty() { (notice("plain", remark)) }
         @for own in &found.comparisons {
-            @if found.comparisons.len() <= MOST_IN_FULL { (comparison::in_full(own, Links::On)) } @else {
+            @if found.comparisons.len() <= MAX_IN_FULL { (comparison::in_full(own, Links::On)) } @else {
                 (comparison::rates(own))
                 p {
                     a href=(address::compare(own.baseline_run, own.run_id)) { "All that changed in run " (own.run_id) }
@@ -121,23 +124,27 @@ pub async fn page(visit: Visit, Given(Query { run: mut chosen, order }): Given<Q
         }
         (comparison::cost_against_quality(&found.leaderboard))
     };
-    Ok(View::new(Section::Compare, "Compare", body).shown_to(&visit))
+    Ok(View::new(Section::Compare, "Compare", body).shown_to(&page_request))
 }
 
-pub async fn with_previous(visit: Visit, Path(run_id): Path<u64>) -> Result<Redirect> {
-    let before = visit.run_before(&visit.brief_run(run_id).await?).await?;
+pub async fn with_previous(page_request: PageRequest, Path(run_id): Path<u64>) -> Result<Redirect> {
+    let before = page_request.run_before(&page_request.brief_run(run_id).await?).await?;
     Ok(Redirect::to(&address::compare(before.unwrap_or(run_id), run_id)))
 }
 
-pub async fn leaderboard(visit: Visit, Given(Query { run: mut chosen, .. }): Given<Query>) -> Result {
+pub async fn leaderboard(
+    page_request: PageRequest,
+    FormValues(Query { run: mut chosen, .. }): FormValues<Query>,
+) -> Result {
     let request = ListRunsRequest { limit: RUNS_OFFERED, status: state::COMPLETED.to_owned(), ..Default::default() };
-    let mut offered = visit.runs(request).await?;
+    let mut offered = page_request.runs(request).await?;
     if chosen.is_empty() {
         chosen.extend(offered.iter().find(|run| run.agents.len() > 1 && run.kind != "regrade").map(|run| run.id));
     }
     offered.truncate(RUNS_TO_RANK as usize);
-    let can_rank = chosen.len() > 1 || (!chosen.is_empty() && visit.brief_run(chosen[0]).await?.agents.len() > 1);
-    let found = if can_rank { compared(&visit, &chosen).await? } else { CompareResponse::default() };
+    let can_rank =
+        chosen.len() > 1 || (!chosen.is_empty() && page_request.brief_run(chosen[0]).await?.agents.len() > 1);
+    let found = if can_rank { compared(&page_request, &chosen).await? } else { CompareResponse::default() };
     let about = match &found.runs[..] {
         [] => "Agents, ranked by pass rate.".to_owned(),
         [run] => format!("The agents of run {}, {}.", run.id, name(&full_name(run))),
@@ -163,5 +170,5 @@ pub async fn leaderboard(visit: Visit, Given(Query { run: mut chosen, .. }): Giv
             }
         }
     };
-    Ok(View::new(Section::Leaderboard, "Leaderboard", body).shown_to(&visit))
+    Ok(View::new(Section::Leaderboard, "Leaderboard", body).shown_to(&page_request))
 }

@@ -9,9 +9,9 @@ use maud::{Markup, html};
 
 use super::layout::{Section, View, titled};
 use super::runs::in_progress;
-use super::{Result, Visit};
+use super::{PageRequest, Result};
 
-const MOST_ROWS: usize = 300;
+const MAX_ROWS: usize = 300;
 
 fn meter(used: f64, limit: Option<f64>, unit: &str) -> Markup {
     let whole = |figure: f64| count(figure.round() as u64);
@@ -22,7 +22,7 @@ fn meter(used: f64, limit: Option<f64>, unit: &str) -> Markup {
 }
 
 fn quota(limits: &[QuotaUse]) -> Markup {
-    let rows = html! { @for limit in limits.iter().take(MOST_ROWS) { tr {
+    let rows = html! { @for limit in limits.iter().take(MAX_ROWS) { tr {
         th scope="row" { (name(&limit.resource)) }
         td.chart {
             @for unit in &limit.units {
@@ -43,7 +43,7 @@ fn quota(limits: &[QuotaUse]) -> Markup {
 }
 
 fn workers(workers: &[Worker]) -> Markup {
-    let rows = html! { @for worker in workers.iter().take(MOST_ROWS) { tr {
+    let rows = html! { @for worker in workers.iter().take(MAX_ROWS) { tr {
         th scope="row" { (name(&worker.name)) small { "version " (name(&worker.version)) } }
         td { (name(&worker.pools.join(", "))) }
         td.chart { (meter(worker.running as f64, Some(worker.slots as f64), "slots")) }
@@ -59,18 +59,18 @@ fn workers(workers: &[Worker]) -> Markup {
         _ => {
             html! {
                 (table("Workers", &["Worker", "Pools", "Running", "State"], rows))
-                (more(MOST_ROWS, workers.len() as u64))
+                (more(MAX_ROWS, workers.len() as u64))
             }
         }
     };
     card("Workers", "", body)
 }
 
-pub async fn page(visit: Visit) -> Result {
+pub async fn page(page_request: PageRequest) -> Result {
     let FarmStatus { workers: all, pools, runs, leader, quota: limits } =
-        visit.farm().get_status(GetStatusRequest {}).await?.into_inner();
+        page_request.farm().get_status(GetStatusRequest {}).await?.into_inner();
     let about = match leader.as_str() {
-        _ if visit.site.is_local => {
+        _ if page_request.site.is_local => {
             "This process is the whole farm. Runs from a terminal bring their own worker, which is not listed."
                 .to_owned()
         }
@@ -85,7 +85,7 @@ pub async fn page(visit: Visit) -> Result {
     let body = html! {
         (titled("Farm", &about, ""))
         .stack {
-            @if leader.is_empty() && !visit.site.is_local {
+            @if leader.is_empty() && !page_request.site.is_local {
                 (notice(
                     "warn", "No run is fed until a coordinator takes the lead. Check that they can reach Postgres."
                 ))
@@ -111,5 +111,5 @@ pub async fn page(visit: Visit) -> Result {
             }
         }
     };
-    Ok(View::new(Section::Farm, "Farm", body).live(true).shown_to(&visit))
+    Ok(View::new(Section::Farm, "Farm", body).live(true).shown_to(&page_request))
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::actions::{budget, number};
 use super::layout::{Section, View, heading};
-use super::{Failure, Given, Result, Visit, library};
+use super::{Failure, FormValues, PageRequest, Result, library};
 
 const EXAMPLE: &str = "agents: [anthropic:claude-haiku-4-5]\nservers:\n  shop: {url: \"http://localhost:3000/mcp\"}\n\
     scenarios:\n  - id: order-total\n    servers: [shop]\n    prompt: What is the total of order 1042?\n    eval:\n     
@@ -68,19 +68,19 @@ impl Form {
         }
     }
 
-    async fn submit(&self, visit: &Visit) -> Result<Run> {
-        let (source, options, client) = (self.source()?, self.options()?, visit.farm());
+    async fn submit(&self, page_request: &PageRequest) -> Result<Run> {
+        let (source, options, client) = (self.source()?, self.options()?, page_request.farm());
         let alone =
             SubmitRunRequest { config_yaml: self.yaml.clone(), options: Some(options.clone()), ..Default::default() };
         // A farm's workers decide themselves what a file may use, so there it only goes without the library.
-        let may_go_alone = !visit.site.is_local && self.file.is_empty();
-        let request = match visit.with_files(|workspace| workspace.submission(source, options, client)).await? {
+        let may_go_alone = !page_request.site.is_local && self.file.is_empty();
+        let request = match page_request.with_files(|workspace| workspace.submission(source, options, client)).await? {
             Err(Error::Untrusted { .. }) if may_go_alone => alone,
             request => request?,
         };
         let values = serde_html_form::to_string(self).unwrap_or_default();
         let idempotency_key = if self.nonce.is_empty() { String::new() } else { format!("form-{:x}", key(&[&values])) };
-        Ok(visit.farm().submit_run(SubmitRunRequest { idempotency_key, ..request }).await?.into_inner())
+        Ok(page_request.farm().submit_run(SubmitRunRequest { idempotency_key, ..request }).await?.into_inner())
     }
 }
 
@@ -108,8 +108,8 @@ fn checked(run: &Run) -> Markup {
     }
 }
 
-async fn page(visit: &Visit, form: &Form, outcome: Markup) -> Result {
-    let entries = library::entries(visit, String::new()).await?;
+async fn page(page_request: &PageRequest, form: &Form, outcome: Markup) -> Result {
+    let entries = library::entries(page_request, String::new()).await?;
     let choices: Vec<_> = entries
         .iter()
         .filter_map(|entry| match entry.kind {
@@ -156,19 +156,19 @@ async fn page(visit: &Visit, form: &Form, outcome: Markup) -> Result {
             }
         }
     };
-    Ok(View::new(Section::Runs, "New run", body).shown_to(visit))
+    Ok(View::new(Section::Runs, "New run", body).shown_to(page_request))
 }
 
-pub async fn form(visit: Visit, Given(form): Given<Form>) -> Result {
-    visit.demand(Role::Submit)?;
-    page(&visit, &Form { file: form.file, ..Form::default() }, Markup::default()).await
+pub async fn form(page_request: PageRequest, FormValues(form): FormValues<Form>) -> Result {
+    page_request.demand(Role::Submit)?;
+    page(&page_request, &Form { file: form.file, ..Form::default() }, Markup::default()).await
 }
 
-pub async fn start(visit: Visit, Given(form): Given<Form>) -> Result {
-    visit.demand(Role::Submit)?;
-    match form.submit(&visit).await {
-        Ok(run) if form.check => page(&visit, &form, checked(&run)).await,
+pub async fn start(page_request: PageRequest, FormValues(form): FormValues<Form>) -> Result {
+    page_request.demand(Role::Submit)?;
+    match form.submit(&page_request).await {
+        Ok(run) if form.check => page(&page_request, &form, checked(&run)).await,
         Ok(run) => Ok(Redirect::to(&address::run(run.id)).into_response()),
-        Err(failure) => page(&visit, &form, failure.notice()).await,
+        Err(failure) => page(&page_request, &form, failure.notice()).await,
     }
 }

@@ -3,7 +3,7 @@
 use axum::response::{Html, IntoResponse, Response};
 use maud::{Markup, Render, html};
 
-use super::{Visit, assets, replies};
+use super::{PageRequest, assets, replies};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {
@@ -86,7 +86,7 @@ impl View {
         Self { is_live, ..self }
     }
 
-    pub fn shown_to(self, visit: &Visit) -> Response {
+    pub fn shown_to(self, page_request: &PageRequest) -> Response {
         let body = html! {
             body.app data-kept-at=[replies::address()] {
                 a.skip href="#content" { "Skip to the content" }
@@ -99,10 +99,10 @@ impl View {
                         }
                     } }
                     .account {
-                        @match &visit.caller {
+                        @match &page_request.caller {
                             Some(caller) => small { (caller.name) ", " (caller.role.name()) },
                             None => small {
-                                @if visit.site.is_local { "Local history" } @else { "Farm without tokens" }
+                                @if page_request.site.is_local { "Local history" } @else { "Farm without tokens" }
                             },
                         }
                         button.theme type="button" hidden { "Switch theme" }

@@ -10,6 +10,7 @@ mod launch;
 mod layout;
 mod library;
 mod overview;
+mod page_request;
 mod replies;
 mod reports;
 mod run;
@@ -20,7 +21,6 @@ mod sign_in;
 mod trace;
 mod traces;
 mod trends;
-mod visit;
 
 use std::sync::Arc;
 
@@ -28,18 +28,18 @@ use axum::extract::DefaultBodyLimit;
 use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Extension, Router, middleware};
-use evalfarm_proto::client::Door;
+use evalfarm_proto::client::Authenticator;
 use evalfarm_workspace::Workspace;
 
 use self::failure::{Failure, Result};
+use self::page_request::{FormValues, PageRequest};
 use self::replies::Replies;
-use self::visit::{Given, Visit};
 
 /// Room for a pasted eval file. Larger ones are run from the library or with `evalfarm run`.
-const MOST_FORM_BYTES: usize = 16 << 20;
+const MAX_FORM_BYTES: usize = 16 << 20;
 
 pub struct Site {
-    pub door: Arc<dyn Door>,
+    pub authenticator: Arc<dyn Authenticator>,
     pub workspace: Arc<Workspace>,
     /// Then jobs run as the user who started the dashboard.
     pub is_local: bool,
@@ -85,13 +85,13 @@ impl Site {
             .route("/farm", get(farm::page))
             .route("/replies/{id}", get(replies::kept).layer(Extension(replies.clone())))
             .fallback(async || Failure::no_page())
-            .layer(middleware::from_fn_with_state(site.clone(), visit::admit))
+            .layer(middleware::from_fn_with_state(site.clone(), page_request::admit))
             .layer(middleware::from_fn_with_state(replies, replies::keep))
             .route(sign_in::PATH, get(sign_in::form).post(sign_in::sign_in))
             .route("/sign-out", post(sign_in::sign_out))
             .route("/assets/{name}", get(assets::asset))
             .route("/favicon.ico", get(async || Redirect::to(&assets::address("icon.svg"))))
-            .layer(DefaultBodyLimit::max(MOST_FORM_BYTES))
+            .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
             .layer(middleware::map_response(assets::with_policy))
             .with_state(site)
     }

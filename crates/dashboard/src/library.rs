@@ -14,11 +14,11 @@ use serde::Deserialize;
 
 use super::launch::TEST_CASE;
 use super::layout::{Section, View, heading, titled};
-use super::{Failure, Given, Result, Visit};
+use super::{Failure, FormValues, PageRequest, Result};
 
 const PAGE: usize = 100;
-const MOST_COLUMNS: usize = 10;
-const MOST_SHOWN_BYTES: usize = 200_000;
+const MAX_COLUMNS: usize = 10;
+const MAX_SHOWN_BYTES: usize = 200_000;
 /// Each with its value in the URL, and the kind of file that it lists.
 const SHELVES: [(&str, &str, Option<Kind>); 6] = [
     ("Eval files", "", Some(Kind::EvalFile)),
@@ -40,8 +40,9 @@ pub struct Query {
     version: Option<u32>,
 }
 
-pub async fn entries(visit: &Visit, query: String) -> Result<Vec<Entry>> {
-    let found = visit.with_files(move |workspace| workspace.has_folders().then(|| workspace.entries(&query))).await?;
+pub async fn entries(page_request: &PageRequest, query: String) -> Result<Vec<Entry>> {
+    let found =
+        page_request.with_files(move |workspace| workspace.has_folders().then(|| workspace.entries(&query))).await?;
     Ok(found.transpose()?.unwrap_or_default())
 }
 
@@ -64,10 +65,10 @@ pub fn crumbs(shelf: &str) -> [(String, String); 1] {
     [(address::with("/library", &[("shelf", shelf)]), "Library".to_owned())]
 }
 
-fn files(visit: &Visit, kind: Kind, entries: &[&Entry]) -> Markup {
+fn files(page_request: &PageRequest, kind: Kind, entries: &[&Entry]) -> Markup {
     let run = |file: &str| {
         html! {
-            @if visit.may(Role::Submit) { a href=(address::with("/runs/new", &[("file", file)])) { "Run…" } }
+            @if page_request.may(Role::Submit) { a href=(address::with("/runs/new", &[("file", file)])) { "Run…" } }
         }
     };
     let rows = html! { @for entry in entries { tr {
@@ -85,7 +86,7 @@ fn files(visit: &Visit, kind: Kind, entries: &[&Entry]) -> Markup {
             Kind::EvalFile => (run(&entry.path)),
             Kind::TestCase => (run(&format!("{TEST_CASE}{}", entry.id))),
             Kind::Agents => a href=(address::with("/trends", &[("agent", &entry.id)])) { "Trend" },
-            Kind::Servers => @if visit.may(Role::Submit) {
+            Kind::Servers => @if page_request.may(Role::Submit) {
                 form method="post" action="/library/tools" {
                     button name="server" value=(entry.id) data-busy="Connecting…" { "List its tools" }
                 }
@@ -101,7 +102,7 @@ fn stamp_cells(stamp: &Option<Stamp>) -> Markup {
 }
 
 /// With how many there are in all.
-async fn saved(visit: &Visit, shelf: &str, from: usize) -> Result<(Markup, u64)> {
+async fn saved(page_request: &PageRequest, shelf: &str, from: usize) -> Result<(Markup, u64)> {
     let request =
         ListSavedRequest { limit: PAGE as u32, offset: from.try_into().unwrap_or(u32::MAX), tags: Vec::new() };
     let row = |path, saved: &str, about: String, tags: &[String], stamp| {
@@ -113,14 +114,14 @@ async fn saved(visit: &Visit, shelf: &str, from: usize) -> Result<(Markup, u64)>
         } }
     };
     let (about, rows, total): (_, Vec<_>, _) = if shelf == "prompts" {
-        let list = visit.farm().list_prompts(request).await?.into_inner();
+        let list = page_request.farm().list_prompts(request).await?.into_inner();
         let rows = list
             .prompts
             .iter()
             .map(|own| row("/library/prompt", &own.name, own.variables.join(", "), &own.tags, &own.stamp));
         ("Variables", rows.collect(), list.total)
     } else {
-        let list = visit.farm().list_datasets(request).await?.into_inner();
+        let list = page_request.farm().list_datasets(request).await?.into_inner();
         let rows = list
             .datasets
             .iter()
@@ -142,15 +143,15 @@ fn nothing(shelf: &str) -> Markup {
     empty("Nothing here yet", evalfarm_report::html::parts::sentence(next_step))
 }
 
-pub async fn page(visit: Visit, Given(Query { shelf, q, from, .. }): Given<Query>) -> Result {
+pub async fn page(page_request: PageRequest, FormValues(Query { shelf, q, from, .. }): FormValues<Query>) -> Result {
     let (words, _, kind) = SHELVES.into_iter().find(|own| own.1 == shelf).ok_or_else(Failure::no_page)?;
     let (listed, total) = match kind {
         Some(kind) => {
-            let all = entries(&visit, q.clone()).await?;
+            let all = entries(&page_request, q.clone()).await?;
             let own: Vec<_> = all.iter().filter(|entry| entry.kind == kind).collect();
-            (files(&visit, kind, &Vec::from_iter(own.iter().copied().skip(from).take(PAGE))), own.len() as u64)
+            (files(&page_request, kind, &Vec::from_iter(own.iter().copied().skip(from).take(PAGE))), own.len() as u64)
         }
-        None => saved(&visit, &shelf, from).await?,
+        None => saved(&page_request, &shelf, from).await?,
     };
     let at = |shelf: &str, from: &str| address::with("/library", &[("shelf", shelf), ("q", &q), ("from", from)]);
     let next = from.saturating_add(PAGE);
@@ -165,27 +166,27 @@ pub async fn page(visit: Visit, Given(Query { shelf, q, from, .. }): Given<Query
             }
         }
         .card {
-            @if kind.is_some() && !visit.site.workspace.has_folders() { (no_folder()) }
+            @if kind.is_some() && !page_request.site.workspace.has_folders() { (no_folder()) }
             @else if total > 0 { (listed) }
             @else if kind.is_some() && !q.is_empty() { (empty("None has these words", "Try fewer.")) }
             @else { (nothing(&shelf)) }
             (pager((from > 0).then(|| at(&shelf, "")), ((next as u64) < total).then(|| at(&shelf, &next.to_string()))))
         }
     };
-    Ok(View::new(Section::Library, format!("Library: {words}"), body).shown_to(&visit))
+    Ok(View::new(Section::Library, format!("Library: {words}"), body).shown_to(&page_request))
 }
 
 fn text(label: &str, text: &str) -> Markup {
     html! { .card {
-        .body { (code(label, &text[..text.floor_char_boundary(MOST_SHOWN_BYTES)])) }
-        @if text.len() > MOST_SHOWN_BYTES {
-            p.foot { "Only the first " (count(MOST_SHOWN_BYTES as u64)) " bytes are shown." }
+        .body { (code(label, &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)])) }
+        @if text.len() > MAX_SHOWN_BYTES {
+            p.foot { "Only the first " (count(MAX_SHOWN_BYTES as u64)) " bytes are shown." }
         }
     } }
 }
 
-pub async fn file(visit: Visit, Given(Query { path, .. }): Given<Query>) -> Result {
-    let shown = visit.with_files(move |workspace| workspace.show(&workspace.file(&path)?)).await??;
+pub async fn file(page_request: PageRequest, FormValues(Query { path, .. }): FormValues<Query>) -> Result {
+    let shown = page_request.with_files(move |workspace| workspace.show(&workspace.file(&path)?)).await??;
     let body = html! {
         (heading(&crumbs(""), name(&shown.path), "", ""))
         @if !shown.is_verbatim {
@@ -193,7 +194,7 @@ pub async fn file(visit: Visit, Given(Query { path, .. }): Given<Query>) -> Resu
         }
         (text("the file", &shown.yaml))
     };
-    Ok(View::new(Section::Library, name(&shown.path), body).shown_to(&visit))
+    Ok(View::new(Section::Library, name(&shown.path), body).shown_to(&page_request))
 }
 
 fn version_heading(shelf: &str, query: &Query, stamp: Stamp, about: Markup) -> Markup {
@@ -207,23 +208,29 @@ fn version_heading(shelf: &str, query: &Query, stamp: Stamp, about: Markup) -> M
     heading(&crumbs(shelf), name(&query.name), facts, others)
 }
 
-pub async fn prompt(visit: Visit, Given(query): Given<Query>) -> Result {
-    let prompt =
-        visit.farm().get_prompt(SavedRequest { name: query.name.clone(), version: query.version }).await?.into_inner();
+pub async fn prompt(page_request: PageRequest, FormValues(query): FormValues<Query>) -> Result {
+    let prompt = page_request
+        .farm()
+        .get_prompt(SavedRequest { name: query.name.clone(), version: query.version })
+        .await?
+        .into_inner();
     let body = html! {
         (version_heading("prompts", &query, prompt.stamp.unwrap_or_default(), Markup::default()))
         (text("the prompt", &prompt.content))
     };
-    Ok(View::new(Section::Library, name(&query.name), body).shown_to(&visit))
+    Ok(View::new(Section::Library, name(&query.name), body).shown_to(&page_request))
 }
 
-pub async fn dataset(visit: Visit, Given(query): Given<Query>) -> Result {
-    let dataset =
-        visit.farm().get_dataset(SavedRequest { name: query.name.clone(), version: query.version }).await?.into_inner();
+pub async fn dataset(page_request: PageRequest, FormValues(query): FormValues<Query>) -> Result {
+    let dataset = page_request
+        .farm()
+        .get_dataset(SavedRequest { name: query.name.clone(), version: query.version })
+        .await?
+        .into_inner();
     let (stamp, next) = (dataset.stamp.unwrap_or_default(), query.from.saturating_add(PAGE));
     let cases: Vec<_> = dataset.cases.iter().skip(query.from).take(PAGE).collect();
     let variables: BTreeSet<_> = cases.iter().flat_map(|case| case.vars.keys().map(String::as_str)).collect();
-    let variables: Vec<_> = variables.into_iter().take(MOST_COLUMNS).collect();
+    let variables: Vec<_> = variables.into_iter().take(MAX_COLUMNS).collect();
     let cell = |text: Option<&String>| {
         html! {
             td.text[text.is_some_and(|text| text.len() > 30)] { (excerpt(text.map_or("", String::as_str), 200)) }
@@ -248,5 +255,5 @@ pub async fn dataset(visit: Visit, Given(query): Given<Query>) -> Result {
             (pager((query.from > 0).then(|| at("")), (next < dataset.cases.len()).then(|| at(&next.to_string()))))
         }
     };
-    Ok(View::new(Section::Library, name(&query.name), body).shown_to(&visit))
+    Ok(View::new(Section::Library, name(&query.name), body).shown_to(&page_request))
 }

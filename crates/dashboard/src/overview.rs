@@ -17,16 +17,16 @@ use serde::Deserialize;
 
 use super::layout::{Section, View, titled};
 use super::runs::{in_progress, new_run_button, no_runs};
-use super::{Given, Result, Visit};
+use super::{FormValues, PageRequest, Result};
 
 const RUNS_A_PAGE: u32 = 1000;
-const MOST_EVALS_LISTED: usize = 200;
+const MAX_EVALS_LISTED: usize = 200;
 const TREND_DAYS: u32 = 30;
 const TREND_POINTS: usize = 30;
 /// A branch's last run is left out once its eval has run on another for this long.
 const STALE_BRANCH: jiff::SignedDuration = jiff::SignedDuration::from_hours(7 * 24);
 /// The other regressions are counted and listed, without their findings.
-const MOST_LOOKED_INTO: usize = 5;
+const MAX_LOOKED_INTO: usize = 5;
 const NAMED: usize = 3;
 
 #[derive(Default, Deserialize)]
@@ -69,10 +69,10 @@ fn is_stale(run: &Run, all: &[Run]) -> bool {
     })
 }
 
-async fn newest_runs(visit: &Visit, mut request: ListRunsRequest) -> Result<Vec<Run>> {
+async fn newest_runs(page_request: &PageRequest, mut request: ListRunsRequest) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
     loop {
-        let page = visit.runs(request.clone()).await?;
+        let page = page_request.runs(request.clone()).await?;
         let is_last = page.len() < request.limit as usize;
         request.before_id = page.last().map(|run| run.id);
         runs.extend(page);
@@ -83,11 +83,11 @@ async fn newest_runs(visit: &Visit, mut request: ListRunsRequest) -> Result<Vec<
 }
 
 /// Of the newest regressed runs, the new ones first.
-async fn regressions<'a>(visit: &Visit, latest: &[Latest<'a>]) -> Result<Vec<Regression<'a>>> {
-    let regressed = latest.iter().map(|eval| eval.run).filter(|run| run.stands_regressed()).take(MOST_LOOKED_INTO);
+async fn regressions<'a>(page_request: &PageRequest, latest: &[Latest<'a>]) -> Result<Vec<Regression<'a>>> {
+    let regressed = latest.iter().map(|eval| eval.run).filter(|run| run.stands_regressed()).take(MAX_LOOKED_INTO);
     let looked_into = regressed.map(async |run| {
-        let is_new = visit.earlier_run(run).await?.is_none_or(|earlier| !earlier.stands_regressed());
-        let found = super::run::findings(visit, &visit.run(run.id).await?).await;
+        let is_new = page_request.earlier_run(run).await?.is_none_or(|earlier| !earlier.stands_regressed());
+        let found = super::run::findings(page_request, &page_request.run(run.id).await?).await;
         Result::Ok(found.map(|found| Regression { run, found, is_new }))
     });
     let mut all: Vec<_> = try_join_all(looked_into).await?.into_iter().flatten().collect();
@@ -161,7 +161,7 @@ fn alarm(Regression { run, found, is_new }: &Regression) -> Markup {
 }
 
 fn evals(latest: &[Latest]) -> Markup {
-    let rows = html! { @for Latest { run, points } in latest.iter().take(MOST_EVALS_LISTED) { tr {
+    let rows = html! { @for Latest { run, points } in latest.iter().take(MAX_EVALS_LISTED) { tr {
         th scope="row" {
             a href=(address::run(run.id)) { (run::eval_name(run)) }
             small { "Run " (run.id) @if !run.git_branch.is_empty() { " on " (name(&run.git_branch)) } }
@@ -180,11 +180,11 @@ fn evals(latest: &[Latest]) -> Markup {
         td { (time(&run.created_at)) }
     } } };
     let columns = ["Eval", "Latest verdict", ">Pass rate", "Trend", ">Errored", ">Cost", "Started"];
-    let body = html! { (table("Evals", &columns, rows)) (more(MOST_EVALS_LISTED, latest.len() as u64)) };
+    let body = html! { (table("Evals", &columns, rows)) (more(MAX_EVALS_LISTED, latest.len() as u64)) };
     card("Evals", html! { a href="/runs" { "All runs" } }, body)
 }
 
-pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) -> Result {
+pub async fn page(page_request: PageRequest, FormValues(Query { suite, branch }): FormValues<Query>) -> Result {
     let of_runs = ListRunsRequest {
         newest_of_each: true,
         limit: RUNS_A_PAGE,
@@ -194,13 +194,13 @@ pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) ->
     };
     let of_trends =
         TrendsRequest { days: TREND_DAYS, suite: suite.clone(), branch: branch.clone(), ..Default::default() };
-    let trends = async { Ok(visit.farm().get_trends(of_trends).await?.into_inner()) };
-    let status = async { Ok(visit.farm().get_status(GetStatusRequest {}).await?.into_inner()) };
+    let trends = async { Ok(page_request.farm().get_trends(of_trends).await?.into_inner()) };
+    let status = async { Ok(page_request.farm().get_status(GetStatusRequest {}).await?.into_inner()) };
     let (runs, labels, trends, status) =
-        futures::try_join!(newest_runs(&visit, of_runs), visit.labels(), trends, status)?;
+        futures::try_join!(newest_runs(&page_request, of_runs), page_request.labels(), trends, status)?;
     let mut latest: Vec<_> =
         runs.iter().filter(|run| !is_stale(run, &runs)).map(|run| Latest::of(run, &trends)).collect();
-    let regressions = regressions(&visit, &latest).await?;
+    let regressions = regressions(&page_request, &latest).await?;
     latest.sort_by_key(|Latest { run, .. }| {
         let place = regressions.iter().position(|found| found.run.id == run.id).unwrap_or(usize::MAX);
         (place, !run.stands_regressed(), run.state == state::COMPLETED && !is_in_doubt(run), full_name(run))
@@ -213,7 +213,7 @@ pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) ->
     let body = html! {
         (titled("Overview", &about, html! {
             @if is_filtered || labels.suites.len().max(labels.branches.len()) > 1 { (filters("/", choices)) }
-            (new_run_button(&visit))
+            (new_run_button(&page_request))
         }))
         .stack { @for regression in &regressions { (alarm(regression)) } }
         .stack { (in_progress(&status.runs)) }
@@ -223,5 +223,7 @@ pub async fn page(visit: Visit, Given(Query { suite, branch }): Given<Query>) ->
             (no_runs(is_filtered, "/"))
         }
     };
-    Ok(View::new(Section::Overview, "Overview", body).live(status.runs.iter().any(Run::is_running)).shown_to(&visit))
+    Ok(View::new(Section::Overview, "Overview", body)
+        .live(status.runs.iter().any(Run::is_running))
+        .shown_to(&page_request))
 }

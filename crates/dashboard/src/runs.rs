@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{Section, View, titled};
-use super::{Given, Result, Visit};
+use super::{FormValues, PageRequest, Result};
 
 const PAGE: usize = 40;
 const TAGS_SHOWN: usize = 3;
@@ -28,8 +28,8 @@ pub struct Query {
     before: Option<u64>,
 }
 
-pub fn new_run_button(visit: &Visit) -> Markup {
-    html! { @if visit.may(Role::Submit) { a.button.primary href="/runs/new" { "New run" } } }
+pub fn new_run_button(page_request: &PageRequest) -> Markup {
+    html! { @if page_request.may(Role::Submit) { a.button.primary href="/runs/new" { "New run" } } }
 }
 
 pub fn no_runs(is_filtered: bool, unfiltered: &str) -> Markup {
@@ -86,7 +86,7 @@ pub fn choosable(runs: &[Run]) -> Markup {
     table("Runs", &["Pick", "Eval", ">Pass rate", "Status", "Jobs", "Branch and tags", ">Cost", "Started"], rows)
 }
 
-pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {
+pub async fn page(page_request: PageRequest, FormValues(query): FormValues<Query>) -> Result {
     let Query { suite, config, tag, agent, branch, status, before } = query;
     let chosen = [
         ("suite", &*suite),
@@ -96,7 +96,7 @@ pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {
         ("branch", &branch),
         ("status", &status),
     ];
-    let (first_page, labels) = (address::with("/runs", &chosen), visit.labels().await?);
+    let (first_page, labels) = (address::with("/runs", &chosen), page_request.labels().await?);
     let statuses: Vec<_> = state::OF_STORED_RUNS.into_iter().chain(Verdict::ALL.map(Verdict::name)).collect();
     let choices = html! {
         (filter("Suite", "suite", &suite, &labels.suites))
@@ -118,14 +118,14 @@ pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {
         status: status.clone(),
         newest_of_each: false,
     };
-    let mut runs = visit.runs(request).await?;
+    let mut runs = page_request.runs(request).await?;
     let next = (runs.len() > PAGE).then(|| page_before(runs[PAGE - 1].id));
     runs.truncate(PAGE);
     let is_filtered = first_page != "/runs" || before.is_some();
     let body = html! {
         (titled("Runs", "Newest first.", html! {
             @if runs.len() > 1 { button form="picked" { "Compare picked runs" } }
-            (new_run_button(&visit))
+            (new_run_button(&page_request))
         }))
         @if is_filtered || !runs.is_empty() { (filters("/runs", choices)) }
         @if runs.is_empty() { (no_runs(is_filtered, "/runs")) } @else {
@@ -137,5 +137,5 @@ pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {
         }
     };
     // New rows would move the boxes under the reader's hand, so this page is not live.
-    Ok(View::new(Section::Runs, "Runs", body).shown_to(&visit))
+    Ok(View::new(Section::Runs, "Runs", body).shown_to(&page_request))
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::actions::number;
 use super::layout::{Section, View, titled};
 use super::trace::line_address;
-use super::{Given, Result, Visit};
+use super::{FormValues, PageRequest, Result};
 
 const HITS: u32 = 30;
 
@@ -69,12 +69,12 @@ fn hits(query: &Query, found: &SearchResponse) -> Markup {
     }
 }
 
-pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {
+pub async fn page(page_request: PageRequest, FormValues(query): FormValues<Query>) -> Result {
     let searching = async {
         let (outcome, agent, run_id) = (query.outcome.clone(), query.agent.clone(), number("the run", &query.run)?);
         let request =
             SearchRequest { query: query.q.clone(), run_id, outcome, agent, limit: HITS, ..Default::default() };
-        Result::Ok(visit.farm().search_results(request).await?.into_inner())
+        Result::Ok(page_request.farm().search_results(request).await?.into_inner())
     };
     let found = match query.q.trim() {
         "" => {
@@ -96,11 +96,11 @@ pub async fn page(visit: Visit, Given(query): Given<Query>) -> Result {
                 (field("Words", html! { input type="search" name="q" value=(query.q) autofocus[query.q.is_empty()]; }))
             }
             (filter("Outcome", "outcome", &query.outcome, &Outcome::ALL.map(Outcome::name)))
-            (filter("Agent", "agent", &query.agent, &visit.labels().await?.agents))
+            (filter("Agent", "agent", &query.agent, &page_request.labels().await?.agents))
             (input("Whole traces of run", "run", &query.run, "Its number"))
             button.primary data-busy="Searching…" { "Search" }
         }
         (found)
     };
-    Ok(View::new(Section::Search, "Search", body).shown_to(&visit))
+    Ok(View::new(Section::Search, "Search", body).shown_to(&page_request))
 }

@@ -10,10 +10,10 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{Section, View, heading};
-use super::{Failure, Given, Result, Visit, library, run};
+use super::{Failure, FormValues, PageRequest, Result, library, run};
 
-const MOST_TOOLS: usize = 500;
-const MOST_FLAWS: usize = 3;
+const MAX_TOOLS: usize = 500;
+const MAX_FLAWS: usize = 3;
 
 #[derive(Deserialize)]
 pub struct Form {
@@ -21,7 +21,7 @@ pub struct Form {
 }
 
 fn catalogues(servers: &[ServerTools]) -> Markup {
-    let each = MOST_TOOLS / servers.len().max(1);
+    let each = MAX_TOOLS / servers.len().max(1);
     let room = Room::for_texts(servers.iter().map(|server| 2 * server.tools.len().min(each) + 2).sum());
     let fitted = |text: &str| match room.fit(text) {
         (shown, true) => shown,
@@ -43,7 +43,7 @@ fn catalogues(servers: &[ServerTools]) -> Markup {
             ul.items { @for tool in server.tools.iter().take(each) { li {
                 p { strong { code { (name(&tool.name)) } } span.quiet { " " (count(tool.tokens)) " tokens" } }
                 p { (fitted(&tool.description)) }
-                @for flaw in tool.flaws.iter().take(MOST_FLAWS) {
+                @for flaw in tool.flaws.iter().take(MAX_FLAWS) {
                     p { span.badge.warn { "flaw" } " " (excerpt(flaw, 120)) }
                 }
                 details { summary { "Input schema" } pre.data { (fitted(&tool.input_schema_json)) } }
@@ -53,8 +53,8 @@ fn catalogues(servers: &[ServerTools]) -> Markup {
     } }
 }
 
-pub async fn of_run(visit: Visit, Path(run_id): Path<u64>) -> Result {
-    let servers = visit.farm().get_run_tools(RunRequest { run_id }).await?.into_inner().servers;
+pub async fn of_run(page_request: PageRequest, Path(run_id): Path<u64>) -> Result {
+    let servers = page_request.farm().get_run_tools(RunRequest { run_id }).await?.into_inner().servers;
     let none = empty(
         "No server's tools are stored",
         "The run uses no MCP server, or none has answered yet. The Summary tab says why.",
@@ -64,16 +64,16 @@ pub async fn of_run(visit: Visit, Path(run_id): Path<u64>) -> Result {
     } else {
         catalogues(&servers)
     };
-    Ok(run::framed(&visit, &visit.brief_run(run_id).await?, "Tools", body))
+    Ok(run::framed(&page_request, &page_request.brief_run(run_id).await?, "Tools", body))
 }
 
 /// It is posted, since it may start the server's process.
-pub async fn of_library(visit: Visit, Given(Form { server }): Given<Form>) -> Result {
-    visit.demand(Role::Submit)?;
+pub async fn of_library(page_request: PageRequest, FormValues(Form { server }): FormValues<Form>) -> Result {
+    page_request.demand(Role::Submit)?;
     let title = format!("Tools of {}", name(&server));
-    let request = visit.with_files(move |workspace| workspace.server(server, None)).await??;
-    let listed = visit.farm().list_tools(request).await;
+    let request = page_request.with_files(move |workspace| workspace.server(server, None)).await??;
+    let listed = page_request.farm().list_tools(request).await;
     let listed = listed.map_or_else(|status| Failure::from(status).notice(), |tools| catalogues(&[tools.into_inner()]));
     let body = html! { (heading(&library::crumbs("servers"), &title, "", "")) (listed) };
-    Ok(View::new(Section::Library, title, body).shown_to(&visit))
+    Ok(View::new(Section::Library, title, body).shown_to(&page_request))
 }

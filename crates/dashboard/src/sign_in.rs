@@ -14,7 +14,7 @@ use serde::Deserialize;
 use tonic::Code;
 
 use super::layout::{brand, document};
-use super::{Failure, Given, Site};
+use super::{Failure, FormValues, Site};
 
 pub const PATH: &str = "/sign-in";
 const KEPT_FOR: Duration = Duration::days(30);
@@ -78,13 +78,17 @@ fn page(next: &str, refusal: Option<Failure>) -> Response {
 }
 
 /// The link that `evalfarm serve` prints has the token in it.
-pub async fn form(site: State<Arc<Site>>, headers: HeaderMap, Given(form): Given<Form>) -> Response {
-    if form.token.is_empty() { page(&form.next, None) } else { sign_in(site, headers, Given(form)).await }
+pub async fn form(site: State<Arc<Site>>, headers: HeaderMap, FormValues(form): FormValues<Form>) -> Response {
+    if form.token.is_empty() { page(&form.next, None) } else { sign_in(site, headers, FormValues(form)).await }
 }
 
-pub async fn sign_in(State(site): State<Arc<Site>>, headers: HeaderMap, Given(form): Given<Form>) -> Response {
+pub async fn sign_in(
+    State(site): State<Arc<Site>>,
+    headers: HeaderMap,
+    FormValues(form): FormValues<Form>,
+) -> Response {
     let (token, next) = (form.token.trim(), if address::is_own(&form.next) { &form.next } else { "/" });
-    match site.door.admit(Some(token)).await {
+    match site.authenticator.admit(Some(token)).await {
         Ok(_) => with_cookie(&headers, token, KEPT_FOR, next),
         Err(status) if status.code() == Code::Unauthenticated => {
             let refusal = Failure::input("that token is not known, or is no longer valid. Tokens start with `evf_`");

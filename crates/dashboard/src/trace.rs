@@ -18,10 +18,10 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{Section, View, heading};
-use super::{Failure, Given, Result, Visit};
+use super::{Failure, FormValues, PageRequest, Result};
 
 const EVENTS_A_PAGE: usize = 150;
-const MOST_TRIES: u64 = 200;
+const MAX_TRIES: u64 = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -44,24 +44,20 @@ pub fn result_of(events: &[Event]) -> Result<&Ended> {
 }
 
 /// The jobs of the same case as `job`, by every agent. A case's jobs are numbered in a row.
-pub async fn tries(visit: &Visit, run: &Run, job: u64) -> Result<Vec<JobResult>> {
+pub async fn tries(page_request: &PageRequest, run: &Run, job: u64) -> Result<Vec<JobResult>> {
     let jobs_a_case = (run.agents.len() as u64 * u64::from(run.repeats)).max(1);
     let case = job / jobs_a_case * jobs_a_case..(job / jobs_a_case + 1).saturating_mul(jobs_a_case);
-    let from_job = case.start.max(job.saturating_sub(MOST_TRIES / 2));
-    let request = ListResultsRequest {
-        run_id: run.id,
-        from_job,
-        limit: jobs_a_case.min(MOST_TRIES) as u32,
-        ..Default::default()
-    };
-    let mut results = visit.farm().list_results(request).await?.into_inner().results;
+    let from_job = case.start.max(job.saturating_sub(MAX_TRIES / 2));
+    let request =
+        ListResultsRequest { run_id: run.id, from_job, limit: jobs_a_case.min(MAX_TRIES) as u32, ..Default::default() };
+    let mut results = page_request.farm().list_results(request).await?.into_inner().results;
     results.retain(|result| case.contains(&result.job));
     Ok(results)
 }
 
 /// The same agent's try at the case in the run before, if the case still has its place in the file.
-async fn earlier_try(visit: &Visit, run: &Run, own: &Ended) -> Result<Option<(u64, u64)>> {
-    let Some(run_id) = visit.run_before(run).await? else { return Ok(None) };
+async fn earlier_try(page_request: &PageRequest, run: &Run, own: &Ended) -> Result<Option<(u64, u64)>> {
+    let Some(run_id) = page_request.run_before(run).await? else { return Ok(None) };
     let request = ListResultsRequest {
         run_id,
         from_job: own.job - u64::from(own.repeat),
@@ -69,7 +65,8 @@ async fn earlier_try(visit: &Visit, run: &Run, own: &Ended) -> Result<Option<(u6
         ..Default::default()
     };
     // A baseline may have been deleted.
-    let results = visit.farm().list_results(request).await.map(|reply| reply.into_inner().results).unwrap_or_default();
+    let results =
+        page_request.farm().list_results(request).await.map(|reply| reply.into_inner().results).unwrap_or_default();
     let same = results.iter().filter(|result| result.case_id == own.case && result.agent == own.agent);
     Ok(same.min_by_key(|result| result.outcome == own.outcome.name()).map(|result| (run_id, result.job)))
 }
@@ -86,10 +83,10 @@ fn other_tries(own: &Ended, tries: &[JobResult]) -> Markup {
     html! { @if tries.len() > 1 { (card("Every try at this case", "", body)) } }
 }
 
-async fn suggestions(visit: &Visit, own: &Ended, passing: Option<u64>) -> Result<Markup> {
+async fn suggestions(page_request: &PageRequest, own: &Ended, passing: Option<u64>) -> Result<Markup> {
     let Some(job) = passing else { return Ok(Markup::default()) };
     let request = SuggestChecksRequest { run_id: own.run, job: Some(job), ..Default::default() };
-    let suggested = visit.farm().suggest_checks(request).await?.into_inner();
+    let suggested = page_request.farm().suggest_checks(request).await?.into_inner();
     let source = html! { @if job != own.job { "From " a href=(address::job(own.run, job)) { "a try that passed" } } };
     let body =
         html! { .body { (code("the suggested checks", &suggested.yaml)) small { (suggested.notes.join(" ")) } } };
@@ -119,10 +116,14 @@ pub fn crumbs(run: &Run) -> [(String, String); 2] {
     ]
 }
 
-pub async fn page(visit: Visit, Path((run_id, job)): Path<(u64, u64)>, Given(Query { from }): Given<Query>) -> Result {
-    let (events, run) = (client::trace(visit.farm(), run_id, job).await?, visit.brief_run(run_id).await?);
+pub async fn page(
+    page_request: PageRequest,
+    Path((run_id, job)): Path<(u64, u64)>,
+    FormValues(Query { from }): FormValues<Query>,
+) -> Result {
+    let (events, run) = (client::trace(page_request.farm(), run_id, job).await?, page_request.brief_run(run_id).await?);
     let (own, here) = (result_of(&events)?, address::job(run_id, job));
-    let (tries, earlier) = futures::try_join!(tries(&visit, &run, job), earlier_try(&visit, &run, own))?;
+    let (tries, earlier) = futures::try_join!(tries(&page_request, &run, job), earlier_try(&page_request, &run, own))?;
     let nearest = |outcome| {
         tries
             .iter()
@@ -130,7 +131,7 @@ pub async fn page(visit: Visit, Path((run_id, job)): Path<(u64, u64)>, Given(Que
             .min_by_key(|other| (other.agent != own.agent, other.job != job))
     };
     let opposite = nearest(if own.outcome.name() == "passed" { "failed" } else { "passed" });
-    let suggestions = suggestions(&visit, own, nearest("passed").map(|passing| passing.job)).await?;
+    let suggestions = suggestions(&page_request, own, nearest("passed").map(|passing| passing.job)).await?;
 
     let shown: Vec<_> = (1..).zip(&events).skip(from).take(EVENTS_A_PAGE).collect();
     let next = (from.saturating_add(EVENTS_A_PAGE + 1) < events.len())
@@ -163,11 +164,12 @@ pub async fn page(visit: Visit, Path((run_id, job)): Path<(u64, u64)>, Given(Que
             }
         }
     };
-    Ok(View::new(Section::Runs, format!("{}, job {job} of run {run_id}", name(&own.case)), body).shown_to(&visit))
+    Ok(View::new(Section::Runs, format!("{}, job {job} of run {run_id}", name(&own.case)), body)
+        .shown_to(&page_request))
 }
 
-pub async fn download(visit: Visit, Path((run_id, job)): Path<(u64, u64)>) -> Result {
-    let mut pieces = visit.farm().get_trace(GetTraceRequest { run_id, job }).await?.into_inner();
+pub async fn download(page_request: PageRequest, Path((run_id, job)): Path<(u64, u64)>) -> Result {
+    let mut pieces = page_request.farm().get_trace(GetTraceRequest { run_id, job }).await?.into_inner();
     // The first piece decides whether there is such a trace.
     let first = futures::stream::iter(pieces.message().await?.map(Ok));
     let headers = [
@@ -179,8 +181,8 @@ pub async fn download(visit: Visit, Path((run_id, job)): Path<(u64, u64)>) -> Re
 }
 
 /// One event in full, as plain text.
-pub async fn line(visit: Visit, Path((run_id, job, line)): Path<(u64, u64, usize)>) -> Result<String> {
-    let events = client::trace(visit.farm(), run_id, job).await?;
+pub async fn line(page_request: PageRequest, Path((run_id, job, line)): Path<(u64, u64, usize)>) -> Result<String> {
+    let events = client::trace(page_request.farm(), run_id, job).await?;
     let event =
         events.get(line.wrapping_sub(1)).ok_or_else(|| Failure::missing(format!("the trace has no line {line}")))?;
     Ok(serde_json::to_string_pretty(event).unwrap_or_default())

@@ -15,7 +15,7 @@ use maud::{Markup, html};
 
 use super::layout::{Section, View, heading};
 use super::trace::{crumbs, result_of, tries};
-use super::{Result, Visit};
+use super::{PageRequest, Result};
 
 /// A run and a job, and then those to hold them against.
 type Jobs = Path<(u64, u64, u64, u64)>;
@@ -44,12 +44,12 @@ fn side(result: &JobResult) -> Markup {
     }
 }
 
-pub async fn page(visit: Visit, Path((run_id, job, other_run, other_job)): Jobs) -> Result {
+pub async fn page(page_request: PageRequest, Path((run_id, job, other_run, other_job)): Jobs) -> Result {
     let (own, other) = futures::try_join!(
-        client::trace(visit.farm(), run_id, job),
-        client::trace(visit.farm(), other_run, other_job)
+        client::trace(page_request.farm(), run_id, job),
+        client::trace(page_request.farm(), other_run, other_job)
     )?;
-    let (run, results) = (visit.brief_run(run_id).await?, [result_of(&other)?, result_of(&own)?]);
+    let (run, results) = (page_request.brief_run(run_id).await?, [result_of(&other)?, result_of(&own)?]);
     let (before, after) = (steps(&other), steps(&own));
     let (difference, case) = (first_difference(&before, &after), name(&results[1].case));
     let history = html! { a.button href=(address::trend_of(&run, &results[1].case)) { "Case history" } };
@@ -66,14 +66,17 @@ pub async fn page(visit: Visit, Path((run_id, job, other_run, other_job)): Jobs)
         }
         (side_by_side([&before, &after], difference.map(|(place, _)| place)))
     };
-    Ok(View::new(Section::Runs, format!("{case}, side by side"), body).shown_to(&visit))
+    Ok(View::new(Section::Runs, format!("{case}, side by side"), body).shown_to(&page_request))
 }
 
 /// A comparison names only each side's first try. This finds two that ended differently, if there are such.
-pub async fn telling_pair(visit: Visit, Path((run_id, job, other_run, other_job)): Jobs) -> Result<Redirect> {
+pub async fn telling_pair(
+    page_request: PageRequest,
+    Path((run_id, job, other_run, other_job)): Jobs,
+) -> Result<Redirect> {
     let of_agent = async |run_id, first: u64| {
-        let run = visit.brief_run(run_id).await?;
-        let mut tries = tries(&visit, &run, first).await?;
+        let run = page_request.brief_run(run_id).await?;
+        let mut tries = tries(&page_request, &run, first).await?;
         tries.retain(|result| (first..first.saturating_add(run.repeats.into())).contains(&result.job));
         let passed = tries.iter().filter(|result| result.outcome == "passed").count();
         Result::Ok((passed as f64 / tries.len().max(1) as f64, tries))

@@ -11,10 +11,10 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{Section, View, titled};
-use super::{Given, Result, Visit};
+use super::{FormValues, PageRequest, Result};
 
 const SERIES_A_PAGE: usize = 6;
-const MOST_POINTS: usize = 400;
+const MAX_POINTS: usize = 400;
 const ROWS: usize = 15;
 const USUAL_DAYS: u32 = 90;
 
@@ -95,7 +95,7 @@ impl Query {
     }
 
     fn series(&self, series: &Series, is_open: bool) -> Markup {
-        let points = &series.points[series.points.len().saturating_sub(MOST_POINTS)..];
+        let points = &series.points[series.points.len().saturating_sub(MAX_POINTS)..];
         let (Some(first), Some(last)) = (points.first(), points.last()) else { return Markup::default() };
         let point = |point: &TrendPoint| {
             let changed: String = changes(point).map(|(_, words)| format!(", {words}")).collect();
@@ -137,7 +137,7 @@ impl Query {
     }
 }
 
-pub async fn page(visit: Visit, Given(mut query): Given<Query>) -> Result {
+pub async fn page(page_request: PageRequest, FormValues(mut query): FormValues<Query>) -> Result {
     query.case = query.case.trim().to_owned();
     let Query { by, suite, config, agent, tag, branch, case, days, daily, from } = &query;
     let days = days.unwrap_or(USUAL_DAYS);
@@ -153,7 +153,7 @@ pub async fn page(visit: Visit, Given(mut query): Given<Query>) -> Result {
         case_id: case.clone(),
         tool: String::new(),
     };
-    let (trends, labels) = (visit.farm().get_trends(request).await?.into_inner(), visit.labels().await?);
+    let (trends, labels) = (page_request.farm().get_trends(request).await?.into_inner(), page_request.labels().await?);
     let owned = |options: &[(&'static str, &str)]| {
         Vec::from_iter(options.iter().map(|&(value, words)| (value, words.to_owned())))
     };
@@ -197,5 +197,5 @@ pub async fn page(visit: Visit, Given(mut query): Given<Query>) -> Result {
         }
         (pager((*from > 0).then(|| at("")), (next < trends.series.len()).then(|| at(&next.to_string()))))
     };
-    Ok(View::new(Section::Trends, title, body).shown_to(&visit))
+    Ok(View::new(Section::Trends, title, body).shown_to(&page_request))
 }

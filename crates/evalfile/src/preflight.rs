@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use evalfarm_checks::{Rule, names_tool};
 use evalfarm_model::catalogue::Catalogue;
-use evalfarm_model::errand::{Inspect, Inspection};
 use evalfarm_model::template;
 use evalfarm_model::text::excerpt;
+use evalfarm_model::worker_request::{Inspect, Inspection};
 use serde_json::json;
 
 use crate::load::{nearest, suggest};
 use crate::spec::{Scenario, Spec};
 
-const MOST_LISTED: usize = 20;
-const MOST_CHARS: usize = 1500;
+const MAX_LISTED: usize = 20;
+const MAX_CHARS: usize = 1500;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Findings {
@@ -46,7 +46,7 @@ impl Spec {
             }
             let offered = self.offered_to(scenario, &catalogues);
             for named in scenario.tools_named() {
-                if faults.len() <= MOST_LISTED && seen_names.insert((&scenario.servers, named.name, named.is_step)) {
+                if faults.len() <= MAX_LISTED && seen_names.insert((&scenario.servers, named.name, named.is_step)) {
                     faults.extend(misnaming(scenario, &named, &offered, &catalogues));
                 }
             }
@@ -168,7 +168,7 @@ fn collisions(catalogues: &[&Catalogue]) -> Vec<String> {
 fn listed<'a>(lines: impl Iterator<Item = &'a String>) -> Vec<String> {
     let mut seen = HashSet::new();
     let mut lines = lines.filter(|line| seen.insert(*line));
-    let mut kept: Vec<_> = lines.by_ref().take(MOST_LISTED).map(|line| excerpt(line, MOST_CHARS)).collect();
+    let mut kept: Vec<_> = lines.by_ref().take(MAX_LISTED).map(|line| excerpt(line, MAX_CHARS)).collect();
     kept.extend(lines.next().map(|_| "There are more of these".to_owned()));
     kept
 }

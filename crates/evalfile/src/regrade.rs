@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use evalfarm_checks::{Checks, Task};
 use evalfarm_model::catalogue::Catalogue;
-use evalfarm_model::errand::Inspection;
 use evalfarm_model::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_model::spec::Server;
 use evalfarm_model::step::Phase;
 use evalfarm_model::trace::{Event, Transcript};
+use evalfarm_model::worker_request::Inspection;
 use serde::{Deserialize, Serialize};
 
 use crate::changes;

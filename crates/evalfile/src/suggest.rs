@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::load::load_checks;
 
-const MOST_OF_A_KIND: usize = 5;
+const MAX_OF_A_KIND: usize = 5;
 
 /// A scenario's `eval` and `extract`. The values of a dataset's row hold for no other row, so `is_row` leaves them out.
 pub fn suggest(transcript: &Transcript, is_row: bool) -> Value {
@@ -30,7 +30,7 @@ pub fn suggest(transcript: &Transcript, is_row: bool) -> Value {
     for (key, mut checks) in [("tool_input_assertions", inputs), ("response_assertions", on_answer(transcript, is_row))]
     {
         checks.retain(|check| holds(&json!({ key: [check] }), transcript));
-        checks.truncate(MOST_OF_A_KIND);
+        checks.truncate(MAX_OF_A_KIND);
         eval.extend((!checks.is_empty()).then(|| (key.to_owned(), checks.into())));
     }
     let mut scenario = json!({ "eval": eval });
@@ -120,7 +120,7 @@ fn figures<'a>(transcript: &Transcript<'a>) -> Vec<(&'a str, Option<&'a str>)> {
             |figure: &&str| !mentions(transcript.prompt, figure) && figures.iter().all(|seen| seen.0 != *figure);
         figures.extend(figure.filter(is_new).map(|figure| (figure, unit)));
     }
-    figures.truncate(MOST_OF_A_KIND);
+    figures.truncate(MAX_OF_A_KIND);
     figures
 }
 

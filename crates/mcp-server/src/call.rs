@@ -59,7 +59,7 @@ impl Call {
     }
 
     /// Stays with a run that this call started. Cancelling the call cancels the run.
-    pub async fn attend(&self, run_id: u64) -> Result<Run> {
+    pub async fn follow_to_end(&self, run_id: u64) -> Result<Run> {
         match self.cancelled.run_until_cancelled(self.follow(run_id)).await {
             Some(ended) => ended,
             None => Ok(self.farm().cancel_run(RunRequest { run_id }).await?.into_inner()),

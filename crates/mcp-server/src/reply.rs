@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// A page stays below the whole, so that the rest of its reply fits too.
 const PAGE_BYTES: usize = 24_000;
-const MOST_BYTES: usize = 32_000;
+const MAX_BYTES: usize = 32_000;
 /// The most that the service gives.
 const MAX_SEARCH_HITS: usize = 200;
 /// JSON of ids and numbers can cost a token for every two bytes.
@@ -24,7 +24,7 @@ pub struct Reply {
 
 impl Reply {
     pub fn new(data: Value, next_step: impl Into<String>) -> Self {
-        Self { data, hints: vec![next_step.into()], most_bytes: MOST_BYTES }
+        Self { data, hints: vec![next_step.into()], most_bytes: MAX_BYTES }
     }
 
     /// From one of the service's messages.

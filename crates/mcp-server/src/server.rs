@@ -45,7 +45,7 @@ pub fn over_http() -> axum::Router {
     // Without sessions, any coordinator can answer any request.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
-        .with_max_request_body_bytes(evalfarm_proto::MOST_MESSAGE_BYTES)
+        .with_max_request_body_bytes(evalfarm_proto::MAX_MESSAGE_BYTES)
         .disable_allowed_hosts();
     let service =
         StreamableHttpService::new(move || Ok(server.clone()), Arc::new(NeverSessionManager::default()), config);

@@ -1,4 +1,4 @@
-//! The errands by which assistants reach a model.
+//! The worker requests by which assistants reach a model.
 
 use std::time::Duration;
 
@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::catalogue::ToolInfo;
-use crate::errand::Errand;
 use crate::result::JobError;
 use crate::spec::Agent;
 use crate::trace::{Raw, ToolCall};
+use crate::worker_request::WorkerRequest;
 
 /// For a model's reply, with its retries and its wait for quota.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
@@ -23,7 +23,7 @@ pub struct Consult {
     pub schema: Value,
 }
 
-impl Errand for Consult {
+impl WorkerRequest for Consult {
     const KIND: &str = "consult";
     type Answer = Result<String, JobError>;
 
@@ -53,7 +53,7 @@ pub struct Turn {
     pub calls: Vec<ToolCall>,
 }
 
-impl Errand for NextTurn {
+impl WorkerRequest for NextTurn {
     const KIND: &str = "next_turn";
     type Answer = Result<Turn, JobError>;
 

@@ -2,7 +2,6 @@
 
 pub mod catalogue;
 pub mod consult;
-pub mod errand;
 pub mod keys;
 pub mod masking;
 pub mod price;
@@ -15,6 +14,7 @@ pub mod step;
 pub mod template;
 pub mod text;
 pub mod trace;
+pub mod worker_request;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -103,13 +103,13 @@ pub enum Need {
 
 /// A need that cannot be met just now.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Obstacle {
+pub struct Blocker {
     pub need: Need,
     /// Another worker may have what this one lacks.
     pub worker: String,
     /// An outage may end by itself. A key or empty credit takes a person.
     pub is_outage: bool,
-    /// False when the job was turned back without an attempt, because another had just met the obstacle.
+    /// False when the job was turned back without an attempt, because another had just met the blocker.
     pub was_tried: bool,
 }
 
@@ -221,7 +221,7 @@ pub struct JobResult {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub masked: Vec<String>,
     /// Set on a cancelled job that waits for something which other jobs need too.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub obstacle: Option<Obstacle>,
+    #[serde(rename = "obstacle", default, skip_serializing_if = "Option::is_none")]
+    pub blocker: Option<Blocker>,
     pub finished_at_ms: i64,
 }

@@ -3,16 +3,16 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::result::{ErrorSource, JobResult, Obstacle, Outcome, ToolUse};
+use crate::result::{Blocker, ErrorSource, JobResult, Outcome, ToolUse};
 use crate::text::{excerpt, printable};
 
 const EXCERPT_CHARS: usize = 600;
 const MODEL_CHARS: usize = 100;
 /// Rollups count so many of a job's calls.
-const MOST_TOOL_USES: usize = 200;
+const MAX_TOOL_USES: usize = 200;
 const EXTRACTED_BYTES: usize = 4096;
 /// No real job comes near this. It keeps sums of a faulty provider's counts inside a BIGINT.
-const MOST_TOKENS: u64 = 1 << 34;
+const MAX_TOKENS: u64 = 1 << 34;
 
 /// What was paid for. It adds up over all attempts, whichever result stands.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -54,13 +54,13 @@ impl Spend {
     fn of(result: &JobResult) -> Self {
         let (agent, judge) = (result.usage, result.judge_usage);
         Self {
-            input_tokens: agent.input.min(MOST_TOKENS),
-            cached_input_tokens: agent.cached_input.min(MOST_TOKENS),
-            cache_write_tokens: agent.cache_write.min(MOST_TOKENS),
-            output_tokens: agent.output.min(MOST_TOKENS),
-            reasoning_tokens: agent.reasoning.min(MOST_TOKENS),
-            judge_input_tokens: judge.input.min(MOST_TOKENS),
-            judge_output_tokens: judge.output.min(MOST_TOKENS),
+            input_tokens: agent.input.min(MAX_TOKENS),
+            cached_input_tokens: agent.cached_input.min(MAX_TOKENS),
+            cache_write_tokens: agent.cache_write.min(MAX_TOKENS),
+            output_tokens: agent.output.min(MAX_TOKENS),
+            reasoning_tokens: agent.reasoning.min(MAX_TOKENS),
+            judge_input_tokens: judge.input.min(MAX_TOKENS),
+            judge_output_tokens: judge.output.min(MAX_TOKENS),
             calls_without_usage: result.calls_without_usage.into(),
             cost_usd: result.cost_usd,
             unpriced_calls: result.unpriced_calls.into(),
@@ -102,8 +102,8 @@ pub struct ResultRow {
     pub extracted: String,
     pub finished_at_ms: i64,
     /// For the coordinator. It is not stored.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub obstacle: Option<Obstacle>,
+    #[serde(rename = "obstacle", default, skip_serializing_if = "Option::is_none")]
+    pub blocker: Option<Blocker>,
     /// These two are kept only in the agent's totals.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub must_pass: bool,
@@ -142,7 +142,7 @@ impl ResultRow {
             checks_hash: result.checks_hash.clone(),
             extracted: extracted_excerpt(&result.grade.extracted),
             finished_at_ms: result.finished_at_ms,
-            obstacle: result.obstacle.clone(),
+            blocker: result.blocker.clone(),
             must_pass: result.must_pass,
             answered_by: result.answered_by.as_deref().map(|model| excerpt(model, MODEL_CHARS)),
             spend: Spend::of(result),
@@ -203,8 +203,7 @@ impl ResultRow {
 }
 
 fn tools_excerpt(tools: &[ToolUse]) -> String {
-    let kept =
-        tools.iter().take(MOST_TOOL_USES).map(|call| (excerpt(&call.tool, 128), call.is_error, call.duration_ms));
+    let kept = tools.iter().take(MAX_TOOL_USES).map(|call| (excerpt(&call.tool, 128), call.is_error, call.duration_ms));
     serde_json::to_string(&kept.collect::<Vec<_>>()).expect("tuples have no keys")
 }
 

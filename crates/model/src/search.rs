@@ -8,8 +8,8 @@ use crate::result::JobResult;
 use crate::text::excerpt;
 use crate::trace::{Event, ModelCall};
 
-const MOST_WORD_CHARS: usize = 40;
-pub const MOST_QUERY_WORDS: usize = 20;
+const MAX_WORD_CHARS: usize = 40;
+pub const MAX_QUERY_WORDS: usize = 20;
 /// The index covers the start of each passage, and so many different words of each source of a job.
 const INDEXED_BYTES: usize = 2000;
 const INDEXED_WORDS: usize = 300;
@@ -110,7 +110,7 @@ fn words(text: &str) -> impl Iterator<Item = (usize, String)> {
         });
         let end = rest.last().map_or(start + first.len_utf8(), |(at, c)| at + c.len_utf8());
         let lower = text[start..end].chars().flat_map(char::to_lowercase).filter(|c| c.is_alphanumeric());
-        Some((start, lower.take(MOST_WORD_CHARS).collect()))
+        Some((start, lower.take(MAX_WORD_CHARS).collect()))
     })
 }
 

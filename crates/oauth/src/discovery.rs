@@ -50,7 +50,7 @@ fn covers(resource: &str, server: &Url) -> bool {
 }
 
 pub async fn protected(server: &Url, headers: HeaderMap) -> Result<Protected> {
-    // Listing opens no session that would need closing, and even servers that greet anyone guard it.
+    // Listing opens no session that would need closing, and even servers that let anyone initialize guard it.
     let meta = json!({
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": {},

@@ -12,7 +12,7 @@ use url::Url;
 use crate::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 pub struct Reply {
     origin: String,
@@ -41,7 +41,7 @@ pub async fn send(method: Method, url: &Url, build: impl FnOnce(RequestBuilder) 
         let request = client.user_agent("evalfarm").build()?.request(method, url.clone());
         let mut response = build(request.header(ACCEPT, "application/json")).send().await?;
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await?.filter(|_| body.len() < MOST_BYTES) {
+        while let Some(chunk) = response.chunk().await?.filter(|_| body.len() < MAX_BYTES) {
             body.extend(chunk);
         }
         Ok::<_, reqwest::Error>((response, body))

@@ -34,7 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const REPORT_WAIT: Duration = Duration::from_secs(1);
 const REPORTS_AT_ONCE: usize = 32;
 /// Reports past this are refused, and their results are later read from the packs.
-const MOST_REPORT_BYTES: i64 = 256 << 20;
+const MAX_REPORT_BYTES: i64 = 256 << 20;
 /// NATS removes an unused lane by itself. A pull from a lane that is gone gets no answer, so none is removed sooner.
 const LANE_LINGERS: Duration = Duration::from_secs(600);
 const CONSUMER_TRUSTED_FOR: Duration = Duration::from_secs(60);
@@ -116,7 +116,7 @@ impl JetStream {
     }
 
     async fn report_stream(&self) -> Fallible<stream::Stream> {
-        let config = work_queue(REPORTS, REPORT_SUBJECT.to_owned(), StorageType::File, MOST_REPORT_BYTES);
+        let config = work_queue(REPORTS, REPORT_SUBJECT.to_owned(), StorageType::File, MAX_REPORT_BYTES);
         Ok(self.context.get_or_create_stream(config).await?)
     }
 
@@ -256,7 +256,9 @@ impl Queue for JetStream {
     async fn broadcast(&self, control: Control) {
         let subject = match &control {
             Control::Shares(shares) => control_subject(&shares.worker),
-            Control::Errand(Assignment { worker, .. }) | Control::Token { worker, .. } => control_subject(worker),
+            Control::WorkerRequest(Assignment { worker, .. }) | Control::Token { worker, .. } => {
+                control_subject(worker)
+            }
             _ => CONTROL_SUBJECT.to_owned(),
         };
         self.publish(subject, encode(&control)).await;

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use evalfarm_model::errand::Parcel;
 use evalfarm_model::row::ResultRow;
+use evalfarm_model::worker_request::Payload;
 use evalfarm_oauth::Sealed;
-use evalfarm_quota::{Amount, Claim, Grant, Priority, PurseClaim, Resource};
+use evalfarm_quota::{Amount, BudgetClaim, Claim, Grant, Priority, Resource};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -32,23 +32,23 @@ pub struct Job {
     /// The run's next job waits for this result, so it should not linger in a pack.
     pub awaited: bool,
     pub has_budget: bool,
-    /// Rises whenever an obstacle is worth another try. A worker turns back the jobs of a wave that has met one.
+    /// Rises whenever a blocker is worth another try. A worker turns back the jobs of a wave that has met one.
     pub wave: i64,
-    /// False for a job that met an obstacle where others then did not, so that the fault is its own.
+    /// False for a job that met a blocker where others then did not, so that the fault is its own.
     pub may_wait: bool,
 }
 
 impl Job {
     /// From here on the job runs alone on a worker, so that the blame for a death is clear.
     const DEATHS_BEFORE_ALONE: u32 = 2;
-    const MOST_DEATHS: u32 = 4;
+    const MAX_DEATHS: u32 = 4;
 
     pub fn runs_alone(&self) -> bool {
         self.deaths >= Self::DEATHS_BEFORE_ALONE && !self.is_given_up()
     }
 
     pub fn is_given_up(&self) -> bool {
-        self.deaths >= Self::MOST_DEATHS
+        self.deaths >= Self::MAX_DEATHS
     }
 }
 
@@ -126,7 +126,7 @@ pub enum Control {
     /// Goes only to its worker.
     Shares(Shares),
     /// Goes only to its worker, again and again until it is answered.
-    Errand(Assignment),
+    WorkerRequest(Assignment),
     /// The answer to a [`TokenRequest`], which only its sender can open.
     Token {
         worker: String,
@@ -140,9 +140,9 @@ pub struct Assignment {
     pub id: u64,
     pub worker: String,
     pub kind: String,
-    /// Locally, the key of the context that has the errand's folder and typed secrets.
+    /// Locally, the key of the context that has the worker request's folder and typed secrets.
     pub context: String,
-    pub errand: Parcel,
+    pub worker_request: Payload,
 }
 
 /// All that one worker may use. Each replaces the one before.
@@ -160,7 +160,7 @@ pub enum Signal {
     Presence(Presence),
     Demand(Demand),
     Token(TokenRequest),
-    Answer { id: u64, answer: Result<Parcel, String> },
+    Answer { id: u64, answer: Result<Payload, String> },
 }
 
 /// Asks for the access token of a stored sign-in.
@@ -182,7 +182,7 @@ pub struct Demand {
     pub version: u64,
     /// Each with the runs whose calls are waiting.
     pub claims: Vec<(Resource, Claim, Vec<u64>)>,
-    pub purses: Vec<(RunRound, PurseClaim)>,
+    pub budget_leases: Vec<(RunRound, BudgetClaim)>,
 }
 
 /// A worker's heartbeat.

@@ -16,7 +16,7 @@ const FIRST_JOBS: u32 = 3;
 
 /// A worker's running totals for one round of a run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct PurseClaim {
+pub struct BudgetClaim {
     /// What `spent` may grow to.
     pub allowance: Amount,
     pub spent: Amount,
@@ -29,12 +29,12 @@ pub struct PurseClaim {
 
 /// A worker's slice of a budget.
 #[derive(Debug, Default)]
-pub struct Purse {
-    pub claim: PurseClaim,
+pub struct BudgetLease {
+    pub claim: BudgetClaim,
     ended_jobs: u32,
 }
 
-impl Purse {
+impl BudgetLease {
     /// Admits a job, or one of its calls.
     /// A job does not begin on money that those under way will need: half-done jobs would be paid for twice.
     pub fn admit(&mut self, begins_job: bool) -> Result<(), Wait> {
@@ -63,7 +63,7 @@ impl Purse {
 
 #[derive(Default)]
 struct Lease {
-    claim: PurseClaim,
+    claim: BudgetClaim,
     /// What it had spent on recorded jobs when this leader first heard of it.
     counted_before: Amount,
     granted: Amount,
@@ -87,7 +87,7 @@ impl Budget {
     }
 
     /// `is_current` when the worker has received every allowance that was sent to it.
-    pub fn claim(&mut self, worker: &str, claim: PurseClaim, is_current: bool) {
+    pub fn claim(&mut self, worker: &str, claim: BudgetClaim, is_current: bool) {
         let new = || Lease { counted_before: claim.of_ended_jobs, granted: claim.allowance, ..Lease::default() };
         let lease = self.leases.entry(worker.to_owned()).or_insert_with(new);
         lease.most = [0, 1].map(|unit| claim.allowance[unit].max(if is_current { 0.0 } else { lease.most[unit] }));
@@ -151,30 +151,31 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let (workers, slots, limit) = (random.usize(1..6), random.usize(1..8), random.f64() * 20.0);
             let mut budget = Budget::new([Some(limit + 1.0), None], [1.0, 0.0]);
-            let mut purses: Vec<(Purse, Option<Amount>)> = (0..workers).map(|_| Default::default()).collect();
+            let mut budget_leases: Vec<(BudgetLease, Option<Amount>)> =
+                (0..workers).map(|_| Default::default()).collect();
             // For each slot, how many admissions and replies its job has had.
             let mut steps = vec![vec![0; slots]; workers];
             for _ in 0..200_000 {
                 let (worker, slot) = (random.usize(..workers), random.usize(..slots));
-                let ((purse, in_the_post), step) = (&mut purses[worker], &mut steps[worker][slot]);
+                let ((budget_lease, in_the_post), step) = (&mut budget_leases[worker], &mut steps[worker][slot]);
                 match random.u8(..10) {
-                    0 => in_the_post.take().into_iter().for_each(|allowance| purse.claim.allowance = allowance),
+                    0 => in_the_post.take().into_iter().for_each(|allowance| budget_lease.claim.allowance = allowance),
                     1 => {
                         budget.claim(
                             &worker.to_string(),
-                            PurseClaim { calls_waiting: 1, ..purse.claim },
+                            BudgetClaim { calls_waiting: 1, ..budget_lease.claim },
                             in_the_post.is_none(),
                         );
                         for (worker, allowance) in budget.rebalance() {
-                            purses[worker.parse::<usize>().unwrap()].1 = Some(allowance);
+                            budget_leases[worker.parse::<usize>().unwrap()].1 = Some(allowance);
                         }
                     }
-                    _ if *step == 0 || *step % 2 == 1 => *step += u32::from(purse.admit(*step == 0).is_ok()),
+                    _ if *step == 0 || *step % 2 == 1 => *step += u32::from(budget_lease.admit(*step == 0).is_ok()),
                     _ => {
-                        purse.settle(CALL);
+                        budget_lease.settle(CALL);
                         *step = (*step + 1) % 7;
                         if *step == 0 {
-                            purse.end_job(CALL.map(|cost| 3.0 * cost));
+                            budget_lease.end_job(CALL.map(|cost| 3.0 * cost));
                         }
                     }
                 }
@@ -182,7 +183,7 @@ mod tests {
                     break;
                 }
             }
-            let spent: f64 = purses.iter().map(|(purse, _)| purse.claim.spent[0]).sum();
+            let spent: f64 = budget_leases.iter().map(|(budget_lease, _)| budget_lease.claim.spent[0]).sum();
             assert!(budget.is_spent(), "seed {seed}: {spent} of {limit}");
             assert!(
                 (limit..=limit + CALL[0] * (workers * slots) as f64).contains(&spent),

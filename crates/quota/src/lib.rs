@@ -1,6 +1,6 @@
 //! Sharing quota and budgets across a farm. Times here are seconds on the caller's own clock.
 //!
-//! A worker admits each call by its [`Meter`] and, under a budget, its [`Purse`], so no call waits on a round trip.
+//! A worker admits each call by its [`Meter`] and, under a budget, its [`BudgetLease`], so no call waits on a round trip.
 //! It sends [`Claim`]s to the leader, whose [`Pool`]s and [`Budget`]s answer with [`Grant`]s and allowances.
 
 mod budget;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 use evalfarm_model::spec::Provider;
 use serde::{Deserialize, Serialize};
 
-pub use self::budget::{Amount, Budget, Purse, PurseClaim};
+pub use self::budget::{Amount, Budget, BudgetClaim, BudgetLease};
 pub use self::meter::{Meter, Reservation, Seen};
 pub use self::pool::{Claimant, Pool};
 pub use self::window::Window;
@@ -55,11 +55,11 @@ pub enum Priority {
 
 impl Priority {
     pub const ALL: [Self; 3] = [Self::High, Self::Normal, Self::Low];
-    const MOST_JOBS_OF_A_SMALL_RUN: u64 = 500;
+    const MAX_JOBS_OF_A_SMALL_RUN: u64 = 500;
 
     /// Someone is usually waiting for a small run.
     pub fn for_run_of(jobs: u64) -> Self {
-        if jobs <= Self::MOST_JOBS_OF_A_SMALL_RUN { Self::High } else { Self::Normal }
+        if jobs <= Self::MAX_JOBS_OF_A_SMALL_RUN { Self::High } else { Self::Normal }
     }
 
     pub fn name(self) -> &'static str {

@@ -7,7 +7,7 @@ use super::shares::{Want, divide};
 use super::{Claim, Grant, Limits, REQUESTS, Rates, Resource, UNITS, lower};
 
 /// Even the smallest buckets that providers keep hold a second's worth.
-const LEAST_BURST: f64 = 0.4;
+const MIN_BURST: f64 = 0.4;
 /// What a claimant with no recent call keeps, so that its next one need not wait for the leader.
 const IDLE_FRACTION: f64 = 0.005;
 /// Each move leaves some quota unused for a moment, so small ones are not made.
@@ -132,7 +132,7 @@ impl Pool {
         let rates = self.rates();
         let announced_burst = self.claims().map(|claim| claim.announced_burst / 2.0).fold(0.0, f64::max);
         let is_only_announced = self.learner.rate().is_none() && self.set.rates == Rates::default();
-        let burst = if is_only_announced { announced_burst.min(30.0).floor().max(LEAST_BURST) } else { LEAST_BURST };
+        let burst = if is_only_announced { announced_burst.min(30.0).floor().max(MIN_BURST) } else { MIN_BURST };
 
         self.aim_fractions(&rates);
         let targets: Vec<f64> = self.members.values().map(|member| member.target).collect();

@@ -58,7 +58,7 @@ pub fn definitions(extra_tools: usize) -> Vec<Value> {
 }
 
 /// The faulty version counts no more days than this.
-const FAULTY_MOST_DAYS: u64 = 14;
+const FAULTY_MAX_DAYS: u64 = 14;
 
 pub fn describe_fault(tools: &mut [Value]) {
     for tool in tools.iter_mut().filter(|tool| tool["name"] == "get_loan") {
@@ -68,7 +68,7 @@ pub fn describe_fault(tools: &mut [Value]) {
 
 pub fn with_fault(mut result: Value) -> Value {
     if let Some(days) = result.get_mut("days_overdue") {
-        *days = days.as_u64().min(Some(FAULTY_MOST_DAYS)).into();
+        *days = days.as_u64().min(Some(FAULTY_MAX_DAYS)).into();
     }
     result
 }

@@ -7,13 +7,13 @@ use evalfarm_model::text::excerpt;
 
 use crate::rollup::{CountRow, Kind};
 
-const MOST_STEPS: usize = 30;
-const MOST_GOOD_SEQUENCES: usize = 50;
+const MAX_STEPS: usize = 30;
+const MAX_GOOD_SEQUENCES: usize = 50;
 
 /// One step to a line.
 pub fn sequence(tools: &[ToolUse]) -> String {
     let step = |call: &ToolUse| if call.is_error { format!("{} (error)", call.tool) } else { call.tool.clone() };
-    tools.iter().take(MOST_STEPS).map(step).collect::<Vec<_>>().join("\n")
+    tools.iter().take(MAX_STEPS).map(step).collect::<Vec<_>>().join("\n")
 }
 
 /// An error's message without the ids, ports and times that differ from job to job. HTTP statuses stay.
@@ -64,7 +64,7 @@ impl Causes {
         let mut causes = Self::default();
         for CountRow { scenario, sequence, .. } in passing {
             let good = causes.good.entry(scenario).or_default();
-            if good.len() < MOST_GOOD_SEQUENCES {
+            if good.len() < MAX_GOOD_SEQUENCES {
                 good.push(sequence);
             }
         }

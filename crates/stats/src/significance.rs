@@ -6,7 +6,7 @@ use statrs::function::factorial::ln_binomial;
 use super::Trials;
 
 /// With more possible totals than this, the normal curve is as good as the exact sum.
-const MOST_EXACT_TOTALS: u64 = 1000;
+const MAX_EXACT_TOTALS: u64 = 1000;
 
 /// If nothing changed, a case's passes are dealt to its two runs at random. This is the later run's share.
 struct Deal {
@@ -36,7 +36,7 @@ pub(super) fn stratified(cases: impl Iterator<Item = (Trials, Trials, u64)>) -> 
     let deals: Vec<_> = deals.filter(|(deal, _)| deal.chances.len() > 1).collect();
     let sum = |term: &dyn Fn(&Deal) -> f64| deals.iter().map(|(deal, cases)| term(deal) * *cases as f64).sum::<f64>();
     let seen = sum(&|deal| deal.seen as f64);
-    if sum(&|deal| deal.chances.len() as f64 - 1.0) > MOST_EXACT_TOTALS as f64 {
+    if sum(&|deal| deal.chances.len() as f64 - 1.0) > MAX_EXACT_TOTALS as f64 {
         let mean = |deal: &Deal| deal.mean_of(|passes| passes);
         let variance = sum(&|deal| deal.mean_of(|passes| passes * passes) - mean(deal).powi(2));
         return Normal::standard().cdf((seen + 0.5 - sum(&mean)) / variance.sqrt());

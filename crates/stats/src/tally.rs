@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::CaseCounts;
 
 /// Below this share of scored jobs, a pass rate says too little.
-const LEAST_COVERAGE_PERCENT: u64 = 98;
+const MIN_COVERAGE_PERCENT: u64 = 98;
 /// A mean of fractions may fall this far short of the rate that it stands for.
 const ROUNDING: f64 = 1e-12;
 /// A router may answer with any number of models.
@@ -84,7 +84,7 @@ impl Tally {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.unfinished() == 0 && self.scored() * 100 >= self.planned * LEAST_COVERAGE_PERCENT
+        self.unfinished() == 0 && self.scored() * 100 >= self.planned * MIN_COVERAGE_PERCENT
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -6,12 +6,12 @@
 //! - `catalogues.json.zst`: the servers' versions and tools
 //! - `packs/<id>.jsonl.zst`: traces, one zstd frame each
 //!
-//! `errands/` holds large errands and answers while they are on their way.
+//! `errands/` holds large worker requests and answers while they are on their way.
 
 mod catalogues;
 mod draft;
 mod pack;
-mod parcels;
+mod payloads;
 mod plan;
 mod storage;
 
@@ -34,8 +34,8 @@ pub enum Error {
     Damaged { key: String, reason: String },
     #[error("{key} was written in format {version} by a newer evalfarm. Upgrade this one")]
     Newer { key: String, version: u32 },
-    #[error("an errand or its answer is over the limit of {0} MiB. Use fewer servers or tools")]
-    ParcelTooLarge(usize),
+    #[error("a worker request or its answer is over the limit of {0} MiB. Use fewer servers or tools")]
+    PayloadTooLarge(usize),
     /// An error that several readers of one cached object share.
     #[error(transparent)]
     Shared(#[from] std::sync::Arc<Error>),

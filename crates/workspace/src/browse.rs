@@ -16,8 +16,8 @@ use crate::{Error, Result};
 
 pub const REPORTS: &str = "reports";
 const NOT_SEARCHED: [&str; 3] = ["node_modules", "target", "venv"];
-const MOST_DEPTH: usize = 8;
-const MOST_VISITED: usize = 100_000;
+const MAX_DEPTH: usize = 8;
+const MAX_VISITED: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -114,8 +114,8 @@ fn files_below(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         let name = entry.file_name().to_string_lossy();
         entry.depth() == 0 || !(name.starts_with('.') || NOT_SEARCHED.contains(&&*name))
     };
-    let walk = WalkDir::new(folder).max_depth(MOST_DEPTH).sort_by_file_name().into_iter().filter_entry(is_searched);
-    walk.take(MOST_VISITED).flatten().filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
+    let walk = WalkDir::new(folder).max_depth(MAX_DEPTH).sort_by_file_name().into_iter().filter_entry(is_searched);
+    walk.take(MAX_VISITED).flatten().filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
 }
 
 impl Workspace {

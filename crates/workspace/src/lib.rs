@@ -25,7 +25,7 @@ pub use crate::error::{Error, Result, needed, unknown};
 pub use crate::submit::Source;
 
 /// For all files of one eval, which travel in one message.
-const MOST_MEBIBYTES: u64 = 48;
+const MAX_MEBIBYTES: u64 = 48;
 
 #[derive(Default)]
 pub struct Workspace {
@@ -94,7 +94,7 @@ impl Workspace {
         if !file.is_file() {
             return Err(io::ErrorKind::NotFound.into());
         }
-        read_at_most(std::fs::File::open(file)?, MOST_MEBIBYTES)
+        read_at_most(std::fs::File::open(file)?, MAX_MEBIBYTES)
     }
 
     pub fn text(&self, path: &Path) -> Result<String> {
@@ -147,9 +147,9 @@ impl Files for Snapshot {
         let mut files = self.files();
         if !files.contains_key(path) {
             let bytes = self.workspace.bytes(path)?;
-            if (bytes.len() + files.values().map(Vec::len).sum::<usize>()) as u64 > MOST_MEBIBYTES << 20 {
+            if (bytes.len() + files.values().map(Vec::len).sum::<usize>()) as u64 > MAX_MEBIBYTES << 20 {
                 return Err(io::Error::other(format!(
-                    "the eval's files are over {MOST_MEBIBYTES} MiB. Use `evalfarm run`"
+                    "the eval's files are over {MAX_MEBIBYTES} MiB. Use `evalfarm run`"
                 )));
             }
             files.insert(path.to_owned(), bytes);

@@ -15,7 +15,7 @@ use url::Url;
 use super::server_error;
 use crate::{Access, http, lock};
 
-const MOST_CREDENTIALS: usize = 1024;
+const MAX_CREDENTIALS: usize = 1024;
 /// After a failure, or a new token that is refused too, the jobs that follow do not each ask again.
 const REST: Duration = Duration::from_secs(1);
 
@@ -86,7 +86,7 @@ impl Tokens {
             }
         };
         let mut slots = lock(&self.0);
-        if slots.len() >= MOST_CREDENTIALS {
+        if slots.len() >= MAX_CREDENTIALS {
             slots.retain(|_, slot| Arc::strong_count(slot) > 1);
         }
         Ok(Bearer {

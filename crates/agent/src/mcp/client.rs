@@ -28,7 +28,7 @@ const ROUND_PAUSE: Duration = Duration::from_millis(50);
 pub struct Client {
     pub link: Link,
     next_id: AtomicU64,
-    /// Empty until the server is greeted.
+    /// Empty until the server has answered `initialize` or `server/discover`.
     pub identity: Identity,
     pub offers_tools: bool,
     /// It declares the capability `tools.listChanged`.
@@ -161,7 +161,7 @@ impl Client {
         Outgoing::new(self.next_id(), method, Params { meta: meta.as_ref(), ..params }, Some(&self.version))
     }
 
-    pub async fn greet(&mut self, era: Era) -> Result<(), Fault> {
+    pub async fn negotiate(&mut self, era: Era) -> Result<(), Fault> {
         match era {
             Era::Handshake => self.initialize().await,
             Era::Stateless => self.discover().await,
@@ -176,7 +176,7 @@ impl Client {
         let agreed = &result["protocolVersion"];
         let known = ProtocolVersion::deserialize(agreed).ok().filter(|it| ProtocolVersion::KNOWN_VERSIONS.contains(it));
         let version = known.ok_or_else(|| Fault::NotMcp(format!("it speaks the unknown revision {agreed}")))?;
-        self.meet(version, &result["serverInfo"], &result);
+        self.note_identity(version, &result["serverInfo"], &result);
         let ready = Outgoing::new(None, "notifications/initialized", Params::default(), Some(&self.version));
         self.link.send(&ready).await.map(drop)
     }
@@ -197,20 +197,20 @@ impl Client {
         if !lists_ours(&result["supportedVersions"]) {
             return Err(Fault::NotMcp(format!("it does not offer revision {STATELESS}")));
         }
-        self.meet(STATELESS.clone(), &result["_meta"][SERVER_INFO], &result);
+        self.note_identity(STATELESS.clone(), &result["_meta"][SERVER_INFO], &result);
         Ok(())
     }
 
-    /// `greeting` is the result of `initialize` or `server/discover`.
-    fn meet(&mut self, version: ProtocolVersion, server_info: &Value, greeting: &Value) {
+    /// Also takes the result of `server/discover`.
+    fn note_identity(&mut self, version: ProtocolVersion, server_info: &Value, initialize_result: &Value) {
         let text = |field: &Value| field.as_str().unwrap_or_default().to_owned();
         self.identity = Identity {
             name: text(&server_info["name"]),
             version: text(&server_info["version"]),
             protocol: version.as_str().to_owned(),
-            instructions: text(&greeting["instructions"]),
+            instructions: text(&initialize_result["instructions"]),
         };
-        let tools = &greeting["capabilities"]["tools"];
+        let tools = &initialize_result["capabilities"]["tools"];
         self.offers_tools = !tools.is_null();
         self.announces_changes = tools["listChanged"] == true;
         self.version = version;

@@ -43,7 +43,7 @@ impl<'a> Outgoing<'a> {
         Self { id, method, version, call: None, body: body.into() }
     }
 
-    pub fn is_greeting(&self) -> bool {
+    pub fn is_initialize(&self) -> bool {
         matches!(self.method, INITIALIZE | DISCOVER)
     }
 }

@@ -157,19 +157,19 @@ impl Way<'_> {
 
     async fn open(&self, era: Era) -> Result<Client, Fault> {
         let mut client = Client::new(self.target.link(self.shared, self.stderr)?);
-        client.greet(era).await?;
+        client.negotiate(era).await?;
         Ok(client)
     }
 
     async fn probe(&self) -> Result<Client, Fault> {
         let mut client = Client::new(self.target.link(self.shared, self.stderr)?);
-        let was_silent = match timeout(self.shared.limits.era_probe, client.greet(Era::Stateless)).await {
+        let was_silent = match timeout(self.shared.limits.era_probe, client.negotiate(Era::Stateless)).await {
             Ok(Ok(())) => return Ok(client),
             Ok(Err(fault)) if !fault.may_be_the_era() => return Err(fault),
             // Older servers meet the probe with all kinds of errors.
             refused => refused.is_err(),
         };
-        let Err(fault) = client.greet(Era::Handshake).await else { return Ok(client) };
+        let Err(fault) = client.negotiate(Era::Handshake).await else { return Ok(client) };
         drop(client);
         match (&fault, self.target) {
             _ if !fault.may_be_the_era() => Err(fault),

@@ -21,7 +21,7 @@ const ONLY_IN_CHAT: [&str; 12] = [
 ];
 const ONLY_IN_RESPONSES: [&str; 6] =
     ["context_management", "include", "max_output_tokens", "reasoning", "text", "truncation"];
-const RESPONSES_LEAST_OUTPUT_TOKENS: u32 = 16;
+const RESPONSES_MIN_OUTPUT_TOKENS: u32 = 16;
 
 const TO_RESPONSES: [(&str, &str); 5] = [
     ("max_tokens", "max_output_tokens"),
@@ -48,7 +48,7 @@ fn sets_any(agent: &Agent, names: &[&str]) -> bool {
 }
 
 pub fn need_chat(agent: &Agent) -> bool {
-    sets_any(agent, &ONLY_IN_CHAT) || agent.max_tokens.is_some_and(|cap| cap < RESPONSES_LEAST_OUTPUT_TOKENS)
+    sets_any(agent, &ONLY_IN_CHAT) || agent.max_tokens.is_some_and(|cap| cap < RESPONSES_MIN_OUTPUT_TOKENS)
 }
 
 pub fn need_responses(agent: &Agent) -> bool {

@@ -23,8 +23,8 @@ enum Way {
 }
 
 fn declares_changes(seen: &Seen) -> Option<axum::response::Response> {
-    let greeting = json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {"listChanged": true}}});
-    (seen.method == "initialize").then(|| ([("mcp-session-id", "s1")], seen.reply(greeting)).into_response())
+    let initialize_result = json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {"listChanged": true}}});
+    (seen.method == "initialize").then(|| ([("mcp-session-id", "s1")], seen.reply(initialize_result)).into_response())
 }
 
 /// Each session starts with `act`, and calling that adds `later`.
@@ -98,9 +98,9 @@ async fn only_thinking_that_was_signed_for_the_old_tools_is_dropped() {
 async fn a_server_that_cannot_announce_changes_is_not_asked_again() {
     let rig = Rig::new().await;
     let without_sessions = json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {"listChanged": true}}});
-    for greeting in [None, Some(without_sessions)] {
+    for initialize_result in [None, Some(without_sessions)] {
         let mock = Mock::mcp(move |seen| match seen.method.as_str() {
-            "initialize" => greeting.clone().map(|greeting| seen.reply(greeting)),
+            "initialize" => initialize_result.clone().map(|initialize_result| seen.reply(initialize_result)),
             "GET" => Some(status(405, json!("No"))),
             _ => None,
         })

@@ -9,13 +9,13 @@ use crate::wires::{Wire, provider, with_params};
 
 async fn instructing(revision: &'static str) -> Mock {
     let method = if revision == "2026-07-28" { "server/discover" } else { "initialize" };
-    let greeting = json!({
+    let initialize_result = json!({
         "protocolVersion": revision,
         "supportedVersions": [revision],
         "capabilities": {"tools": {}},
         "instructions": format!("Amounts are in cents. {SECRET}"),
     });
-    Mock::mcp_on(method, move |seen| seen.reply(greeting.clone())).await
+    Mock::mcp_on(method, move |seen| seen.reply(initialize_result.clone())).await
 }
 
 fn system_prompt(wire: Wire, request: &Value) -> &Value {

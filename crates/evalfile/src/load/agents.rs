@@ -10,14 +10,14 @@ use super::Options;
 use super::entry::{Entry, report_repeated_id, verify_id};
 use super::format::AgentEntry;
 use super::format::PriceEntry;
-use super::library::Shelf;
+use super::library::LibrarySection;
 use super::problem::{At, Report};
 use super::secrets::verify_plain_url;
 use super::shape::Placed;
 use super::unfilled;
 
 pub struct Agents<'a> {
-    shelf: Shelf<'a, AgentEntry>,
+    section: LibrarySection<'a, AgentEntry>,
     /// In file order.
     declared: Vec<Placed<String>>,
     /// `None` stands for an agent whose fault has been reported.
@@ -38,13 +38,17 @@ pub enum Chooser {
 }
 
 impl<'a> Agents<'a> {
-    pub fn new(mut shelf: Shelf<'a, AgentEntry>, entries: &[Entry<AgentEntry>], report: &mut Report) -> Self {
+    pub fn new(
+        mut section: LibrarySection<'a, AgentEntry>,
+        entries: &[Entry<AgentEntry>],
+        report: &mut Report,
+    ) -> Self {
         let mut declared = Vec::new();
         let mut places = HashMap::new();
         let mut resolved = HashMap::new();
         for entry in entries {
             // A bare `ref` waits until it is selected, so that a broken library entry blocks only the runs that use it.
-            let agent = (!entry.is_bare_reference()).then(|| define(&shelf.follow(entry, report)?, report));
+            let agent = (!entry.is_bare_reference()).then(|| define(&section.follow(entry, report)?, report));
             let Some(id) = entry.id() else { continue };
             if let Some(first) = places.insert(id, entry.node.at) {
                 report_repeated_id("agent", id, entry.node.at, first, report);
@@ -53,7 +57,7 @@ impl<'a> Agents<'a> {
             declared.push(Placed(id.to_owned(), entry.reference().map_or(entry.node.at, |(_, at)| at)));
             resolved.extend(agent.map(|agent| (id.to_owned(), agent)));
         }
-        Self { shelf, declared, resolved }
+        Self { section, declared, resolved }
     }
 
     /// By id in the eval file, by id in the library, or as `provider:model`. `source` names the option that asked.
@@ -61,13 +65,13 @@ impl<'a> Agents<'a> {
         if let Some(known) = self.resolved.get(name) {
             return known.clone();
         }
-        let agent = if let Some(entry) = self.shelf.find(name, report) {
+        let agent = if let Some(entry) = self.section.find(name, report) {
             define(&entry, report)
         } else if let Some((provider, model)) = name.split_once(':') {
             shorthand(provider, model, at, report)
         } else {
             let others = self.declared.iter().map(|id| &id.0).filter(|id| *id != name);
-            self.shelf.report_unknown(name, at, source, others, report);
+            self.section.report_unknown(name, at, source, others, report);
             return None;
         };
         self.resolved.insert(name.to_owned(), agent.clone());
@@ -79,7 +83,7 @@ impl<'a> Agents<'a> {
         let mut names: Vec<_> = options.agents.iter().cloned().map(from_option).collect();
         if options.agents_all {
             names.extend(self.declared.iter().cloned());
-            names.extend(self.shelf.all_ids(report).into_iter().map(from_option));
+            names.extend(self.section.all_ids(report).into_iter().map(from_option));
         }
         let (names, chosen_by) = if options.agents_all || !names.is_empty() {
             (names, Chooser::Options)

@@ -53,16 +53,16 @@ pub enum Start {
 }
 
 impl<'a> Library<'a> {
-    pub fn agents(self) -> Shelf<'a, AgentEntry> {
-        Shelf::new(self, "agent", AGENT_FILES, false)
+    pub fn agents(self) -> LibrarySection<'a, AgentEntry> {
+        LibrarySection::new(self, "agent", AGENT_FILES, false)
     }
 
-    pub fn servers(self) -> Shelf<'a, ServerEntry> {
-        Shelf::new(self, "server", SERVER_FILES, false)
+    pub fn servers(self) -> LibrarySection<'a, ServerEntry> {
+        LibrarySection::new(self, "server", SERVER_FILES, false)
     }
 
-    pub fn test_cases(self) -> Shelf<'a, ScenarioEntry> {
-        Shelf::new(self, "test case", TEST_CASE_FOLDERS, true)
+    pub fn test_cases(self) -> LibrarySection<'a, ScenarioEntry> {
+        LibrarySection::new(self, "test case", TEST_CASE_FOLDERS, true)
     }
 
     pub fn default_judge(self, report: &mut Report) -> Option<Placed<String>> {
@@ -97,7 +97,7 @@ impl<'a> Library<'a> {
 
 /// One kind of library entry. Its files are read at the first look-up, and a fault in them matters only to a look-up
 /// that it could affect.
-pub struct Shelf<'a, T> {
+pub struct LibrarySection<'a, T> {
     library: Library<'a>,
     what: &'static str,
     names: [&'static str; 2],
@@ -108,7 +108,7 @@ pub struct Shelf<'a, T> {
     faults: Vec<Fault>,
 }
 
-impl<'a, T> Shelf<'a, T> {
+impl<'a, T> LibrarySection<'a, T> {
     fn new(library: Library<'a>, what: &'static str, names: [&'static str; 2], one_per_file: bool) -> Self {
         let (ids, entries, faults) = Default::default();
         Self { library, what, names, one_per_file, is_read: false, ids, entries, faults }

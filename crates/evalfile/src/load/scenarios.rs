@@ -10,7 +10,7 @@ use super::assertions::{ChecksBuilder, Template};
 use super::attachments::Attachments;
 use super::entry::{Entry, report_repeated_id};
 use super::format::{AttachmentEntry, Dataset, ScenarioEntry, ServerEntry};
-use super::library::Shelf;
+use super::library::LibrarySection;
 use super::problem::{At, Report, quoted};
 use super::saved::{Prompt, SavedEntry};
 use super::servers::Servers;
@@ -34,7 +34,7 @@ pub struct Draft {
 /// The selected scenarios. The others are verified too, unless they are in the library.
 pub fn draft_all(
     entries: Vec<Entry<ScenarioEntry>>,
-    mut shelf: Shelf<ScenarioEntry>,
+    mut section: LibrarySection<ScenarioEntry>,
     servers: &mut Servers,
     options: &Options,
     report: &mut Report,
@@ -52,7 +52,7 @@ pub fn draft_all(
         if !selected && entry.reference().is_some() {
             continue;
         }
-        let Some(draft) = shelf.follow(&entry, report).and_then(|entry| Draft::new(&entry, report)) else { continue };
+        let Some(draft) = section.follow(&entry, report).and_then(|entry| Draft::new(&entry, report)) else { continue };
         draft.server_entries.iter().for_each(|server| servers.declare(server, report));
         drafts.extend(selected.then_some(draft));
     }

@@ -8,7 +8,7 @@ use evalfarm_model::spec::{Literals, Server, Transport};
 use super::Options;
 use super::entry::Entry;
 use super::format::{ServerEntry, SessionKind};
-use super::library::Shelf;
+use super::library::LibrarySection;
 use super::problem::{At, Report, quoted};
 use super::secrets::{Literal, Settings};
 
@@ -40,7 +40,7 @@ impl Definition {
 
 pub struct Servers<'a> {
     options: &'a Options,
-    shelf: Shelf<'a, ServerEntry>,
+    section: LibrarySection<'a, ServerEntry>,
     /// Those written out in the eval file or its test cases.
     declared: BTreeMap<String, Resolved>,
     from_library: HashMap<String, Resolved>,
@@ -55,9 +55,9 @@ pub struct UsedServers {
 }
 
 impl<'a> Servers<'a> {
-    pub fn new(shelf: Shelf<'a, ServerEntry>, options: &'a Options) -> Self {
+    pub fn new(section: LibrarySection<'a, ServerEntry>, options: &'a Options) -> Self {
         let (declared, from_library, used, index_of) = Default::default();
-        Self { options, shelf, declared, from_library, used, index_of }
+        Self { options, section, declared, from_library, used, index_of }
     }
 
     /// Makes an entry available by its id. A bare `ref` waits until a scenario uses it.
@@ -65,7 +65,7 @@ impl<'a> Servers<'a> {
         if entry.is_bare_reference() {
             return;
         }
-        let resolved = self.shelf.follow(entry, report).and_then(|entry| self.define(&entry, report));
+        let resolved = self.section.follow(entry, report).and_then(|entry| self.define(&entry, report));
         let Some(id) = entry.id() else { return };
         match (self.declared.get(id), &resolved) {
             (Some(Some(first)), Some(second)) => report_conflict(first, second, report),
@@ -88,7 +88,7 @@ impl<'a> Servers<'a> {
             return resolved;
         }
         let Some(url) = self.url_option(id) else {
-            self.shelf.report_unknown(id, at, source, self.declared.keys(), report);
+            self.section.report_unknown(id, at, source, self.declared.keys(), report);
             return None;
         };
         let mut settings = Settings { server: id, literals: Vec::new(), report };
@@ -111,12 +111,12 @@ impl<'a> Servers<'a> {
 
     pub fn finish(mut self, report: &mut Report) -> UsedServers {
         for (id, _) in self.options.server_urls.iter().filter(|(id, _)| !self.index_of.contains_key(id)) {
-            if self.declared.contains_key(id) || self.shelf.find(id, report).is_some() {
+            if self.declared.contains_key(id) || self.section.find(id, report).is_some() {
                 report.notice(At::NOWHERE, format!("--server-url names `{id}`, which this run does not use"), "");
             } else if self.options.in_batch {
                 report.foreign_ids.push(id.clone());
             } else {
-                self.shelf.report_unknown(id, At::NOWHERE, "--server-url", self.declared.keys(), report);
+                self.section.report_unknown(id, At::NOWHERE, "--server-url", self.declared.keys(), report);
             }
         }
         let mut literals = Literals::new();
@@ -155,7 +155,7 @@ impl<'a> Servers<'a> {
 
     fn in_library(&mut self, id: &str, report: &mut Report) -> Option<Resolved> {
         if !self.from_library.contains_key(id) {
-            let entry = self.shelf.find(id, report)?;
+            let entry = self.section.find(id, report)?;
             self.from_library.insert(id.to_owned(), self.define(&entry, report));
         }
         self.from_library.get(id).cloned()

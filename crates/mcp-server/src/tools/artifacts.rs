@@ -14,7 +14,7 @@ use crate::call::Call;
 use crate::reply::Reply;
 use crate::{Error, Result};
 
-const MOST_BYTES: usize = 20_000;
+const MAX_BYTES: usize = 20_000;
 const USUAL_LINES: usize = 200;
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -42,12 +42,12 @@ pub struct Window {
 impl Write for Window {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            self.has_more |= self.line > self.last || self.kept.len() > MOST_BYTES;
+            self.has_more |= self.line > self.last || self.kept.len() > MAX_BYTES;
             if self.has_more {
                 return Err(io::ErrorKind::WriteZero.into());
             }
             if self.line >= self.first {
-                self.kept.extend(piece.iter().take(MOST_BYTES + 1));
+                self.kept.extend(piece.iter().take(MAX_BYTES + 1));
             }
             self.line += usize::from(piece.ends_with(b"\n"));
         }
@@ -70,10 +70,10 @@ impl Window {
 
     pub fn reply(mut self) -> Reply {
         let mut cut = None;
-        if self.kept.len() > MOST_BYTES {
-            let whole_lines = self.kept[..MOST_BYTES].iter().rposition(|&byte| byte == b'\n');
-            self.kept.truncate(whole_lines.map_or(MOST_BYTES, |end| end + 1));
-            cut = whole_lines.is_none().then(|| format!("The line is cut at {MOST_BYTES} bytes."));
+        if self.kept.len() > MAX_BYTES {
+            let whole_lines = self.kept[..MAX_BYTES].iter().rposition(|&byte| byte == b'\n');
+            self.kept.truncate(whole_lines.map_or(MAX_BYTES, |end| end + 1));
+            cut = whole_lines.is_none().then(|| format!("The line is cut at {MAX_BYTES} bytes."));
             self.has_more = true;
         }
         let text = String::from_utf8_lossy(&self.kept);

@@ -18,9 +18,9 @@ use crate::{Error, Result};
 
 /// Someone is waiting, so an outage pauses the run after a minute and not after thirty.
 pub const PATIENCE: Option<u64> = Some(60);
-const MOST_WAIT_SECONDS: u64 = 600;
-const MOST_AGENTS_SHOWN: usize = 8;
-const MOST_FINDINGS: usize = 3;
+const MAX_WAIT_SECONDS: u64 = 600;
+const MAX_AGENTS_SHOWN: usize = 8;
+const MAX_FINDINGS: usize = 3;
 
 /// Run evals of agents that use MCP servers. Name the eval with one of path, test_case and config.
 #[derive(Deserialize, JsonSchema)]
@@ -78,7 +78,7 @@ pub struct Submission {
 
 /// Its size does not depend on the number of jobs.
 pub fn overview(run: &Run) -> Value {
-    let agents = run.agents.iter().take(MOST_AGENTS_SHOWN).map(|agent| {
+    let agents = run.agents.iter().take(MAX_AGENTS_SHOWN).map(|agent| {
         json!({
             "agent": agent.agent,
             "pass_rate": agent.pass_rate,
@@ -112,12 +112,12 @@ pub fn overview(run: &Run) -> Value {
         "reason": run.reason,
         "waiting_for": run.waiting_for,
         "baseline_run": run.baseline_run,
-        "findings": findings.iter().take(MOST_FINDINGS).map(|finding| clipped(finding, 500)).collect::<Value>(),
-        "worse_cases": worse.take(MOST_FINDINGS).collect::<Value>(),
+        "findings": findings.iter().take(MAX_FINDINGS).map(|finding| clipped(finding, 500)).collect::<Value>(),
+        "worse_cases": worse.take(MAX_FINDINGS).collect::<Value>(),
         "jobs": run.jobs,
         "cost_usd": run.spend.and_then(|spend| spend.cost_usd),
         "agents": agents.collect::<Value>(),
-        "more_agents": run.agents.len().checked_sub(MOST_AGENTS_SHOWN + 1).map(|more| more + 1),
+        "more_agents": run.agents.len().checked_sub(MAX_AGENTS_SHOWN + 1).map(|more| more + 1),
         "top_failures": failures.collect::<Value>(),
     }))
 }
@@ -191,11 +191,11 @@ impl Input for Arguments {
             }
             Self::Run(submission) => {
                 let options = RunOptions { patience_seconds: PATIENCE, ..RunOptions::default() };
-                report(&call.attend(submission.submit(call, options).await?.id).await?)
+                report(&call.follow_to_end(submission.submit(call, options).await?.id).await?)
             }
             Self::Queue(submission) => report(&submission.submit(call, RunOptions::default()).await?),
             Self::Poll { run_id, wait_seconds } => {
-                let wait = Duration::from_secs(wait_seconds.unwrap_or(0).min(MOST_WAIT_SECONDS));
+                let wait = Duration::from_secs(wait_seconds.unwrap_or(0).min(MAX_WAIT_SECONDS));
                 match tokio::time::timeout(wait, call.cancelled.run_until_cancelled(call.follow(run_id))).await {
                     Ok(Some(ended)) => report(&ended?),
                     _ => report(&call.run(run_id).await?),

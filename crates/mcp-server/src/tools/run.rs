@@ -21,7 +21,7 @@ use crate::{Error, Result};
 const EXPECTED: &str = "case.expected";
 const OWN_ID: &str = "case.id";
 const NOTHING: &str = "case.nothing";
-const MOST_PROVIDERS: usize = 20;
+const MAX_PROVIDERS: usize = 20;
 
 /// Run a prompt on each case with each model, score the outputs, and store the run. This spends on the models.
 /// Gives a summary and three failures; eval_analyze has the rest.
@@ -157,8 +157,8 @@ impl Plan {
 
 impl Arguments {
     fn agents(&self) -> Result<Vec<Value>> {
-        if !(1..=MOST_PROVIDERS).contains(&self.providers.len()) {
-            return Err(Error::Input(format!("give 1 to {MOST_PROVIDERS} `providers`, each as provider:model")));
+        if !(1..=MAX_PROVIDERS).contains(&self.providers.len()) {
+            return Err(Error::Input(format!("give 1 to {MAX_PROVIDERS} `providers`, each as provider:model")));
         }
         let agent = |id: &String| {
             let agent = load_model(id)?;
@@ -212,7 +212,7 @@ impl Input for Arguments {
             }),
             ..SubmitRunRequest::default()
         };
-        let run = call.attend(farm.submit_run(request).await?.get_ref().id).await?;
+        let run = call.follow_to_end(farm.submit_run(request).await?.get_ref().id).await?;
 
         let mut failures = Vec::new();
         for job in not_passed(call, run.id, "", 3).await? {

@@ -8,7 +8,7 @@ const BYTES_A_TOKEN: usize = 4;
 /// The share of their words that two descriptions must have in common to count as alike.
 const ALIKE: f64 = 0.8;
 /// Comparing is quadratic, so each tool is compared with no more than this many before it.
-const MOST_COMPARED: usize = 500;
+const MAX_COMPARED: usize = 500;
 
 impl ToolInfo {
     /// An estimate of what the tool adds to every model request.
@@ -55,7 +55,7 @@ impl Catalogue {
     pub fn flaws(&self) -> Vec<Vec<String>> {
         let gists: Vec<_> = self.tools.iter().map(Gist::of).collect();
         let of_tool = |(place, tool): (usize, &ToolInfo)| {
-            let twin = (place.saturating_sub(MOST_COMPARED)..place).find(|&other| gists[other].is_like(&gists[place]));
+            let twin = (place.saturating_sub(MAX_COMPARED)..place).find(|&other| gists[other].is_like(&gists[place]));
             let twin = twin.map(|other| format!("nearly the same as {}", self.tools[other].name));
             tool.own_flaws().into_iter().chain(twin).collect()
         };

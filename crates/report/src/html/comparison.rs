@@ -12,9 +12,9 @@ use crate::address;
 use crate::comparison::{self as words, Side};
 use crate::figures::{count, dollars, duration, interval, known, percent, trials};
 
-const MOST_CHANGES: usize = 20;
-pub const MOST_CASES: usize = 25;
-const MOST_STANDINGS: usize = 200;
+const MAX_CHANGES: usize = 20;
+pub const MAX_CASES: usize = 25;
+const MAX_STANDINGS: usize = 200;
 
 fn tone(verdict: &str) -> &'static str {
     match verdict {
@@ -51,7 +51,7 @@ pub fn subject(change: &Change) -> Markup {
 }
 
 pub fn changes(comparison: &Comparison) -> Markup {
-    let rows = html! { @for change in comparison.changes.iter().take(MOST_CHANGES) { tr {
+    let rows = html! { @for change in comparison.changes.iter().take(MAX_CHANGES) { tr {
         @let [before, after] = marked(&change.before, &change.after);
         th scope="row" { (subject(change)) small { (change.field) } }
         td.text.before { (before) }
@@ -66,7 +66,7 @@ pub fn changes(comparison: &Comparison) -> Markup {
             }
         } @else {
             (table("What changed", &["What", "Before", "After", "Worse cases that used it"], rows))
-            (more(MOST_CHANGES, comparison.change_count))
+            (more(MAX_CHANGES, comparison.change_count))
         }
     };
     html! { @if !comparison.agents.is_empty() { (card("What changed", "", body)) } }
@@ -127,7 +127,7 @@ pub fn in_full(comparison: &Comparison, links: Links) -> Markup {
     html! {
         (rates(comparison))
         (changes(comparison))
-        (moved_cases(comparison, "worse", |agent| &agent.worse, MOST_CASES, links))
+        (moved_cases(comparison, "worse", |agent| &agent.worse, MAX_CASES, links))
         (moved_cases(comparison, "better", |agent| &agent.better, 10, links))
         (cards(words::side_notes(&comparison.agents)))
     }
@@ -149,7 +149,7 @@ pub fn cost_against_quality(standings: &[Standing]) -> Markup {
             on_frontier: has_costs && entry.on_frontier,
         })
     };
-    let contenders: Vec<_> = standings.iter().take(MOST_STANDINGS).filter_map(contender).collect();
+    let contenders: Vec<_> = standings.iter().take(MAX_STANDINGS).filter_map(contender).collect();
     let body = html! {
         @if has_costs {
             (plots::against_quality("cost a job", &contenders, small_dollars))
@@ -174,7 +174,7 @@ pub fn cost_against_quality(standings: &[Standing]) -> Markup {
 pub fn leaderboard(standings: &[Standing]) -> Markup {
     let scale = Scale::of_rates(bars::ends(standings.iter().filter_map(|entry| entry.pass_rate)));
     let axis = format!("95% interval ({} to {})", whole_percent(scale.low), whole_percent(scale.high));
-    let rows = html! { @for entry in standings.iter().take(MOST_STANDINGS) { tr {
+    let rows = html! { @for entry in standings.iter().take(MAX_STANDINGS) { tr {
         td { (words::rank(entry, standings)) }
         th scope="row" { (name(&entry.agent)) @if entry.on_frontier { small { "best for its cost" } } }
         td.figure { strong { (known(entry.pass_rate.map(|rate| percent(rate.value)))) } }
@@ -185,6 +185,6 @@ pub fn leaderboard(standings: &[Standing]) -> Markup {
         td { a href=(address::run(entry.run_id)) { "Run " (entry.run_id) } }
     } } };
     let columns = ["Rank", "Agent", ">Pass rate", &axis, ">Coverage", ">Cost a job", ">p50", "Run"];
-    let body = html! { (table("Ranking", &columns, rows)) (more(MOST_STANDINGS, standings.len() as u64)) };
+    let body = html! { (table("Ranking", &columns, rows)) (more(MAX_STANDINGS, standings.len() as u64)) };
     card("Ranking", "Those that the data cannot tell apart share a rank", body)
 }

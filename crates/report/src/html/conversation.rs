@@ -15,10 +15,10 @@ use crate::requests::{model_detail, retry_detail};
 
 /// For all texts of a page together, as they are once escaped.
 const PAGE_TEXT_BYTES: usize = 160_000;
-const MOST_TEXT_BYTES: usize = 12_000;
+const MAX_TEXT_BYTES: usize = 12_000;
 /// Shorter JSON reads well on one line.
 const ONE_LINE: usize = 100;
-const MOST_CHECKS: usize = 50;
+const MAX_CHECKS: usize = 50;
 
 /// How much of each text a page shows.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ pub struct Room(usize);
 
 impl Room {
     pub fn for_texts(texts: usize) -> Self {
-        Self((PAGE_TEXT_BYTES / texts.max(1)).min(MOST_TEXT_BYTES))
+        Self((PAGE_TEXT_BYTES / texts.max(1)).min(MAX_TEXT_BYTES))
     }
 
     /// Gives what fits, and whether that is all.
@@ -206,8 +206,8 @@ pub fn checks(result: &JobResult) -> Markup {
     let passed = checks.iter().filter(|check| check.passed).count();
     let body = html! {
         ul.checks {
-            @for own in checks.iter().take(MOST_CHECKS) { (check(own)) }
-            @for (label, value) in result.grade.extracted.iter().take(MOST_CHECKS) {
+            @for own in checks.iter().take(MAX_CHECKS) { (check(own)) }
+            @for (label, value) in result.grade.extracted.iter().take(MAX_CHECKS) {
                 li {
                     (badge("extracted")) div {
                         strong { (name(label)) } " " code { (excerpt(&value.to_string(), 200)) }
@@ -215,7 +215,7 @@ pub fn checks(result: &JobResult) -> Markup {
                 }
             }
         }
-        (more(MOST_CHECKS, checks.len() as u64))
+        (more(MAX_CHECKS, checks.len() as u64))
     };
     html! {
         @if let Some(error) = &result.error {

@@ -8,8 +8,8 @@ use crate::{Block, Page};
 
 /// Longer cells wrap.
 const LONG_CELL: usize = 30;
-const MOST_CELL_CHARS: usize = 240;
-const MOST_ROWS: usize = 100;
+const MAX_CELL_CHARS: usize = 240;
+const MAX_ROWS: usize = 100;
 
 /// For a state, a verdict, an outcome, a kind of evidence or a severity.
 pub fn badge(word: &str) -> Markup {
@@ -114,11 +114,11 @@ pub fn cards(page: Page) -> Markup {
             Block::Text(text) => shown.push(html! { p.quiet { (text) } }),
             Block::Table { columns, rows } => {
                 let columns: Vec<_> = columns.iter().map(|column| capitalised(column)).collect();
-                let body = html! { @for row in rows.iter().take(MOST_ROWS) {
-                    tr { @for cell in row { td.text[cell.len() > LONG_CELL] { (excerpt(cell, MOST_CELL_CHARS)) } } }
+                let body = html! { @for row in rows.iter().take(MAX_ROWS) {
+                    tr { @for cell in row { td.text[cell.len() > LONG_CELL] { (excerpt(cell, MAX_CELL_CHARS)) } } }
                 } };
                 let table = table(&title, &Vec::from_iter(columns.iter().map(String::as_str)), body);
-                shown.push(card(&title, "", html! { (table) (more(MOST_ROWS, rows.len() as u64)) }));
+                shown.push(card(&title, "", html! { (table) (more(MAX_ROWS, rows.len() as u64)) }));
             }
         }
     }

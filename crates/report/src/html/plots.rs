@@ -7,7 +7,7 @@ use super::bars::ends;
 use super::scale::{Scale, share};
 
 /// With more, points are too close to tell apart.
-const MOST_POINTS_DRAWN: usize = 60;
+const MAX_POINTS_DRAWN: usize = 60;
 /// Of the plot's height.
 const LABEL_HEIGHT: f64 = 7.0;
 
@@ -85,9 +85,8 @@ pub fn sparkline(rates: &[Option<Interval>]) -> Markup {
 /// `dates` go under its two ends. The table beside it has the same figures and links, for keyboards and screen readers.
 pub fn over_time(title: &str, points: &[Point], scale: Scale, words: fn(f64) -> String, dates: [&str; 2]) -> Markup {
     let values: Vec<_> = points.iter().map(|point| point.value).collect();
-    let is_drawn = |place, point: &Point| {
-        points.len() <= MOST_POINTS_DRAWN || place + 1 == points.len() || !point.marks.is_empty()
-    };
+    let is_drawn =
+        |place, point: &Point| points.len() <= MAX_POINTS_DRAWN || place + 1 == points.len() || !point.marks.is_empty();
     html! {
         figure.plot {
             figcaption { (title) }
@@ -95,7 +94,7 @@ pub fn over_time(title: &str, points: &[Point], scale: Scale, words: fn(f64) -> 
                 (levels(scale, words))
                 (line(&values, scale))
                 @for (place, point) in points.iter().enumerate().rev().filter(|&(place, point)| is_drawn(place, point))
-                    .take(MOST_POINTS_DRAWN) {
+                    .take(MAX_POINTS_DRAWN) {
                     @let x = share(across(place, points.len()));
                     @for mark in &point.marks { line.mark.(mark) x1=(x) x2=(x) y1="0" y2="100%" {} }
                     @if let Some(value) = point.value {

@@ -15,8 +15,8 @@ use crate::figures::{
 };
 use crate::{address, summary};
 
-const MOST_FLAKY: usize = 12;
-const MOST_NOTICES: usize = 10;
+const MAX_FLAKY: usize = 12;
+const MAX_NOTICES: usize = 10;
 const QUOTED_CHARS: usize = 200;
 
 /// The verdict of a run that completed, and else its state.
@@ -66,7 +66,7 @@ pub fn notices(run: &Run) -> Markup {
             (notice("warn", "The process that ran this has gone. Its results are kept, and it can be resumed."))
         }
         @for remark in verdict_remarks(run) { (notice("warn", remark)) }
-        @for found in preflight.take(MOST_NOTICES) { (notice("plain", sentence(&excerpt(found, 1000)))) }
+        @for found in preflight.take(MAX_NOTICES) { (notice("plain", sentence(&excerpt(found, 1000)))) }
     }
 }
 
@@ -174,13 +174,13 @@ pub fn flaky_cases(run: &Run, details: &[AgentDetail], links: Links) -> Markup {
     let mut cases: Vec<_> =
         details.iter().flat_map(|agent| agent.flaky.iter().map(|case| (&agent.agent, case))).collect();
     cases.sort_by_key(|(_, case)| case.trials.map(|trials| (2 * trials.passed).abs_diff(trials.scored)));
-    let rows = html! { @for (agent, case) in cases.iter().take(MOST_FLAKY) { tr {
+    let rows = html! { @for (agent, case) in cases.iter().take(MAX_FLAKY) { tr {
         td { (links.to(address::job(run.id, case.job), name(&case.case_id))) } td { (name(agent)) }
         td.figure { (trials(case.trials)) }
     } } };
     let all = run.agents.iter().map(|agent| agent.flaky_cases).sum();
     let body =
-        html! { (table("Flaky cases", &["Case", "Agent", ">Passed"], rows)) (more(cases.len().min(MOST_FLAKY), all)) };
+        html! { (table("Flaky cases", &["Case", "Agent", ">Passed"], rows)) (more(cases.len().min(MAX_FLAKY), all)) };
     html! { @if !cases.is_empty() { (card("Flaky cases", "Both passed and failed", body)) } }
 }
 

@@ -9,10 +9,10 @@ use super::conversation::{Room, tool_name};
 use super::parts::more;
 use crate::steps::{Step, difference};
 
-const MOST_STEPS: usize = 40;
+const MAX_STEPS: usize = 40;
 /// Texts with less in common are not marked at all, since the marks would say nothing.
-const LEAST_LIKENESS: f32 = 0.4;
-const MOST_MARKS: usize = 40;
+const MIN_LIKENESS: f32 = 0.4;
+const MAX_MARKS: usize = 40;
 const PATIENCE: Duration = Duration::from_millis(2);
 /// Of what two long texts begin with alike.
 const LEAD_BYTES: usize = 200;
@@ -34,7 +34,7 @@ fn pieces(text: &str) -> Vec<&str> {
 pub fn marked(before: &str, after: &str) -> [Markup; 2] {
     let (old, new) = (pieces(before), pieces(after));
     let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&old, &new);
-    if diff.ratio() < LEAST_LIKENESS || diff.ops().len() > 2 * MOST_MARKS {
+    if diff.ratio() < MIN_LIKENESS || diff.ops().len() > 2 * MAX_MARKS {
         return [html! { (before) }, html! { (after) }];
     }
     [ChangeTag::Insert, ChangeTag::Delete].map(|of_other| {
@@ -96,7 +96,7 @@ fn row(place: usize, pair: [Option<Step>; 2], room: Room, is_first_difference: b
 /// The steps before `first_difference` are folded away.
 pub fn side_by_side(sides: [&[Step]; 2], first_difference: Option<usize>) -> Markup {
     let (length, start) = (sides[0].len().max(sides[1].len()), first_difference.unwrap_or(0));
-    let (folded, open) = (start.saturating_sub(MOST_STEPS / 2)..start, start..length.min(start + MOST_STEPS));
+    let (folded, open) = (start.saturating_sub(MAX_STEPS / 2)..start, start..length.min(start + MAX_STEPS));
     let room = Room::for_texts(4 * (folded.len() + open.len()));
     let row = |place| row(place, sides.map(|steps| steps.get(place).copied()), room, Some(place) == first_difference);
     html! {

@@ -4,8 +4,8 @@ use super::SharedChecks;
 use crate::{Pairs, Trials, fisher};
 
 /// Of the cases that dropped, gained or were lost. The clearest are kept.
-const MOST_KEPT: usize = 1000;
-const MOST_NAMED: usize = 20;
+const MAX_KEPT: usize = 1000;
+const MAX_NAMED: usize = 20;
 
 /// What one agent made of one case in one run.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -62,7 +62,7 @@ impl Movers {
     fn add(&mut self, before: CaseResult, after: CaseResult, p_value: f64) {
         self.count += 1;
         self.kept.push(Moved { before, after, p_value });
-        if self.kept.len() == 2 * MOST_KEPT {
+        if self.kept.len() == 2 * MAX_KEPT {
             self.kept = self.clearest().into_iter().cloned().collect();
         }
     }
@@ -70,7 +70,7 @@ impl Movers {
     pub fn clearest(&self) -> Vec<&Moved> {
         let mut sorted: Vec<_> = self.kept.iter().collect();
         sorted.sort_by(|a, b| a.p_value.total_cmp(&b.p_value).then(a.after.first_job.cmp(&b.after.first_job)));
-        sorted.truncate(MOST_KEPT);
+        sorted.truncate(MAX_KEPT);
         sorted
     }
 }
@@ -85,7 +85,7 @@ pub struct Apart {
 impl Apart {
     fn add(&mut self, case: &CaseResult) {
         self.count += 1;
-        if self.examples.len() < MOST_NAMED {
+        if self.examples.len() < MAX_NAMED {
             self.examples.push(case.id.clone());
         }
     }

@@ -78,8 +78,9 @@ impl HttpLink {
 
     pub async fn send(&self, message: &Outgoing<'_>) -> Result<Bytes, Fault> {
         let in_session = self.has_session();
-        let mut response = if message.is_greeting() {
-            let (response, opened) = session::greet(&self.endpoint, self.request_for(message), &self.closing).await?;
+        let mut response = if message.is_initialize() {
+            let (response, opened) =
+                session::initialize(&self.endpoint, self.request_for(message), &self.closing).await?;
             // Some servers open a session even for a probe that they refuse. Dropping it closes it.
             if let Some(opened) = opened.filter(|_| message.method == INITIALIZE) {
                 _ = self.session.set(opened);

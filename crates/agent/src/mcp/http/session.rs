@@ -24,7 +24,7 @@ pub struct OpenSession {
 }
 
 /// Sends a request that may open a session. It outlasts a caller that is cancelled, to learn which one to delete.
-pub async fn greet(
+pub async fn initialize(
     endpoint: &Arc<Endpoint>,
     request: Request,
     closing: &Closing,

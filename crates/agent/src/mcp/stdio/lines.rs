@@ -28,7 +28,7 @@ pub struct Lines {
 struct Waiting(Mutex<Result<HashMap<u64, Waiter>, Fault>>);
 
 struct Waiter {
-    is_greeting: bool,
+    is_initialize: bool,
     answer: oneshot::Sender<Result<Bytes, Fault>>,
 }
 
@@ -42,11 +42,11 @@ impl Drop for Listed<'_> {
 }
 
 impl Waiting {
-    /// A server that cannot read a greeting may refuse it without an id.
+    /// A server that cannot read the first request may refuse it without an id.
     fn take(&self, id: Option<u64>) -> Option<Waiter> {
         let mut waiters = lock(&self.0);
         let waiters = waiters.as_mut().ok()?;
-        let id = id.or_else(|| waiters.iter().find(|(_, waiter)| waiter.is_greeting).map(|(id, _)| *id))?;
+        let id = id.or_else(|| waiters.iter().find(|(_, waiter)| waiter.is_initialize).map(|(id, _)| *id))?;
         waiters.remove(&id)
     }
 
@@ -78,7 +78,7 @@ impl Lines {
         let write = async || self.outgoing.send(message.body.clone()).await.map_err(|_| Fault::Closed);
         let Some(id) = message.id else { return write().await.map(|()| Bytes::new()) };
         let (answer, answered) = oneshot::channel();
-        let waiter = Waiter { is_greeting: message.is_greeting(), answer };
+        let waiter = Waiter { is_initialize: message.is_initialize(), answer };
         lock(&self.waiting.0).as_mut().map_err(|fault| fault.clone())?.insert(id, waiter);
         let _listed = Listed(&self.waiting, id);
         write().await?;

@@ -16,7 +16,7 @@ pub const BEATS_A_LEASE: u32 = 10;
 const ROLL_CALL: Duration = Duration::from_millis(2500);
 const REMEMBERED_LEAVERS: usize = 256;
 
-pub struct Roster {
+pub struct WorkerRegistry {
     /// Marks this coordinator's own beats.
     pub id: u64,
     pub newcomer: tokio::sync::Notify,
@@ -42,7 +42,7 @@ pub struct Heard {
     at: Instant,
 }
 
-impl Roster {
+impl WorkerRegistry {
     pub fn new(lease: Duration) -> Self {
         Self {
             id: fastrand::u64(..),
@@ -119,7 +119,7 @@ impl Roster {
 }
 
 impl Coordinator {
-    pub(crate) async fn keep_roster(
+    pub(crate) async fn keep_registry(
         self,
         mut signals: BoxStream<'static, Signal>,
         mut controls: BoxStream<'static, Control>,
@@ -131,18 +131,18 @@ impl Coordinator {
                 Some(signal) = signals.next() => match signal {
                     Signal::Demand(demand) => {
                         let demand = Arc::new(demand);
-                        self.roster.hear_demand(demand.clone());
+                        self.registry.hear_demand(demand.clone());
                         self.demands.send(demand).ok();
                     }
                     Signal::Token(request) => self.hand_out_token(request),
-                    Signal::Answer { id, answer } => self.errands.hear(id, answer),
-                    Signal::Presence(presence) => if self.roster.hear(presence) {
-                        self.roster.newcomer.notify_waiters();
+                    Signal::Answer { id, answer } => self.worker_requests.hear(id, answer),
+                    Signal::Presence(presence) => if self.registry.hear(presence) {
+                        self.registry.newcomer.notify_waiters();
                         self.wake_feeder.notify_one();
                     },
                 },
-                Some(control) = controls.next() => if matches!(control, Control::Beat { leader, .. } if leader == self.roster.id) {
-                    self.roster.state.lock().beats += 1;
+                Some(control) = controls.next() => if matches!(control, Control::Beat { leader, .. } if leader == self.registry.id) {
+                    self.registry.state.lock().beats += 1;
                 },
                 else => return,
             }

@@ -9,9 +9,9 @@ use crate::catalogue::Catalogue;
 use crate::result::JobError;
 use crate::spec::{Agent, Server};
 
-/// An errand holds no secret. Like a job, it goes to another worker if the first one dies, and so may run twice.
-pub trait Errand: Serialize + DeserializeOwned + Send + Sync {
-    /// Unique among errands.
+/// A worker request holds no secret. Like a job, it goes to another worker if the first one dies, and so may run twice.
+pub trait WorkerRequest: Serialize + DeserializeOwned + Send + Sync {
+    /// Unique among worker requests.
     const KIND: &str;
     type Answer: Serialize + DeserializeOwned + Send;
 
@@ -24,9 +24,9 @@ pub trait Errand: Serialize + DeserializeOwned + Send + Sync {
     }
 }
 
-/// An errand or its answer as JSON, on its way.
+/// A worker request or its answer as JSON, on its way.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Parcel {
+pub enum Payload {
     Inline(String),
     /// Too large for a message, and so in object storage under this id.
     Stored(u128),
@@ -52,7 +52,7 @@ pub struct Inspection {
     pub notices: Vec<String>,
 }
 
-impl Errand for Inspect {
+impl WorkerRequest for Inspect {
     const KIND: &str = "inspect";
     type Answer = Inspection;
 

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 const REMEMBERED_STOPS: usize = 256;
 
 #[derive(Default)]
-pub struct Holdings {
+pub struct HeldJobs {
     all: CancellationToken,
     state: Mutex<State>,
 }
@@ -21,7 +21,7 @@ struct State {
     stopped: VecDeque<RunRound>,
 }
 
-impl Holdings {
+impl HeldJobs {
     /// Gives the token that stops the job, or `None` when it must not run: it is stopped, or already here.
     pub fn hold(&self, job: &Job) -> Option<CancellationToken> {
         let mut state = self.state.lock();

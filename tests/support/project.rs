@@ -10,7 +10,7 @@ use super::http::HOMES;
 use super::process::{Process, RUNTIME, until};
 
 /// A user's folder and environment, with a scripted model behind every provider.
-pub struct Desk {
+pub struct Project {
     pub sim: Sim,
     pub variables: BTreeMap<String, String>,
     folder: TempDir,
@@ -52,7 +52,7 @@ impl Output {
     }
 }
 
-impl Desk {
+impl Project {
     pub fn local() -> Self {
         Self::with_sim(Options::default())
     }

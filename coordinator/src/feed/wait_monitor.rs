@@ -17,7 +17,7 @@ fn millis(seconds: u64) -> i64 {
 }
 
 #[derive(Default)]
-pub struct Oversight {
+pub struct WaitMonitor {
     /// Since when the pool has had no worker that can work.
     unserved_since: Option<i64>,
     reason_held_at: i64,
@@ -34,15 +34,15 @@ pub async fn enforce_deadline(coordinator: &Coordinator, row: &RunRow) -> Result
     Ok(is_late)
 }
 
-impl Oversight {
+impl WaitMonitor {
     pub async fn review(&mut self, coordinator: &Coordinator, row: &RunRow, feed: Option<&RunFeed>) -> Result<()> {
         let (now, patience) = (now_ms(), millis(row.options.patience_seconds.unwrap_or(DEFAULT_PATIENCE_SECONDS)));
-        let obstacle = feed.and_then(|feed| feed.obstacles.reason());
-        let is_hopeless = feed.is_some_and(|feed| feed.is_stuck() && feed.obstacles.are_hopeless(patience, now));
-        if let Some(reason) = obstacle.as_ref().filter(|_| is_hopeless) {
+        let blocker = feed.and_then(|feed| feed.blockers.reason());
+        let is_hopeless = feed.is_some_and(|feed| feed.is_stuck() && feed.blockers.are_hopeless(patience, now));
+        if let Some(reason) = blocker.as_ref().filter(|_| is_hopeless) {
             return coordinator.pause(row, reason).await;
         }
-        let unchecked = || feed?.clearance.trouble();
+        let unchecked = || feed?.preflight_task.trouble();
         let unserved = coordinator.unserved(row).or_else(unchecked);
         // Nobody else will mend a local run's disk.
         let unserved_for = if coordinator.is_local() { LINGERS_MS } else { patience };
@@ -54,7 +54,7 @@ impl Oversight {
 
         let for_quota = || coordinator.quota_waits.lock().get(&row.id).and_then(BTreeSet::first).cloned();
         let reason =
-            match obstacle.map(|reason| format!("this to be mended: {reason}")).or_else(unchecked).or_else(for_quota) {
+            match blocker.map(|reason| format!("this to be mended: {reason}")).or_else(unchecked).or_else(for_quota) {
                 Some(reason) => {
                     self.reason_held_at = now;
                     excerpt(&reason, 2000)
@@ -67,9 +67,9 @@ impl Oversight {
             coordinator.progress.send_replace(());
         }
         // A hiccup is not worth a message, and a run that is paused at once gets its own.
-        let has_lasted = feed.is_some_and(|feed| feed.obstacles.have_lasted(LINGERS_MS, now));
+        let has_lasted = feed.is_some_and(|feed| feed.blockers.have_lasted(LINGERS_MS, now));
         if !std::mem::replace(&mut self.is_announced, has_lasted) && has_lasted {
-            coordinator.announce_obstacle(row.id);
+            coordinator.announce_blocker(row.id);
         }
         Ok(())
     }

@@ -1,36 +1,36 @@
-//! Workers that have met an obstacle which others may not have: one may lack a key, or a route to a server.
+//! Workers that have met a blocker which others may not have: one may lack a key, or a route to a server.
 //!
 //! Such a worker is kept from the run's jobs for a while. Only when every worker has met it are the jobs held back.
 
 use std::collections::BTreeMap;
 
-use evalfarm_model::result::{Need, Obstacle};
+use evalfarm_model::result::{Blocker, Need};
 
 /// Milliseconds.
 const KEPT_AWAY: i64 = 30_000;
 
-/// An obstacle as one job met it.
+/// A blocker as one job met it.
 #[derive(Debug, Clone)]
-pub struct Encounter {
-    pub obstacle: Obstacle,
+pub struct BlockerReport {
+    pub blocker: Blocker,
     pub message: String,
     pub wave: i64,
 }
 
 #[derive(Default)]
-pub struct Misfits(BTreeMap<Need, BTreeMap<String, (i64, Encounter)>>);
+pub struct ExcludedWorkers(BTreeMap<Need, BTreeMap<String, (i64, BlockerReport)>>);
 
-impl Misfits {
+impl ExcludedWorkers {
     /// True when that worker had not met it yet.
-    pub fn add(&mut self, encounter: Encounter, now: i64) -> bool {
-        let workers = self.0.entry(encounter.obstacle.need.clone()).or_default();
-        let is_new = !workers.contains_key(&encounter.obstacle.worker);
-        workers.entry(encounter.obstacle.worker.clone()).or_insert((now, encounter));
+    pub fn add(&mut self, encounter: BlockerReport, now: i64) -> bool {
+        let workers = self.0.entry(encounter.blocker.need.clone()).or_default();
+        let is_new = !workers.contains_key(&encounter.blocker.worker);
+        workers.entry(encounter.blocker.worker.clone()).or_insert((now, encounter));
         is_new
     }
 
-    /// Removes and gives the obstacles that all of `serving` have met.
-    pub fn common(&mut self, serving: &[String]) -> Vec<Encounter> {
+    /// Removes and gives the blockers that all of `serving` have met.
+    pub fn common(&mut self, serving: &[String]) -> Vec<BlockerReport> {
         let common = self.0.extract_if(.., |_, workers| serving.iter().all(|worker| workers.contains_key(worker)));
         common
             .filter_map(|(_, workers)| workers.into_values().max_by_key(|(_, encounter)| encounter.wave))

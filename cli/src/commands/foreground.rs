@@ -1,4 +1,4 @@
-//! Staying with runs until they end, or leaving them to run.
+//! Following runs until they end, or leaving them to run.
 
 use std::collections::VecDeque;
 use std::os::unix::process::CommandExt;
@@ -18,7 +18,7 @@ use crate::show::{self, remark};
 use crate::{Error, Result, export, signals};
 
 /// Runs that this command started. A signal cancels them.
-pub struct Attendance<'a> {
+pub struct ForegroundRuns<'a> {
     farm: &'a Farm,
     exports: &'a Exports,
     format: Format,
@@ -32,7 +32,7 @@ fn verdict<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Verdict {
     runs.into_iter().map(|run| run.ruling().unwrap_or(Verdict::Incomplete)).max().unwrap_or(Verdict::Incomplete)
 }
 
-impl<'a> Attendance<'a> {
+impl<'a> ForegroundRuns<'a> {
     pub async fn begin(farm: &'a Farm, exports: &'a Exports, concurrency: Option<u32>, format: Format) -> Result<Self> {
         exports.prepare()?;
         let engine = match &farm.local {
@@ -103,11 +103,11 @@ impl<'a> Attendance<'a> {
         shown.or_else(|error| if error.is_broken_pipe() { Ok(()) } else { Err(error) })
     }
 
-    pub async fn end(mut self, attended: Result<Verdict>, is_batch: bool) -> Result<u8> {
+    pub async fn end(mut self, followed: Result<Verdict>, is_batch: bool) -> Result<u8> {
         if let Some(engine) = self.engine.take() {
             engine.stop().await;
         }
-        attended?;
+        followed?;
         // A run that was cut short is shown last, when the jobs that it had in flight have been recorded.
         for place in 0..self.ended.len() {
             let Run { id, state, .. } = &self.ended[place];

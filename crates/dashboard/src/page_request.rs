@@ -20,14 +20,14 @@ use super::layout::{Section, View};
 use super::{Failure, Result, Site, sign_in};
 
 #[derive(Clone)]
-pub struct Visit {
+pub struct PageRequest {
     client: Client,
     /// `None` for the user who started a server that has no tokens yet, who may do all.
     pub caller: Option<Caller>,
     pub site: Arc<Site>,
 }
 
-impl Visit {
+impl PageRequest {
     pub fn farm(&self) -> Client {
         self.client.clone()
     }
@@ -93,7 +93,7 @@ impl Visit {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Visit {
+impl<S: Sync> FromRequestParts<S> for PageRequest {
     type Rejection = StatusCode;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> std::result::Result<Self, StatusCode> {
@@ -102,9 +102,9 @@ impl<S: Sync> FromRequestParts<S> for Visit {
 }
 
 /// The values of a form, or of the URL's query.
-pub struct Given<T>(pub T);
+pub struct FormValues<T>(pub T);
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Given<T> {
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for FormValues<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
@@ -119,7 +119,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Given<T> {
 }
 
 pub async fn admit(State(site): State<Arc<Site>>, mut request: Request, next: Next) -> Response {
-    let (client, caller) = match site.door.admit(sign_in::secret(request.headers()).as_deref()).await {
+    let (client, caller) = match site.authenticator.admit(sign_in::secret(request.headers()).as_deref()).await {
         Ok(admitted) => admitted,
         Err(status) if status.code() == Code::Unauthenticated => {
             let back = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
@@ -128,8 +128,8 @@ pub async fn admit(State(site): State<Arc<Site>>, mut request: Request, next: Ne
         }
         Err(status) => return sign_in::trouble(&status.into()),
     };
-    let visit = Visit { client, caller, site };
-    request.extensions_mut().insert(visit.clone());
+    let page_request = PageRequest { client, caller, site };
+    request.extensions_mut().insert(page_request.clone());
     let mut response = next.run(request).await;
     let is_page =
         response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
@@ -140,5 +140,5 @@ pub async fn admit(State(site): State<Arc<Site>>, mut request: Request, next: Ne
         None => return response,
     };
     let body = html! { h1 { (failure.title()) } (failure.notice()) (failure.next_step()) };
-    (failure.status, View::new(Section::None, failure.title(), body).shown_to(&visit)).into_response()
+    (failure.status, View::new(Section::None, failure.title(), body).shown_to(&page_request)).into_response()
 }

@@ -23,14 +23,14 @@ enum State {
 
 /// The default is given already, for a round that has begun.
 #[derive(Default)]
-pub struct Clearance(Option<(watch::Receiver<State>, AbortOnDropHandle<()>)>);
+pub struct PreflightTask(Option<(watch::Receiver<State>, AbortOnDropHandle<()>)>);
 
-impl Clearance {
+impl PreflightTask {
     pub fn seek(coordinator: Coordinator, row: RunRow, plan: Arc<Plan>) -> Self {
         let (state, receiver) = watch::channel(State::Pending);
         let seeking = async move {
             loop {
-                let newcomer = coordinator.roster.newcomer.notified();
+                let newcomer = coordinator.registry.newcomer.notified();
                 match coordinator.preflight(&row, &plan).await {
                     Ok(true) => break,
                     Ok(false) => return,

@@ -30,7 +30,7 @@ pub struct Caller {
 
 type Place = (Priority, bool, u64);
 
-pub struct Gate<R>(Mutex<(R, Line)>);
+pub struct AdmissionQueue<R>(Mutex<(R, Line)>);
 
 #[derive(Default)]
 pub struct Line {
@@ -86,7 +86,7 @@ impl Line {
 }
 
 /// Takes a call out of the line, however its wait ends.
-struct Waiting<'a, R>(&'a Gate<R>, Place);
+struct Waiting<'a, R>(&'a AdmissionQueue<R>, Place);
 
 impl<R> Drop for Waiting<'_, R> {
     fn drop(&mut self) {
@@ -97,7 +97,7 @@ impl<R> Drop for Waiting<'_, R> {
     }
 }
 
-impl<R> Gate<R> {
+impl<R> AdmissionQueue<R> {
     pub fn new(rule: R) -> Self {
         Self(Mutex::new((rule, Line::default())))
     }
@@ -163,10 +163,10 @@ mod tests {
 
     #[tokio::test]
     async fn urgent_calls_and_jobs_under_way_go_first_and_the_least_urgent_get_a_tenth() {
-        let gate = Gate::new(0);
+        let admission_queue = AdmissionQueue::new(0);
         let call = async |name: char, priority, is_new| {
             let take_one = |left: &mut u32, _| left.checked_sub(1).map(|rest| *left = rest).ok_or(Wait::ForChange);
-            gate.pass(Caller { run: 1, priority, is_new }, take_one).await;
+            admission_queue.pass(Caller { run: 1, priority, is_new }, take_one).await;
             name
         };
         let callers = [('l', Priority::Low, false); 2]
@@ -176,7 +176,7 @@ mod tests {
         let mut calls: FuturesUnordered<_> =
             callers.map(|(name, priority, is_new)| call(name, priority, is_new)).collect();
         assert!(futures::poll!(calls.next()).is_pending());
-        gate.change(|left, _| *left = 13);
+        admission_queue.change(|left, _| *left = 13);
         assert_eq!(calls.collect::<String>().await, "uuunnnnnnlnnl");
     }
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use evalfarm_model::result::Need;
 
-use super::misfits::Encounter;
+use super::excluded_workers::BlockerReport;
 
-const QUICKEST_PROBE: i64 = 1000;
-const SLOWEST_PROBE: i64 = 30_000;
+const MIN_PROBE_INTERVAL_MS: i64 = 1000;
+const MAX_PROBE_INTERVAL_MS: i64 = 30_000;
 /// A server may refuse only some cases, so this many are tried before the run is paused. A model's errors need one
 /// probe, as its worker has already tested them with a control request.
 const SERVER_PROBES: u32 = 20;
@@ -19,20 +19,20 @@ struct Block {
     /// Only a job of this wave or a later one shows that it has gone.
     wave: i64,
     next_probe: i64,
-    /// The wave of the last probe, until that meets an obstacle. One that errors by itself shows nothing.
+    /// The wave of the last probe, until that meets a blocker. One that errors by itself shows nothing.
     unconfirmed_probe: Option<i64>,
     failed_probes: u32,
 }
 
 impl Block {
-    /// Whether probes have shown that the obstacle is not only some jobs'.
+    /// Whether probes have shown that the blocker is not only some jobs'.
     fn is_confirmed(&self, need: &Need) -> bool {
         let probes = if matches!(need, Need::Servers(_)) && !self.is_outage { SERVER_PROBES } else { 1 };
         self.unconfirmed_probe.is_none() && self.failed_probes >= probes
     }
 }
 
-pub struct Obstacles {
+pub struct Blockers {
     /// A time, so that a new leader's waves come after its predecessor's.
     wave: i64,
     blocks: BTreeMap<Need, Block>,
@@ -42,7 +42,7 @@ pub struct Obstacles {
     proven: Option<BTreeSet<Need>>,
 }
 
-impl Obstacles {
+impl Blockers {
     pub fn new(was_under_way: bool, now: i64) -> Self {
         Self {
             wave: now,
@@ -69,33 +69,33 @@ impl Obstacles {
         !self.is_empty() && needs.any(|need| self.blocks.contains_key(&need))
     }
 
-    /// False for an obstacle that is known, or that has gone since the job was sent. A known one gets the newer message.
-    pub fn is_news(&mut self, Encounter { obstacle, message, wave }: &Encounter) -> bool {
-        // A probe may meet another obstacle before the one that it was sent for.
+    /// False for a blocker that is known, or that has gone since the job was sent. A known one gets the newer message.
+    pub fn is_news(&mut self, BlockerReport { blocker, message, wave }: &BlockerReport) -> bool {
+        // A probe may meet another blocker before the one that it was sent for.
         for block in self.blocks.values_mut().filter(|block| block.unconfirmed_probe == Some(*wave)) {
             block.unconfirmed_probe = None;
             block.failed_probes += 1;
         }
-        let Some(block) = self.blocks.get_mut(&obstacle.need) else {
-            return self.cleared.get(&obstacle.need).is_none_or(|cleared| wave >= cleared);
+        let Some(block) = self.blocks.get_mut(&blocker.need) else {
+            return self.cleared.get(&blocker.need).is_none_or(|cleared| wave >= cleared);
         };
-        if obstacle.was_tried {
-            (block.message, block.is_outage) = (message.clone(), obstacle.is_outage);
+        if blocker.was_tried {
+            (block.message, block.is_outage) = (message.clone(), blocker.is_outage);
         }
         false
     }
 
-    pub fn raise(&mut self, Encounter { obstacle, message, .. }: Encounter, now: i64) {
+    pub fn raise(&mut self, BlockerReport { blocker, message, .. }: BlockerReport, now: i64) {
         let block = Block {
             message,
-            is_outage: obstacle.is_outage,
+            is_outage: blocker.is_outage,
             since: now,
             wave: self.next_wave(now),
             next_probe: now,
             unconfirmed_probe: None,
             failed_probes: 0,
         };
-        self.blocks.insert(obstacle.need, block);
+        self.blocks.insert(blocker.need, block);
     }
 
     /// A job of `wave` has been graded. True when a block has gone.
@@ -123,7 +123,7 @@ impl Obstacles {
         let wave = self.next_wave(now);
         if let Some(block) = self.blocks.get_mut(need) {
             block.unconfirmed_probe = Some(wave);
-            block.next_probe = now + ((now - block.since) / 4).clamp(QUICKEST_PROBE, SLOWEST_PROBE);
+            block.next_probe = now + ((now - block.since) / 4).clamp(MIN_PROBE_INTERVAL_MS, MAX_PROBE_INTERVAL_MS);
         }
     }
 
@@ -146,7 +146,7 @@ impl Obstacles {
 
 #[cfg(test)]
 mod tests {
-    use evalfarm_model::result::Obstacle;
+    use evalfarm_model::result::Blocker;
 
     use super::*;
 
@@ -154,52 +154,52 @@ mod tests {
         std::iter::once(Need::Servers(vec![0]))
     }
 
-    fn raise(obstacles: &mut Obstacles, is_outage: bool, wave: i64, now: i64) -> bool {
-        let obstacle = Obstacle { need: Need::Servers(vec![0]), worker: String::new(), is_outage, was_tried: true };
-        let encounter = Encounter { obstacle, message: "down".into(), wave };
-        obstacles.is_news(&encounter).then(|| obstacles.raise(encounter, now)).is_some()
+    fn raise(blockers: &mut Blockers, is_outage: bool, wave: i64, now: i64) -> bool {
+        let blocker = Blocker { need: Need::Servers(vec![0]), worker: String::new(), is_outage, was_tried: true };
+        let encounter = BlockerReport { blocker, message: "down".into(), wave };
+        blockers.is_news(&encounter).then(|| blockers.raise(encounter, now)).is_some()
     }
 
-    fn fail_a_probe(obstacles: &mut Obstacles, is_outage: bool, now: i64) {
-        obstacles.probing(&Need::Servers(vec![0]), now);
-        raise(obstacles, is_outage, obstacles.wave(), now);
+    fn fail_a_probe(blockers: &mut Blockers, is_outage: bool, now: i64) {
+        blockers.probing(&Need::Servers(vec![0]), now);
+        raise(blockers, is_outage, blockers.wave(), now);
     }
 
     #[test]
     fn a_run_is_paused_only_after_many_probes_have_met_a_servers_refusal() {
-        let mut obstacles = Obstacles::new(false, 0);
-        raise(&mut obstacles, false, 0, 0);
+        let mut blockers = Blockers::new(false, 0);
+        raise(&mut blockers, false, 0, 0);
         for _ in 0..SERVER_PROBES {
-            assert!(!obstacles.are_hopeless(0, 0) && obstacles.due_probes(0).len() == 1);
-            fail_a_probe(&mut obstacles, false, 0);
+            assert!(!blockers.are_hopeless(0, 0) && blockers.due_probes(0).len() == 1);
+            fail_a_probe(&mut blockers, false, 0);
         }
-        assert!(obstacles.are_hopeless(0, 0) && obstacles.due_probes(0).is_empty());
+        assert!(blockers.are_hopeless(0, 0) && blockers.due_probes(0).is_empty());
         // This probe errors by itself, so the next one goes at once.
-        obstacles.probing(&Need::Servers(vec![0]), 0);
-        assert!(!obstacles.are_hopeless(0, 0) && obstacles.due_probes(0).len() == 1);
+        blockers.probing(&Need::Servers(vec![0]), 0);
+        assert!(!blockers.are_hopeless(0, 0) && blockers.due_probes(0).len() == 1);
     }
 
     #[test]
     fn only_a_job_sent_after_the_block_ends_it_and_late_errors_do_not_bring_it_back() {
-        let mut obstacles = Obstacles::new(false, 0);
-        assert!(raise(&mut obstacles, true, 0, 10) && !raise(&mut obstacles, true, 0, 11));
-        assert!(obstacles.block(server()) && !obstacles.block(std::iter::once(Need::Judge)));
-        assert!(!obstacles.met(server(), 0, 12));
-        assert!(!obstacles.are_hopeless(0, 12) && obstacles.due_probes(12).len() == 1);
-        fail_a_probe(&mut obstacles, true, 12);
-        assert_eq!((obstacles.due_probes(1011).len(), obstacles.due_probes(1012).len()), (0, 1));
-        assert!(obstacles.met(server(), obstacles.wave(), 1100));
-        assert!(!raise(&mut obstacles, true, 0, 1200) && obstacles.is_empty());
+        let mut blockers = Blockers::new(false, 0);
+        assert!(raise(&mut blockers, true, 0, 10) && !raise(&mut blockers, true, 0, 11));
+        assert!(blockers.block(server()) && !blockers.block(std::iter::once(Need::Judge)));
+        assert!(!blockers.met(server(), 0, 12));
+        assert!(!blockers.are_hopeless(0, 12) && blockers.due_probes(12).len() == 1);
+        fail_a_probe(&mut blockers, true, 12);
+        assert_eq!((blockers.due_probes(1011).len(), blockers.due_probes(1012).len()), (0, 1));
+        assert!(blockers.met(server(), blockers.wave(), 1100));
+        assert!(!raise(&mut blockers, true, 0, 1200) && blockers.is_empty());
     }
 
     #[test]
     fn only_an_outage_of_something_that_has_worked_is_waited_for() {
         let hopeless_at = |has_worked, is_outage, now| {
-            let mut obstacles = Obstacles::new(false, 0);
-            obstacles.met(server().filter(|_| has_worked), 0, 0);
-            raise(&mut obstacles, is_outage, 0, 0);
-            (0..SERVER_PROBES).for_each(|_| fail_a_probe(&mut obstacles, is_outage, 0));
-            obstacles.are_hopeless(100, now)
+            let mut blockers = Blockers::new(false, 0);
+            blockers.met(server().filter(|_| has_worked), 0, 0);
+            raise(&mut blockers, is_outage, 0, 0);
+            (0..SERVER_PROBES).for_each(|_| fail_a_probe(&mut blockers, is_outage, 0));
+            blockers.are_hopeless(100, now)
         };
         assert!(!hopeless_at(true, true, 99) && hopeless_at(true, true, 100));
         assert!(hopeless_at(false, true, 0) && hopeless_at(true, false, 0));
