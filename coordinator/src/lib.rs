@@ -1,42 +1,13 @@
 //! The Farm service, its database, and the feeding and recording of runs.
 
-mod access;
-mod assist;
-mod check;
-mod compare;
+mod analysis;
+mod api;
+mod assistants;
+mod auth;
 mod error;
-mod estimate;
-mod feed;
-mod fronts;
-mod gate;
-mod grid;
-mod guard;
-mod http;
-mod inspect;
-mod json_api;
-mod leader;
-mod lifecycle;
-mod logins;
-mod metrics;
-mod recorder;
-mod registry;
-mod regrade;
-mod release;
-mod run_locks;
-mod saved;
-mod search;
-mod service;
-mod sharing;
-mod status;
+mod runs;
+mod scheduler;
 mod store;
-mod submit;
-mod summary;
-mod trends;
-mod typed_secrets;
-mod upload;
-mod views;
-mod webhook;
-mod worker_requests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
@@ -51,15 +22,15 @@ use evalfarm_traces::Storage;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, broadcast, watch};
 
-pub use crate::access::Tokens;
+pub use crate::api::http::{Listener, Tls};
+use crate::api::metrics::Metrics;
+pub use crate::auth::tokens::Tokens;
 pub use crate::error::{Error, Result};
-pub use crate::http::{Listener, Tls};
-use crate::metrics::Metrics;
-use crate::registry::WorkerRegistry;
-use crate::run_locks::RunLocks;
+pub use crate::runs::submit::Submission;
+use crate::runs::webhook::Webhook;
+use crate::scheduler::registry::WorkerRegistry;
+use crate::scheduler::run_locks::RunLocks;
 pub use crate::store::Store;
-pub use crate::submit::Submission;
-use crate::webhook::Webhook;
 
 /// How long a worker or a leader may be silent before its work goes to another.
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(10);
@@ -91,13 +62,13 @@ pub struct Shared {
     settings: Settings,
     webhook: Option<Webhook>,
     registry: WorkerRegistry,
-    worker_requests: worker_requests::Awaited,
-    logins: logins::Logins,
+    worker_requests: scheduler::worker_requests::Awaited,
+    logins: auth::logins::Logins,
     /// From workers to the leader. One that is dropped is soon sent again.
     demands: broadcast::Sender<Arc<Demand>>,
     /// For each run, the limits that its calls are waiting for.
     quota_waits: Mutex<HashMap<u64, BTreeSet<String>>>,
-    comparisons: compare::Comparisons,
+    comparisons: analysis::compare::Comparisons,
     metrics: Metrics,
     loads: Semaphore,
     /// A local run that is being resumed has its lock while it still counts as ended, and must not be let go.
@@ -158,9 +129,9 @@ impl Coordinator {
             size,
             lease,
             registry: WorkerRegistry::new(lease),
-            logins: logins::Logins::new(login_key, key_file),
+            logins: auth::logins::Logins::new(login_key, key_file),
             worker_requests: Default::default(),
-            comparisons: compare::recent_comparisons(),
+            comparisons: analysis::compare::recent_comparisons(),
             metrics: Metrics::default(),
             loads: Semaphore::new(LOADS_AT_ONCE),
             resuming: Default::default(),

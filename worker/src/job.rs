@@ -211,10 +211,10 @@ impl Work<'_> {
         match &self.stored {
             Some(Ok(_)) => self.check_breakers()?,
             Some(Err(error)) => return Err(error.clone().into()),
-            None => Box::pin(self.attempts(&admission, trace)).await?,
+            None => self.attempts(&admission, trace).boxed().await?,
         }
         admission.pay_at(spec.judge.as_ref().and_then(|judge| judge.price));
-        let verdicts = Box::pin(self.judge(trace)).await?;
+        let verdicts = self.judge(trace).boxed().await?;
         Ok(self.grade(&Transcript::of(&trace.events), verdicts.as_ref())?)
     }
 

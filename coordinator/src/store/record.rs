@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, Connection};
 
 use super::table::{numbers, rows};
 use super::{AgentRow, RunState, Store, StoredRun};
-use crate::recorder::News;
+use crate::scheduler::recorder::News;
 use crate::{Error, Result, now_ms};
 
 /// Whether the database refused the data itself, so that trying again cannot help.

@@ -139,7 +139,7 @@ impl Slot {
             Self::Path => Ok(JsonPath::parse(text).map(drop)?),
             Self::Count => parse_count(text).map(drop),
             Self::Number => {
-                let mut marks = DecimalMarks::new();
+                let mut marks = DecimalMarks::default();
                 marks.observe(&Expected::parse(text)?, ());
                 marks.doubt(false).map_or(Ok(()), |((), error)| Err(error.into()))
             }

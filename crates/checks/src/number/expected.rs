@@ -83,6 +83,7 @@ impl Tolerance {
 }
 
 /// Tells from a column's other values whether one such as `1.250` can be trusted to have a decimal point.
+#[derive(Default)]
 pub struct DecimalMarks<Place> {
     has_point: bool,
     has_comma: bool,
@@ -93,10 +94,6 @@ pub struct DecimalMarks<Place> {
 }
 
 impl<Place: Copy> DecimalMarks<Place> {
-    pub fn new() -> Self {
-        Self { has_point: false, has_comma: false, two_way: None, suspect: None }
-    }
-
     pub fn observe(&mut self, value: &Expected, place: Place) {
         match (&value.numeral.with_decimal_point, &value.numeral.with_decimal_comma) {
             (Some(with_point), Some(with_comma)) if with_point != with_comma => {

@@ -57,7 +57,7 @@ impl<'a> Verifier<'a> {
             let filled = template.slot.fill_with(&template.text, &value_of);
             let verified = match template.slot {
                 Slot::Number => Expected::parse(&filled).map_err(SlotError::from).map(|number| {
-                    self.decimal_marks.entry(index).or_insert_with(DecimalMarks::new).observe(&number, row.at);
+                    self.decimal_marks.entry(index).or_default().observe(&number, row.at);
                 }),
                 Slot::Tool(tools) => tools.names(&filled).map(|names| {
                     names.into_iter().for_each(|name| self.note_tool(name, tools.is_step(), row.at, report));
