@@ -5,6 +5,7 @@ mod gates;
 mod lease;
 mod listing;
 mod logins;
+mod migrations;
 mod record;
 mod results;
 mod rollups;
@@ -71,8 +72,8 @@ impl Store {
     async fn open(url: &str, dialect: Dialect, unreachable: impl Fn(sqlx::Error) -> Error) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let (settings, migrations, connections, patience) = match dialect {
-            Dialect::Postgres => (POSTGRES_SETTINGS, sqlx::migrate!("../migrations/postgres"), 16, 3),
-            Dialect::Sqlite => (SQLITE_SETTINGS, sqlx::migrate!("../migrations/sqlite"), 6, 90),
+            Dialect::Postgres => (POSTGRES_SETTINGS, migrations::postgres(), 16, 3),
+            Dialect::Sqlite => (SQLITE_SETTINGS, migrations::sqlite(), 6, 90),
         };
         // Not from the pool, which would keep trying and then report only that it timed out.
         let mut first = sqlx::AnyConnection::connect(url).await.map_err(&unreachable)?;

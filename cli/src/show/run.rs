@@ -25,7 +25,7 @@ pub fn size(run: &Run) -> String {
 }
 
 pub fn local_time(rfc3339: &str) -> String {
-    let time = rfc3339.parse::<Timestamp>().map(|time| time.to_zoned(jiff::tz::TimeZone::system()));
+    let time = rfc3339.parse::<Timestamp>().map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
     time.map(|time| time.strftime("%Y-%m-%d %H:%M").to_string()).unwrap_or_default()
 }
 
