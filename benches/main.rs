@@ -39,13 +39,27 @@ const BENCHMARKS: [(&str, fn()); 14] = [
 /// A run that ends with `code`, and the seconds that its command took.
 fn timed(project: &Project, arguments: &str, code: i32) -> (Value, f64) {
     let start = Instant::now();
-    let output = project.command(&format!("run -c eval.yaml --format json {arguments}")).output().unwrap();
-    assert_eq!(output.status.code(), Some(code), "{}", String::from_utf8_lossy(&output.stderr));
-    (serde_json::from_slice(&output.stdout).unwrap(), start.elapsed().as_secs_f64())
+    let output = project
+        .command(&format!("run -c eval.yaml --format json {arguments}"))
+        .output()
+        .unwrap();
+    assert_eq!(
+        output.status.code(),
+        Some(code),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    (
+        serde_json::from_slice(&output.stdout).unwrap(),
+        start.elapsed().as_secs_f64(),
+    )
 }
 
 fn main() {
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let words: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     for (name, benchmark) in BENCHMARKS {
         if words.is_empty() || words.iter().any(|word| name.contains(word)) {
             println!("{name}");

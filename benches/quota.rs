@@ -23,8 +23,11 @@ fn farm_of(workers: usize, arguments: &[&str], setup: Setup) -> Farm {
 }
 
 fn fill(unit: &str, source: &str, size: &str) -> String {
-    let (requests_per_minute, tokens_per_minute) =
-        if unit == "requests" { (Some(REQUESTS_A_MINUTE), None) } else { (None, Some(TOKENS_A_MINUTE)) };
+    let (requests_per_minute, tokens_per_minute) = if unit == "requests" {
+        (Some(REQUESTS_A_MINUTE), None)
+    } else {
+        (None, Some(TOKENS_A_MINUTE))
+    };
     let sim = Options {
         latency: LATENCY,
         requests_per_minute,
@@ -33,13 +36,20 @@ fn fill(unit: &str, source: &str, size: &str) -> String {
         ..Options::default()
     };
     let limit = requests_per_minute.or(tokens_per_minute).unwrap();
-    let settings =
-        if source == "set" { format!("limits: [{{model: '*', {unit}_per_minute: {limit}}}]") } else { String::new() };
+    let settings = if source == "set" {
+        format!("limits: [{{model: '*', {unit}_per_minute: {limit}}}]")
+    } else {
+        String::new()
+    };
     let measure = |project: &Project| {
         project.write_fees(JOBS, 0);
         let ((_, seconds), stats) = (timed(project, "", 0), project.sim.stats());
-        let used =
-            if unit == "requests" { stats.model_calls } else { stats.tokens } as f64 / (limit as f64 * seconds / 60.0);
+        let used = if unit == "requests" {
+            stats.model_calls
+        } else {
+            stats.tokens
+        } as f64
+            / (limit as f64 * seconds / 60.0);
         let refused = stats.throttled as f64 / (stats.throttled + stats.model_calls) as f64;
         format!(
             "  {unit}, {source}, {size}: {:.1}% used, {:.2}% refused, in {seconds:.0} s",
@@ -52,7 +62,15 @@ fn fill(unit: &str, source: &str, size: &str) -> String {
         project.write("home/settings.yaml", settings);
         return measure(&project);
     }
-    let mut farm = farm_of(8, &[], Setup { sim, settings: settings.leak(), ..Setup::default() });
+    let mut farm = farm_of(
+        8,
+        &[],
+        Setup {
+            sim,
+            settings: settings.leak(),
+            ..Setup::default()
+        },
+    );
     let (mut workers, (done, is_done)) = (std::mem::take(&mut farm.workers), mpsc::channel::<()>());
     std::thread::scope(|threads| {
         let farm = &farm;
@@ -79,26 +97,45 @@ pub fn filling() {
             let cases = ["requests", "tokens"]
                 .into_iter()
                 .flat_map(|unit| ["set", "headers", "refusals"].map(|source| (unit, source)));
-            let runs: Vec<_> = cases.map(|(unit, source)| threads.spawn(move || fill(unit, source, size))).collect();
-            runs.into_iter().for_each(|run| println!("{}", run.join().unwrap()));
+            let runs: Vec<_> = cases
+                .map(|(unit, source)| threads.spawn(move || fill(unit, source, size)))
+                .collect();
+            runs.into_iter()
+                .for_each(|run| println!("{}", run.join().unwrap()));
         });
     }
 }
 
 pub fn priority() {
-    for (bound, workers, arguments, requests_per_minute) in
-        [("quota", 8, "", Some(REQUESTS_A_MINUTE)), ("slots", 2, "--concurrency 64", None)]
-    {
-        let sim = Options { latency: LATENCY, requests_per_minute, ..Options::default() };
-        let farm = farm_of(workers, &[arguments], Setup { sim, ..Setup::default() });
+    for (bound, workers, arguments, requests_per_minute) in [
+        ("quota", 8, "", Some(REQUESTS_A_MINUTE)),
+        ("slots", 2, "--concurrency 64", None),
+    ] {
+        let sim = Options {
+            latency: LATENCY,
+            requests_per_minute,
+            ..Options::default()
+        };
+        let farm = farm_of(
+            workers,
+            &[arguments],
+            Setup {
+                sim,
+                ..Setup::default()
+            },
+        );
         let slowest_of_five = || {
             farm.project.write_fees(50, 0);
-            (0..5).map(|_| timed(&farm.project, "", 0).1).fold(0.0, f64::max)
+            (0..5)
+                .map(|_| timed(&farm.project, "", 0).1)
+                .fold(0.0, f64::max)
         };
         warm_up(&farm.project);
         let idle = slowest_of_five();
         farm.project.write_fees(50_000, 0);
-        let sweep = farm.project.json("run -c eval.yaml --detach")["id"].as_u64().unwrap();
+        let sweep = farm.project.json("run -c eval.yaml --detach")["id"]
+            .as_u64()
+            .unwrap();
         farm.project.until_passed(sweep, 200);
         let behind = slowest_of_five();
         println!(
@@ -115,7 +152,10 @@ fn warm_up(project: &Project) {
 }
 
 pub fn faults() {
-    let project = Project::with_sim(Options { fault_rate: 0.1, ..Options::default() });
+    let project = Project::with_sim(Options {
+        fault_rate: 0.1,
+        ..Options::default()
+    });
     project.write_fees(10_000, 0);
     let (run, seconds) = timed(&project, "", 0);
     println!(
@@ -130,11 +170,20 @@ pub fn budget() {
     let farm = farm_of(
         8,
         &["--concurrency 8"],
-        Setup { sim: Options { latency: LATENCY, ..Options::default() }, ..Setup::default() },
+        Setup {
+            sim: Options {
+                latency: LATENCY,
+                ..Options::default()
+            },
+            ..Setup::default()
+        },
     );
     farm.project.write_fees(20_000, 0);
     timed(&farm.project, &format!("--budget-tokens {BUDGET}"), 3);
     let stats = farm.project.sim.stats();
     let over = (stats.tokens - BUDGET) as f64 * stats.model_calls as f64 / stats.tokens as f64;
-    println!("  overshot by {over:.1} calls, with up to {} in flight", stats.peak_in_flight);
+    println!(
+        "  overshot by {over:.1} calls, with up to {} in flight",
+        stats.peak_in_flight
+    );
 }

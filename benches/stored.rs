@@ -13,7 +13,11 @@ const JOB_BITS: u32 = 38;
 type Maker = fn() -> History;
 
 pub enum History {
-    Local { project: Box<Project>, url: String, _server: Process },
+    Local {
+        project: Box<Project>,
+        url: String,
+        _server: Process,
+    },
     Farm(Box<Farm>),
 }
 
@@ -35,11 +39,18 @@ impl History {
         let (project, address) = (Project::local(), format!("127.0.0.1:{}", free_port()));
         let mut server = project.start(&format!("serve --listen {address}"));
         server.until_it_says("The dashboard is at");
-        Self::Local { project: project.into(), url: format!("http://{address}"), _server: server }
+        Self::Local {
+            project: project.into(),
+            url: format!("http://{address}"),
+            _server: server,
+        }
     }
 
     fn farm() -> Self {
-        let mut farm = Farm::with(Setup { lease: "", ..Setup::default() });
+        let mut farm = Farm::with(Setup {
+            lease: "",
+            ..Setup::default()
+        });
         farm.add_worker(&["--concurrency 128"]);
         Self::Farm(farm.into())
     }
@@ -60,7 +71,14 @@ impl History {
 
     /// Two agents, of which one fails a quarter of the cases. `swapped` makes that the other one.
     pub fn run(&self, jobs: u64, swapped: bool) {
-        let (project, models) = (self.project(), if swapped { ["hasty", "careful"] } else { ["careful", "hasty"] });
+        let (project, models) = (
+            self.project(),
+            if swapped {
+                ["hasty", "careful"]
+            } else {
+                ["careful", "hasty"]
+            },
+        );
         project.write_fees(jobs / 2, 0);
         let mut eval: serde_json::Value = serde_json::from_str(&project.read("eval.yaml")).unwrap();
         let agent = |(id, model)| json!({ "id": id, "provider": "anthropic", "model": format!("scripted-{model}"), "price": { "input": 1, "output": 5 } });
@@ -70,7 +88,14 @@ impl History {
     }
 
     pub fn index(&self) {
-        assert!(self.project().command("results index").output().unwrap().status.success());
+        assert!(
+            self.project()
+                .command("results index")
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
         if let Self::Farm(farm) = self {
             farm.postgres.sql("VACUUM ANALYZE");
         }
@@ -80,7 +105,9 @@ impl History {
     /// SQLite's index cannot be read back, so only on a farm are the copies searched.
     pub fn copy(&self, source: u64, last: u64) {
         let url = match self {
-            Self::Local { project, .. } => format!("sqlite://{}", project.path("home/history.db").display()),
+            Self::Local { project, .. } => {
+                format!("sqlite://{}", project.path("home/history.db").display())
+            }
             Self::Farm(farm) => farm.postgres.url.clone(),
         };
         let is_farm = matches!(self, Self::Farm(_));

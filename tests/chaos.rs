@@ -52,7 +52,11 @@ fn strike(farm: &mut Farm, fault: Fault, random: &mut fastrand::Rng) {
     match fault {
         Fault::KillWorker | Fault::DrainWorker => {
             let mut process = farm.workers.remove(worker);
-            process.signal(if matches!(fault, Fault::KillWorker) { Signal::SIGKILL } else { Signal::SIGTERM });
+            process.signal(if matches!(fault, Fault::KillWorker) {
+                Signal::SIGKILL
+            } else {
+                Signal::SIGTERM
+            });
             process.wait();
             farm.add_worker(&[SLOTS]);
         }
@@ -74,7 +78,11 @@ fn strike(farm: &mut Farm, fault: Fault, random: &mut fastrand::Rng) {
         Fault::RestartNats | Fault::WipeNats => {
             farm.nats.stop();
             outage(random);
-            if matches!(fault, Fault::WipeNats) { farm.nats.restart_empty() } else { farm.nats.restart() }
+            if matches!(fault, Fault::WipeNats) {
+                farm.nats.restart_empty()
+            } else {
+                farm.nats.restart()
+            }
         }
         Fault::StopStore => {
             farm.s3.as_mut().unwrap().stop();
@@ -86,7 +94,10 @@ fn strike(farm: &mut Farm, fault: Fault, random: &mut fastrand::Rng) {
 
 #[test]
 fn a_run_under_mixed_faults_loses_nothing_and_counts_nothing_twice() {
-    let (jobs, faults) = (setting("CHAOS_JOBS", 3000), setting("CHAOS_FAULTS", FAULTS.len() as u64));
+    let (jobs, faults) = (
+        setting("CHAOS_JOBS", 3000),
+        setting("CHAOS_FAULTS", FAULTS.len() as u64),
+    );
     let mut random = fastrand::Rng::with_seed(setting("CHAOS_SEED", 1));
     let mut order: Vec<_> = FAULTS.into_iter().cycle().take(faults as usize).collect();
     random.shuffle(&mut order);
@@ -95,7 +106,10 @@ fn a_run_under_mixed_faults_loses_nothing_and_counts_nothing_twice() {
     let latency = Duration::from_millis((faults * 12_000 / jobs).clamp(1, 200) * 4);
     let mut farm = Farm::with(Setup {
         s3: true,
-        sim: evalfarm_sim::Options { latency, ..Default::default() },
+        sim: evalfarm_sim::Options {
+            latency,
+            ..Default::default()
+        },
         ..Setup::default()
     });
     farm.add_coordinator();
@@ -104,15 +118,37 @@ fn a_run_under_mixed_faults_loses_nothing_and_counts_nothing_twice() {
     farm.project.run("run -c eval.yaml --detach").exits(0);
 
     for (struck, fault) in (1..).zip(order) {
-        let due = (jobs * struck / (2 * faults)).max(farm.project.sim.stats().distinct_answers + 20).min(jobs);
-        farm.project.until_sim(|stats| stats.distinct_answers >= due);
-        assert_eq!(farm.postgres.sql("SELECT state FROM runs"), "running", "the run was too short for fault {struck}");
-        println!("{fault:?} after {} answers", farm.project.sim.stats().answers);
+        let due = (jobs * struck / (2 * faults))
+            .max(farm.project.sim.stats().distinct_answers + 20)
+            .min(jobs);
+        farm.project
+            .until_sim(|stats| stats.distinct_answers >= due);
+        assert_eq!(
+            farm.postgres.sql("SELECT state FROM runs"),
+            "running",
+            "the run was too short for fault {struck}"
+        );
+        println!(
+            "{fault:?} after {} answers",
+            farm.project.sim.stats().answers
+        );
         strike(&mut farm, fault, &mut random);
     }
-    farm.project.until_sim(|stats| stats.distinct_answers == jobs);
+    farm.project
+        .until_sim(|stats| stats.distinct_answers == jobs);
     farm.project.assert_whole(1, jobs);
-    assert_eq!(farm.postgres.sql("SELECT count(*), count(DISTINCT case_id) FROM results"), format!("{jobs}|{jobs}"));
-    assert_eq!(farm.postgres.sql("SELECT input_tokens = (SELECT sum(input_tokens) FROM results) FROM run_agents"), "t");
-    println!("{jobs} jobs, {faults} faults, {} jobs answered twice", farm.project.sim.stats().answers - jobs);
+    assert_eq!(
+        farm.postgres
+            .sql("SELECT count(*), count(DISTINCT case_id) FROM results"),
+        format!("{jobs}|{jobs}")
+    );
+    assert_eq!(
+        farm.postgres
+            .sql("SELECT input_tokens = (SELECT sum(input_tokens) FROM results) FROM run_agents"),
+        "t"
+    );
+    println!(
+        "{jobs} jobs, {faults} faults, {} jobs answered twice",
+        farm.project.sim.stats().answers - jobs
+    );
 }

@@ -9,7 +9,11 @@ fn one_refusal_moves_all_jobs_to_responses() {
     let project = Project::local();
     project.write_fees(12, 0);
     let agent = format!("openai:{}", evalfarm_sim::REASONER);
-    project.run(&format!("run -c eval.yaml --concurrency 1 --agents {agent}")).exits(0);
+    project
+        .run(&format!(
+            "run -c eval.yaml --concurrency 1 --agents {agent}"
+        ))
+        .exits(0);
     project.assert_whole(1, 12);
     assert_eq!(project.sim.stats().rejected, 1);
 }
@@ -19,7 +23,11 @@ fn every_provider_is_reached_through_its_own_variables() {
     let mut project = Project::local();
     let (origin, v1) = (project.sim.url(), project.sim.url() + "/v1");
     for (endpoint, url, key) in [
-        ("GOOGLE_GEMINI_BASE_URL", &origin, "GOOGLE_GENERATIVE_AI_API_KEY"),
+        (
+            "GOOGLE_GEMINI_BASE_URL",
+            &origin,
+            "GOOGLE_GENERATIVE_AI_API_KEY",
+        ),
         ("AZURE_OPENAI_ENDPOINT", &origin, "AZURE_OPENAI_API_KEY"),
         ("XAI_BASE_URL", &v1, "XAI_API_KEY"),
         ("OPENROUTER_BASE_URL", &v1, "OPENROUTER_API_KEY"),
@@ -28,11 +36,20 @@ fn every_provider_is_reached_through_its_own_variables() {
         project.set(key, "scripted-provider-key");
     }
     project.write_fees(2, 0);
-    let agents = format!("google:m,azure_openai:{},xai:m,openrouter:m,local:m", evalfarm_sim::REASONER);
-    let run = project.run(&format!("run -c eval.yaml --agents {agents} --format json")).exits(0).json();
+    let agents = format!(
+        "google:m,azure_openai:{},xai:m,openrouter:m,local:m",
+        evalfarm_sim::REASONER
+    );
+    let run = project
+        .run(&format!("run -c eval.yaml --agents {agents} --format json"))
+        .exits(0)
+        .json();
     assert_eq!(run["jobs"]["passed"], 10);
     assert!(project.sim.stats().last_rejection.contains("/v1/responses"));
-    project.run("run -c eval.yaml --agents gemini:m").exits(2).says("google");
+    project
+        .run("run -c eval.yaml --agents gemini:m")
+        .exits(2)
+        .says("google");
 }
 
 #[test]
@@ -55,19 +72,41 @@ fn a_refused_temperature_pauses_the_run_with_one_message() {
 fn a_judge_may_fence_its_reply_but_not_dodge_the_verdict() {
     let project = Project::local();
     for (run, reply, outcome, asks) in [
-        (1, r#"```json {"verdicts":[{"id":1,"reason":"Yes","pass":true,"score":1}]} ```"#, "passed", 1),
+        (
+            1,
+            r#"```json {"verdicts":[{"id":1,"reason":"Yes","pass":true,"score":1}]} ```"#,
+            "passed",
+            1,
+        ),
         (2, r#"{"verdicts":[{"id":1,"reason":"Yes"}]}"#, "errored", 2),
-        (3, r#"{"verdicts":[{"id":1,"reason":"Yes","pass":true,"score":9}]}"#, "errored", 2),
+        (
+            3,
+            r#"{"verdicts":[{"id":1,"reason":"Yes","pass":true,"score":9}]}"#,
+            "errored",
+            2,
+        ),
     ] {
         let eval = json!({ "agent_assertions": [{ "prompt": format!("REPLY {reply}") }] });
         let scenarios = json!([{ "id": "judged", "prompt": "SAY hi", "eval": eval }]);
-        project.write("eval.yaml", json!({ "agents": ["local:m"], "judge": "openai:j", "scenarios": scenarios }));
+        project.write(
+            "eval.yaml",
+            json!({ "agents": ["local:m"], "judge": "openai:j", "scenarios": scenarios }),
+        );
         let before = project.sim.stats().judge_calls;
         let job = project.run("run -c eval.yaml --runs-dir out");
         let trace = project.read(&format!("out/{run}/trace.jsonl"));
         let result = &trace.lines().last().unwrap().parse::<Value>().unwrap()["result"];
-        assert_eq!((result["outcome"].as_str(), project.sim.stats().judge_calls - before), (Some(outcome), asks));
-        assert!(job.code == 0 || result["error"]["source"] == "judge", "{result}");
+        assert_eq!(
+            (
+                result["outcome"].as_str(),
+                project.sim.stats().judge_calls - before
+            ),
+            (Some(outcome), asks)
+        );
+        assert!(
+            job.code == 0 || result["error"]["source"] == "judge",
+            "{result}"
+        );
     }
 }
 
@@ -83,6 +122,8 @@ fn azure_agents_call_their_own_deployments_and_the_trace_shows_who_answered_and_
     assert_eq!(run["jobs"]["failed"], 2);
     for (job, model) in ["first", "second"].into_iter().enumerate() {
         let shown = project.run(&format!("trace 1 {job}")).exits(0);
-        shown.says(&format!("stop, by {model}\n    Lyon\n")).says("no part of the answer\n    Perhaps Paris? No.\n");
+        shown
+            .says(&format!("stop, by {model}\n    Lyon\n"))
+            .says("no part of the answer\n    Perhaps Paris? No.\n");
     }
 }

@@ -27,7 +27,10 @@ fn write_notes_eval(project: &Project, server: Value) {
 fn assert_no_job_saw_a_neighbour(project: &Project) {
     let (_server, origin) = serving(&typescript("notes"), &[]);
     write_notes_eval(project, json!({ "url": origin + "/mcp" }));
-    project.run("run -c eval.yaml -n 3").exits(1).says("6 passed, 6 failed");
+    project
+        .run("run -c eval.yaml -n 3")
+        .exits(1)
+        .says("6 passed, 6 failed");
     for result in project.results(1) {
         let state = result["checks"].as_array().unwrap().last().unwrap();
         assert_eq!(state["passed"], result["agent"] != "idle", "{result}");
@@ -52,7 +55,10 @@ fn isolated_sessions_run_together_and_state_that_nothing_resets_gets_a_notice() 
     let project = Project::local();
     let checks = json!({ "state_assertions": [{ "tool": "get_book", "arguments": { "book": 101 }, "type": "contains", "value": "Frankenstein" }] });
     project.write_eval(json!({ "id": "s", "prompt": "HOLD\nSAY done", "eval": checks }));
-    project.run("run -c eval.yaml -n 3 --dry-run").exits(0).says("no `setup` or `teardown` resets");
+    project
+        .run("run -c eval.yaml -n 3 --dry-run")
+        .exits(0)
+        .says("no `setup` or `teardown` resets");
 
     let mut eval: Value = project.read("eval.yaml").parse().unwrap();
     eval["servers"]["library"]["isolated"] = true.into();
@@ -60,13 +66,23 @@ fn isolated_sessions_run_together_and_state_that_nothing_resets_gets_a_notice() 
     let run = project.start("run -c eval.yaml -n 3");
     project.until_sim(|stats| stats.held == 3);
     project.sim.release();
-    assert!(!crate::support::Output::of(run).exits(0).stderr.contains("resets"));
+    assert!(
+        !crate::support::Output::of(run)
+            .exits(0)
+            .stderr
+            .contains("resets")
+    );
 }
 
 #[test]
 fn two_files_of_a_folder_do_not_run_one_case_on_one_server_at_once() {
     let project = Project::local();
     write_notes_eval(&project, json!({ "url": "$SIM/mcp" }));
-    ["a", "b"].iter().for_each(|name| project.write(&format!("evals/{name}.yaml"), project.read("eval.yaml")));
-    project.run("run -c evals").exits(2).says("`a` and `b` both run `notes` on one server");
+    ["a", "b"]
+        .iter()
+        .for_each(|name| project.write(&format!("evals/{name}.yaml"), project.read("eval.yaml")));
+    project
+        .run("run -c evals")
+        .exits(2)
+        .says("`a` and `b` both run `notes` on one server");
 }

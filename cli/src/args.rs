@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::commands::{
-    analyze, assist, demo, login, mcp, report, results, run, saved, serve, token, tools, trace, validate, worker,
+    analyze, assist, demo, login, mcp, report, results, run, saved, serve, token, tools, trace,
+    validate, worker,
 };
 
 #[derive(Parser)]
@@ -33,7 +34,13 @@ pub struct Global {
     #[arg(long, env = "EVALFARM_SETTINGS", global = true, value_name = "FILE")]
     pub settings: Option<String>,
     /// Where `serve` and local runs post each pause and end
-    #[arg(long, env = "EVALFARM_WEBHOOK_URL", hide_env_values = true, global = true, value_name = "URL")]
+    #[arg(
+        long,
+        env = "EVALFARM_WEBHOOK_URL",
+        hide_env_values = true,
+        global = true,
+        value_name = "URL"
+    )]
     pub webhook: Option<String>,
     /// How data is printed
     #[arg(long, value_enum, default_value_t, global = true)]
@@ -162,7 +169,11 @@ pub struct Exports {
 pub fn duration(text: &str) -> Result<std::time::Duration, String> {
     let seconds = |span: jiff::Span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
     // An upper-case M could be meant as months.
-    let parsed = text.parse().and_then(seconds).ok().filter(|parsed| parsed.is_positive() && !text.contains('M'));
+    let parsed = text
+        .parse()
+        .and_then(seconds)
+        .ok()
+        .filter(|parsed| parsed.is_positive() && !text.contains('M'));
     parsed
         .map(|parsed| parsed.unsigned_abs())
         .ok_or_else(|| "write a length of time, such as 30s, 12h, 90d or 2w".to_owned())

@@ -28,7 +28,9 @@ pub struct Engine {
 impl Farm {
     /// Locally, gives `call` a worker for its worker requests.
     pub async fn with_worker<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let Some(local) = &self.local else { return call.await };
+        let Some(local) = &self.local else {
+            return call.await;
+        };
         let engine = Engine::start(local, None).await?;
         let [interrupt] = crate::signals::listen()?;
         let outcome = interrupt.run_until_cancelled(call).await;
@@ -51,7 +53,13 @@ impl Engine {
         let shutdown = CancellationToken::new();
         let coordinating = tokio::spawn(local.coordinator.start(shutdown.clone()).await?);
         let working = tokio::spawn(worker.clone().run());
-        Ok(Self { coordinator: local.coordinator.clone(), worker, working, coordinating, shutdown })
+        Ok(Self {
+            coordinator: local.coordinator.clone(),
+            worker,
+            working,
+            coordinating,
+            shutdown,
+        })
     }
 
     /// Resolves when storing or recording has kept failing.
@@ -92,7 +100,12 @@ pub struct Resident {
 impl Resident {
     pub async fn start(local: &Local) -> Result<Self> {
         let engine = Engine::start(local, None).await?;
-        Ok(Self { engine, releasing: AbortOnDropHandle::new(tokio::spawn(local.coordinator.clone().keep_releasing())) })
+        Ok(Self {
+            engine,
+            releasing: AbortOnDropHandle::new(tokio::spawn(
+                local.coordinator.clone().keep_releasing(),
+            )),
+        })
     }
 
     /// Runs that have not ended are left to be resumed.

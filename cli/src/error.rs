@@ -32,7 +32,9 @@ pub enum Error {
     Queue(#[from] evalfarm_queue::Error),
     #[error(transparent)]
     Storage(#[from] evalfarm_traces::Error),
-    #[error("{trouble}\nThe results stored so far are kept. When that is mended, go on with: evalfarm resume {run}")]
+    #[error(
+        "{trouble}\nThe results stored so far are kept. When that is mended, go on with: evalfarm resume {run}"
+    )]
     Stalled { run: u64, trouble: String },
     #[error("cannot use {0}: {1}")]
     File(PathBuf, io::Error),
@@ -71,7 +73,14 @@ impl From<evalfarm_coordinator::Error> for Error {
 
 /// Whether the same call may succeed in a moment.
 pub fn is_passing(code: Code) -> bool {
-    matches!(code, Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled | Code::DeadlineExceeded)
+    matches!(
+        code,
+        Code::Unavailable
+            | Code::Unknown
+            | Code::Internal
+            | Code::Cancelled
+            | Code::DeadlineExceeded
+    )
 }
 
 impl Error {
@@ -84,7 +93,13 @@ impl Error {
     }
 
     pub fn exit_code(&self) -> u8 {
-        let of_code = |code| if is_passing(code) || code == Code::DataLoss { INCOMPLETE } else { BAD_USAGE };
+        let of_code = |code| {
+            if is_passing(code) || code == Code::DataLoss {
+                INCOMPLETE
+            } else {
+                BAD_USAGE
+            }
+        };
         match self {
             Self::Usage(_) | Self::EvalFile(_) | Self::Option(_) | Self::Workspace(_) => BAD_USAGE,
             Self::Service(status) => of_code(status.code()),

@@ -33,21 +33,43 @@ pub struct Local {
 
 /// CI systems set a variable that has no value to nothing.
 pub fn given(setting: &Option<String>) -> Option<&str> {
-    setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
+    setting
+        .as_deref()
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
 }
 
 impl Global {
     /// `usual_settings` applies when no file is named, if it exists.
-    pub fn parts(&self, storage: Storage, queue: Arc<dyn Queue>, usual_settings: Option<PathBuf>) -> Result<Parts> {
-        let file = given(&self.settings).map(PathBuf::from).or(usual_settings.filter(|file| file.exists()));
-        let settings =
-            file.map(|file| Ok::<_, Error>(load_settings(&Disk, &absolute(&file)?)?)).transpose()?.unwrap_or_default();
+    pub fn parts(
+        &self,
+        storage: Storage,
+        queue: Arc<dyn Queue>,
+        usual_settings: Option<PathBuf>,
+    ) -> Result<Parts> {
+        let file = given(&self.settings)
+            .map(PathBuf::from)
+            .or(usual_settings.filter(|file| file.exists()));
+        let settings = file
+            .map(|file| Ok::<_, Error>(load_settings(&Disk, &absolute(&file)?)?))
+            .transpose()?
+            .unwrap_or_default();
         let parse = |url: &str| {
-            let url = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            url.ok_or_else(|| Error::Usage("EVALFARM_WEBHOOK_URL must start with http:// or https://".to_owned()))
+            let url = url::Url::parse(url)
+                .ok()
+                .filter(|url| matches!(url.scheme(), "http" | "https"));
+            url.ok_or_else(|| {
+                Error::Usage("EVALFARM_WEBHOOK_URL must start with http:// or https://".to_owned())
+            })
         };
         let webhook = given(&self.webhook).map(parse).transpose()?;
-        Ok(Parts { storage, queue, settings, webhook, login_key: variable("EVALFARM_LOGIN_KEY") })
+        Ok(Parts {
+            storage,
+            queue,
+            settings,
+            webhook,
+            login_key: variable("EVALFARM_LOGIN_KEY"),
+        })
     }
 
     pub fn farm_url(&self) -> Option<&str> {
@@ -64,13 +86,18 @@ impl Farm {
                 (client::over(local.coordinator.service()), Some(local))
             }
         };
-        Ok(Self { client, local, global: global.clone() })
+        Ok(Self {
+            client,
+            local,
+            global: global.clone(),
+        })
     }
 
     /// For a loader that has met a saved prompt or dataset.
     pub async fn client_for(global: &Global) -> std::result::Result<Client, tonic::Status> {
         let farm = Self::connect(global).await;
-        farm.map(|farm| farm.client).map_err(|error| tonic::Status::failed_precondition(error.to_string()))
+        farm.map(|farm| farm.client)
+            .map_err(|error| tonic::Status::failed_precondition(error.to_string()))
     }
 
     pub fn client(&self) -> Client {
@@ -78,7 +105,11 @@ impl Farm {
     }
 
     pub async fn run(&self, run_id: u64) -> Result<Run> {
-        Ok(self.client().get_run(RunRequest { run_id }).await?.into_inner())
+        Ok(self
+            .client()
+            .get_run(RunRequest { run_id })
+            .await?
+            .into_inner())
     }
 
     pub async fn close(self) {
@@ -92,10 +123,22 @@ impl Local {
     pub async fn open(global: &Global) -> Result<Self> {
         let home = home()?;
         home::make_history_private(&home)?;
-        let (storage, queue) = (Storage::in_folder(&home.join("traces"))?, Arc::new(InProcess::default()));
+        let (storage, queue) = (
+            Storage::in_folder(&home.join("traces"))?,
+            Arc::new(InProcess::default()),
+        );
         let contexts = LocalContexts::default();
-        let parts = global.parts(storage.clone(), queue.clone(), Some(home.join("settings.yaml")))?;
+        let parts = global.parts(
+            storage.clone(),
+            queue.clone(),
+            Some(home.join("settings.yaml")),
+        )?;
         let coordinator = Coordinator::local(&home, parts, contexts.clone()).await?;
-        Ok(Self { coordinator, queue, storage, contexts })
+        Ok(Self {
+            coordinator,
+            queue,
+            storage,
+            contexts,
+        })
     }
 }

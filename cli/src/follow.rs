@@ -23,7 +23,11 @@ pub async fn follow(farm: &Farm, run_id: u64, mut is_known: bool) -> Result<Run>
     let mut heard_at = Instant::now();
     loop {
         let watching = async {
-            let mut updates = farm.client().watch_run(RunRequest { run_id }).await?.into_inner();
+            let mut updates = farm
+                .client()
+                .watch_run(RunRequest { run_id })
+                .await?
+                .into_inner();
             while let Some(run) = updates.message().await? {
                 progress.checked(run.preflight.as_ref());
                 if !run.is_running() {
@@ -63,23 +67,37 @@ struct Progress {
 impl Progress {
     fn new(run_id: u64) -> Self {
         let bar = std::io::stderr().is_terminal().then(|| {
-            let style =
-                ProgressStyle::with_template("{spinner} {bar:24.cyan} {wide_msg}").expect("the template is valid");
-            let bar = ProgressBar::new(1).with_style(style.progress_chars("━╸─")).with_finish(ProgressFinish::AndClear);
+            let style = ProgressStyle::with_template("{spinner} {bar:24.cyan} {wide_msg}")
+                .expect("the template is valid");
+            let bar = ProgressBar::new(1)
+                .with_style(style.progress_chars("━╸─"))
+                .with_finish(ProgressFinish::AndClear);
             bar.enable_steady_tick(Duration::from_millis(120));
             bar
         });
-        Self { run_id, bar, first: None, last_line: Instant::now(), waiting_for: String::new(), is_checked: false }
+        Self {
+            run_id,
+            bar,
+            first: None,
+            last_line: Instant::now(),
+            waiting_for: String::new(),
+            is_checked: false,
+        }
     }
 
     fn say(&self, line: String) {
-        self.bar.as_ref().map_or_else(|| remark(&line), |bar| bar.suspend(|| remark(&line)));
+        self.bar
+            .as_ref()
+            .map_or_else(|| remark(&line), |bar| bar.suspend(|| remark(&line)));
     }
 
     fn checked(&mut self, preflight: Option<&Preflight>) {
         if let Some(preflight) = preflight.filter(|_| !self.is_checked) {
             self.is_checked = true;
-            preflight.notices.iter().for_each(|notice| self.say(format!("notice: {notice}")));
+            preflight
+                .notices
+                .iter()
+                .for_each(|notice| self.say(format!("notice: {notice}")));
         }
     }
 
@@ -105,7 +123,11 @@ impl Progress {
     fn waiting_for(&mut self, reason: &str) -> bool {
         let is_new = self.waiting_for != reason;
         if is_new && !reason.is_empty() {
-            self.say(format!("Run {} is waiting for {}", self.run_id, excerpt(reason, 1000)));
+            self.say(format!(
+                "Run {} is waiting for {}",
+                self.run_id,
+                excerpt(reason, 1000)
+            ));
         }
         reason.clone_into(&mut self.waiting_for);
         is_new

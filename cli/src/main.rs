@@ -33,7 +33,12 @@ fn main() -> ExitCode {
     let code = run().unwrap_or_else(|error| {
         if !error.is_broken_pipe() {
             let label = style("error:").for_stderr().red().bold();
-            writeln!(std::io::stderr(), "{label} {}", printable(&error.to_string())).ok();
+            writeln!(
+                std::io::stderr(),
+                "{label} {}",
+                printable(&error.to_string())
+            )
+            .ok();
         }
         error.exit_code()
     });
@@ -43,7 +48,10 @@ fn main() -> ExitCode {
 fn run() -> Result<u8> {
     // Help needs no variable, and would print the values of some.
     if let Err(text) = Cli::try_parse()
-        && matches!(text.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion)
+        && matches!(
+            text.kind(),
+            ErrorKind::DisplayHelp | ErrorKind::DisplayVersion
+        )
     {
         text.exit();
     }

@@ -35,8 +35,13 @@ fn write_private(file: &Path, text: &str) -> Result<()> {
 
 /// As after `evalfarm serve 2> serve.log`.
 fn others_can_read_stderr() -> bool {
-    let metadata = std::io::stderr().as_fd().try_clone_to_owned().and_then(|stderr| File::from(stderr).metadata());
-    metadata.is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & READABLE_BY_OTHERS != 0)
+    let metadata = std::io::stderr()
+        .as_fd()
+        .try_clone_to_owned()
+        .and_then(|stderr| File::from(stderr).metadata());
+    metadata.is_ok_and(|metadata| {
+        metadata.is_file() && metadata.permissions().mode() & READABLE_BY_OTHERS != 0
+    })
 }
 
 /// The token of this process. Its files are removed with it.
@@ -49,10 +54,18 @@ pub struct OwnerToken {
 impl OwnerToken {
     /// `None` when the coordinator has real tokens.
     pub fn store(listener: &Listener) -> Result<Option<Self>> {
-        let Some(secret) = listener.owner_token() else { return Ok(None) };
-        let file = home::home()?.join(FOLDER).join(file_name(listener.address()));
+        let Some(secret) = listener.owner_token() else {
+            return Ok(None);
+        };
+        let file = home::home()?
+            .join(FOLDER)
+            .join(file_name(listener.address()));
         write_private(&file, secret)?;
-        Ok(Some(Self { secret: secret.to_owned(), url: listener.url(), file }))
+        Ok(Some(Self {
+            secret: secret.to_owned(),
+            url: listener.url(),
+            file,
+        }))
     }
 
     pub fn file(&self) -> &Path {
@@ -75,16 +88,24 @@ impl OwnerToken {
              <a href=\"{link}\">Open the dashboard</a>\n"
         );
         write_private(&self.sign_in_page(), &page)?;
-        Ok(Url::from_file_path(self.sign_in_page()).expect("the home folder's path is absolute").into())
+        Ok(Url::from_file_path(self.sign_in_page())
+            .expect("the home folder's path is absolute")
+            .into())
     }
 
     /// The dashboard's address, and how to get in.
     pub fn instructions(&self) -> String {
         let file = self.file.display();
         if others_can_read_stderr() {
-            return format!("{}\nOnly you can get in. The token for browsers and other clients is in {file}", self.url);
+            return format!(
+                "{}\nOnly you can get in. The token for browsers and other clients is in {file}",
+                self.url
+            );
         }
-        format!("{}\nOnly you can get in. Other clients need that token, which is also in {file}", self.sign_in_link())
+        format!(
+            "{}\nOnly you can get in. Other clients need that token, which is also in {file}",
+            self.sign_in_link()
+        )
     }
 }
 
@@ -103,11 +124,16 @@ fn loopback_addresses(url: &Url) -> Vec<SocketAddr> {
     let ips: Vec<IpAddr> = match url.host() {
         Some(Host::Ipv4(ip)) => vec![ip.into()],
         Some(Host::Ipv6(ip)) => vec![ip.into()],
-        Some(Host::Domain("localhost")) => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+        Some(Host::Domain("localhost")) => {
+            vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+        }
         _ => Vec::new(),
     };
     let with_port = |ip| Some(SocketAddr::new(ip, url.port_or_known_default()?));
-    ips.into_iter().filter(IpAddr::is_loopback).filter_map(with_port).collect()
+    ips.into_iter()
+        .filter(IpAddr::is_loopback)
+        .filter_map(with_port)
+        .collect()
 }
 
 /// Where a client finds the token for one address.
@@ -121,11 +147,18 @@ pub struct TokenFile {
 impl TokenFile {
     pub fn for_url(url: &Url) -> Option<Self> {
         let folder = home::path().ok()?.join(FOLDER);
-        let at = |address| Self { address, path: folder.join(file_name(address)) };
+        let at = |address| Self {
+            address,
+            path: folder.join(file_name(address)),
+        };
         match loopback_addresses(url)[..] {
             // Its `serve` may not have started yet.
             [only] => Some(at(only)),
-            ref several => several.iter().copied().map(at).find(|file| file.path.exists()),
+            ref several => several
+                .iter()
+                .copied()
+                .map(at)
+                .find(|file| file.path.exists()),
         }
     }
 
@@ -139,16 +172,25 @@ mod tests {
     use super::*;
 
     fn files_for(url: &str) -> Vec<String> {
-        loopback_addresses(&url.parse().unwrap()).into_iter().map(file_name).collect()
+        loopback_addresses(&url.parse().unwrap())
+            .into_iter()
+            .map(file_name)
+            .collect()
     }
 
     #[test]
     fn a_token_is_looked_for_only_under_the_loopback_address_that_is_called() {
         assert_eq!(files_for("http://127.0.0.1:8787"), ["127.0.0.1-8787.token"]);
         assert_eq!(files_for("https://127.0.0.2"), ["127.0.0.2-443.token"]);
-        assert_eq!(files_for("http://LOCALHOST:1"), ["127.0.0.1-1.token", "__1-1.token"]);
-        for url in ["http://10.0.0.1:8787", "http://localhost.site.example:8787", "http://127.0.0.1:8787@site.example"]
-        {
+        assert_eq!(
+            files_for("http://LOCALHOST:1"),
+            ["127.0.0.1-1.token", "__1-1.token"]
+        );
+        for url in [
+            "http://10.0.0.1:8787",
+            "http://localhost.site.example:8787",
+            "http://127.0.0.1:8787@site.example",
+        ] {
             assert!(files_for(url).is_empty(), "{url}");
         }
     }

@@ -20,7 +20,9 @@ use crate::{Error, Result};
 type CallResult = std::result::Result<http::Response<Body>, tonic::transport::Error>;
 
 fn malformed() -> Error {
-    Error::Usage("EVALFARM_URL must be like https://farm.example:8787 or http://127.0.0.1:8787".to_owned())
+    Error::Usage(
+        "EVALFARM_URL must be like https://farm.example:8787 or http://127.0.0.1:8787".to_owned(),
+    )
 }
 
 fn bearer(token: &str) -> Option<HeaderValue> {
@@ -28,9 +30,12 @@ fn bearer(token: &str) -> Option<HeaderValue> {
 }
 
 fn tls(url: &Url, global: &Global) -> Result<ClientTlsConfig> {
-    let tls = ClientTlsConfig::new().domain_name(url.host_str().unwrap_or_default().trim_matches(['[', ']']));
+    let tls = ClientTlsConfig::new()
+        .domain_name(url.host_str().unwrap_or_default().trim_matches(['[', ']']));
     Ok(match given(&global.ca_file).map(Path::new) {
-        Some(file) => tls.ca_certificate(Certificate::from_pem(std::fs::read(file).map_err(Error::at(file))?)),
+        Some(file) => tls.ca_certificate(Certificate::from_pem(
+            std::fs::read(file).map_err(Error::at(file))?,
+        )),
         None => tls.with_native_roots(),
     })
 }
@@ -54,14 +59,24 @@ fn channel(url: &Url, target: String, global: &Global) -> Result<Channel> {
 }
 
 /// The token is read for each call, since a coordinator that restarts makes a new one.
-async fn call_as_owner(channel: Channel, file: TokenFile, mut request: http::Request<Body>) -> CallResult {
+async fn call_as_owner(
+    channel: Channel,
+    file: TokenFile,
+    mut request: http::Request<Body>,
+) -> CallResult {
     let sent = file.read();
-    request.headers_mut().extend(sent.as_deref().and_then(bearer).map(|bearer| (header::AUTHORIZATION, bearer)));
+    request.headers_mut().extend(
+        sent.as_deref()
+            .and_then(bearer)
+            .map(|bearer| (header::AUTHORIZATION, bearer)),
+    );
     let response = channel.oneshot(request).await?;
-    let is_refused =
-        Status::from_header_map(response.headers()).is_some_and(|status| status.code() == Code::Unauthenticated);
+    let is_refused = Status::from_header_map(response.headers())
+        .is_some_and(|status| status.code() == Code::Unauthenticated);
     if is_refused && file.read() != sent {
-        return Ok(Status::unavailable("the coordinator has just restarted. Try again").into_http());
+        return Ok(
+            Status::unavailable("the coordinator has just restarted. Try again").into_http(),
+        );
     }
     Ok(response)
 }
@@ -77,10 +92,16 @@ pub fn client(text: &str, global: &Global) -> Result<Client> {
         })));
     }
     let unusable = || Error::Usage("EVALFARM_TOKEN holds characters that no token has".to_owned());
-    let bearer = token.map(|token| bearer(&token).ok_or_else(unusable)).transpose()?;
-    let with_token = channel(&url, text.to_owned(), global)?.map_request(move |mut request: http::Request<Body>| {
-        request.headers_mut().extend(bearer.clone().map(|bearer| (header::AUTHORIZATION, bearer)));
-        request
-    });
+    let bearer = token
+        .map(|token| bearer(&token).ok_or_else(unusable))
+        .transpose()?;
+    let with_token = channel(&url, text.to_owned(), global)?.map_request(
+        move |mut request: http::Request<Body>| {
+            request
+                .headers_mut()
+                .extend(bearer.clone().map(|bearer| (header::AUTHORIZATION, bearer)));
+            request
+        },
+    );
     Ok(client::over(with_token))
 }

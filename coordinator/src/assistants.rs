@@ -30,23 +30,35 @@ const DEFAULT_POOL: &str = "default";
 
 fn named_model(name: &str, system: Option<&str>) -> Result<Agent> {
     if name.trim().is_empty() {
-        return Err(Error::Request("name the model to use, as provider:model. There is no default".to_owned()));
+        return Err(Error::Request(
+            "name the model to use, as provider:model. There is no default".to_owned(),
+        ));
     }
     let agent = load_model(name.trim()).map_err(|problems| Error::Request(problems.to_string()))?;
-    Ok(Agent { max_tokens: Some(MAX_REPLY_TOKENS), system: system.map(str::to_owned), ..agent })
+    Ok(Agent {
+        max_tokens: Some(MAX_REPLY_TOKENS),
+        system: system.map(str::to_owned),
+        ..agent
+    })
 }
 
 fn draft_count(asked: u32) -> Result<usize> {
     match asked {
         0 => Ok(5),
         1..=MAX_DRAFTS => Ok(asked as usize),
-        _ => Err(Error::Request(format!("ask for 1 to {MAX_DRAFTS} at a time"))),
+        _ => Err(Error::Request(format!(
+            "ask for 1 to {MAX_DRAFTS} at a time"
+        ))),
     }
 }
 
 /// Every field is required, as strict structured output demands.
 fn object(properties: Value) -> Value {
-    let required: Vec<_> = properties.as_object().into_iter().flat_map(|fields| fields.keys()).collect();
+    let required: Vec<_> = properties
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.keys())
+        .collect();
     json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
 }
 
@@ -69,8 +81,16 @@ impl Coordinator {
         worker_request: &E,
     ) -> Result<T> {
         let workers = self.registry.workers();
-        let pools = || workers.iter().flat_map(|heard| &heard.presence.pools).map(String::as_str);
-        let pool = pools().find(|pool| *pool == DEFAULT_POOL).or(pools().next()).unwrap_or(DEFAULT_POOL);
+        let pools = || {
+            workers
+                .iter()
+                .flat_map(|heard| &heard.presence.pools)
+                .map(String::as_str)
+        };
+        let pool = pools()
+            .find(|pool| *pool == DEFAULT_POOL)
+            .or(pools().next())
+            .unwrap_or(DEFAULT_POOL);
         self.worker_request(worker_request, pool, LocalContext::default())
             .await?
             .map_err(|error| Error::Model(error.message))
@@ -83,7 +103,12 @@ impl Coordinator {
         prompt: String,
         schema: Value,
     ) -> Result<T> {
-        let worker_request = Consult { agent: named_model(model, None)?, system: system.to_owned(), prompt, schema };
+        let worker_request = Consult {
+            agent: named_model(model, None)?,
+            system: system.to_owned(),
+            prompt,
+            schema,
+        };
         let reply = self.reach_model(&worker_request).await?;
         // Without structured output, models put words or a code fence around the object.
         let from_brace = &reply[reply.find('{').unwrap_or(0)..];
@@ -97,25 +122,49 @@ impl Coordinator {
     pub(crate) async fn grade_text(&self, request: JudgeTextRequest) -> Result<CheckTextResponse> {
         let checks = check::text_checks(&request.checks_yaml, true)?;
         let answer = check::answer_in(&request.text);
-        let transcript = Transcript { answer: &answer, ..Transcript::default() };
+        let transcript = Transcript {
+            answer: &answer,
+            ..Transcript::default()
+        };
         let mut verdicts = None;
         if let Some(asked) = checks.judge_request(&transcript) {
             let agent = named_model(&request.model, None)?;
-            let JudgeRequest { system, prompt, schema } = asked.clone();
-            let worker_request = Consult { agent, system, prompt, schema };
+            let JudgeRequest {
+                system,
+                prompt,
+                schema,
+            } = asked.clone();
+            let worker_request = Consult {
+                agent,
+                system,
+                prompt,
+                schema,
+            };
             let read = checks.read_verdicts(&asked, &self.reach_model(&worker_request).await?);
-            verdicts = Some(read.map_err(|error| Error::Model(format!("{error}. Try again, or name another model")))?);
+            verdicts = Some(read.map_err(|error| {
+                Error::Model(format!("{error}. Try again, or name another model"))
+            })?);
         }
-        tokio::task::spawn_blocking(move || check::grade(&checks, &answer, verdicts.as_ref())).await?
+        tokio::task::spawn_blocking(move || check::grade(&checks, &answer, verdicts.as_ref()))
+            .await?
     }
 
-    pub(crate) async fn checks_from_trace(&self, request: SuggestChecksRequest) -> Result<SuggestedChecks> {
+    pub(crate) async fn checks_from_trace(
+        &self,
+        request: SuggestChecksRequest,
+    ) -> Result<SuggestedChecks> {
         let run_id = self.store.run_row(request.run_id).await?.id;
         let (agent, case_id) = (&*printable(&request.agent), &*printable(&request.case_id));
         let row = match request.job {
             Some(job) => self.store.result(run_id, job).await?,
             None => {
-                let filter = ResultFilter { from_job: 0, outcome: Outcome::Passed.name(), agent, case_id, limit: 1 };
+                let filter = ResultFilter {
+                    from_job: 0,
+                    outcome: Outcome::Passed.name(),
+                    agent,
+                    case_id,
+                    limit: 1,
+                };
                 self.store.results(run_id, &filter).await?.pop()
             }
         };
@@ -125,13 +174,24 @@ impl Coordinator {
             ))
         })?;
         let is_row = row.case_id.contains('/');
-        let suggested =
-            self.map_traces(std::slice::from_ref(&row), |_, events| suggest(&Transcript::of(events), is_row)).await?;
-        let mut notes = vec!["These come from one trace. Keep those that every right answer would pass.".to_owned()];
-        notes.extend(
-            is_row.then(|| "The case is a dataset's row, so checks on its own values are left out.".to_owned()),
-        );
+        let suggested = self
+            .map_traces(std::slice::from_ref(&row), |_, events| {
+                suggest(&Transcript::of(events), is_row)
+            })
+            .await?;
+        let mut notes = vec![
+            "These come from one trace. Keep those that every right answer would pass.".to_owned(),
+        ];
+        notes.extend(is_row.then(|| {
+            "The case is a dataset's row, so checks on its own values are left out.".to_owned()
+        }));
         let yaml = suggested.iter().map(yaml).collect();
-        Ok(SuggestedChecks { run_id, job: row.job, case_id: row.case_id, yaml, notes })
+        Ok(SuggestedChecks {
+            run_id,
+            job: row.job,
+            case_id: row.case_id,
+            yaml,
+            notes,
+        })
     }
 }

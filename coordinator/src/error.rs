@@ -18,13 +18,19 @@ pub enum Error {
     TooLarge { what: &'static str, limit: String },
     #[error("there is no run {0}. `evalfarm results list` shows the runs")]
     NoRun(u64),
-    #[error("job {job} of run {run} has no trace. `evalfarm results show {run} --jobs` lists the jobs that have one")]
+    #[error(
+        "job {job} of run {run} has no trace. `evalfarm results show {run} --jobs` lists the jobs that have one"
+    )]
     NoTrace { run: u64, job: u64 },
-    #[error("run {0} is still running. Follow it with `evalfarm watch {0}`, or end it with `evalfarm cancel {0}`")]
+    #[error(
+        "run {0} is still running. Follow it with `evalfarm watch {0}`, or end it with `evalfarm cancel {0}`"
+    )]
     StillRunning(u64),
     #[error("run {0} is still stopping. Try again in a few seconds")]
     StillStopping(u64),
-    #[error("this idempotency key made run {0}, from another eval file or other options. Use a new key")]
+    #[error(
+        "this idempotency key made run {0}, from another eval file or other options. Use a new key"
+    )]
     KeyReused(u64),
     #[error(
         "{0} has no price, so a budget in dollars cannot be kept. Give the agent a `price`, add one to the settings, or use --budget-tokens"
@@ -56,9 +62,19 @@ pub enum Error {
     NoLoginKey,
 
     #[error("there is no saved {kind} {name}. {choices}")]
-    NotSaved { kind: &'static str, name: String, choices: String },
-    #[error("the prompt `{name}` is at version {version}. To update that version, give its checksum: {checksum}")]
-    PromptChanged { name: String, version: u32, checksum: String },
+    NotSaved {
+        kind: &'static str,
+        name: String,
+        choices: String,
+    },
+    #[error(
+        "the prompt `{name}` is at version {version}. To update that version, give its checksum: {checksum}"
+    )]
+    PromptChanged {
+        name: String,
+        version: u32,
+        checksum: String,
+    },
     #[error("there is no prompt `{0}` to update. To create it, give no checksum")]
     PromptGone(String),
     #[error("{0}")]
@@ -70,7 +86,10 @@ pub enum Error {
     )]
     Unauthenticated,
     #[error("this needs a token with the role `{needed}`, and yours has `{held}`")]
-    Forbidden { needed: &'static str, held: &'static str },
+    Forbidden {
+        needed: &'static str,
+        held: &'static str,
+    },
     #[error("requests from web pages, or under another host name, are refused")]
     Foreign,
     #[error(
@@ -96,7 +115,9 @@ pub enum Error {
     Database(#[from] sqlx::Error),
     #[error("cannot connect to Postgres: {0}. Check EVALFARM_DATABASE_URL")]
     Connect(sqlx::Error),
-    #[error("cannot open the history at {0}: {1}. Check that its disk has space and can be written")]
+    #[error(
+        "cannot open the history at {0}: {1}. Check that its disk has space and can be written"
+    )]
     History(PathBuf, sqlx::Error),
     #[error("the database was written by a newer evalfarm. Upgrade this one")]
     NewerDatabase,
@@ -126,21 +147,35 @@ impl From<MigrateError> for Error {
 }
 
 impl Error {
-    pub(crate) fn not_one_of<'a>(what: &str, given: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::Request(format!("`{given}` is not {what}. Choose from: {}", Vec::from_iter(known).join(", ")))
+    pub(crate) fn not_one_of<'a>(
+        what: &str,
+        given: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        Self::Request(format!(
+            "`{given}` is not {what}. Choose from: {}",
+            Vec::from_iter(known).join(", ")
+        ))
     }
 
     pub fn code(&self) -> Code {
         match self {
-            Self::EvalFile(_) | Self::Option(_) | Self::Request(_) | Self::TooLarge { .. } => Code::InvalidArgument,
-            Self::Unpriced(_) | Self::NotABaseline(_) => Code::InvalidArgument,
-            Self::NoWorker(_) | Self::WorkersDied(_) | Self::WorkerRequest { .. } | Self::Server(_) => {
-                Code::Unavailable
+            Self::EvalFile(_) | Self::Option(_) | Self::Request(_) | Self::TooLarge { .. } => {
+                Code::InvalidArgument
             }
+            Self::Unpriced(_) | Self::NotABaseline(_) => Code::InvalidArgument,
+            Self::NoWorker(_)
+            | Self::WorkersDied(_)
+            | Self::WorkerRequest { .. }
+            | Self::Server(_) => Code::Unavailable,
             Self::NoLoginKey | Self::AcceptedBaseline { .. } => Code::FailedPrecondition,
             Self::NoRun(_) | Self::NoTrace { .. } | Self::NoToken(_) => Code::NotFound,
-            Self::StillRunning(_) | Self::StillStopping(_) | Self::SecretsGone(_) => Code::FailedPrecondition,
-            Self::NeedsTokens(_) | Self::Listen(..) | Self::Tls(_) | Self::NewerDatabase => Code::FailedPrecondition,
+            Self::StillRunning(_) | Self::StillStopping(_) | Self::SecretsGone(_) => {
+                Code::FailedPrecondition
+            }
+            Self::NeedsTokens(_) | Self::Listen(..) | Self::Tls(_) | Self::NewerDatabase => {
+                Code::FailedPrecondition
+            }
             Self::KeyReused(_) | Self::TokenExists(_) => Code::AlreadyExists,
             Self::NotSaved { .. } | Self::PromptGone(_) => Code::NotFound,
             Self::PromptChanged { .. } => Code::Aborted,
@@ -148,8 +183,14 @@ impl Error {
             Self::Unauthenticated => Code::Unauthenticated,
             Self::Forbidden { .. } | Self::Foreign | Self::RunsAsOwner => Code::PermissionDenied,
             Self::Storage(error) if error.is_final() => Code::DataLoss,
-            Self::Database(_) | Self::Connect(_) | Self::Storage(_) | Self::Queue(_) => Code::Unavailable,
-            Self::History(..) | Self::Migration(_) | Self::Row(_) | Self::File(..) | Self::Panic(_) => Code::Internal,
+            Self::Database(_) | Self::Connect(_) | Self::Storage(_) | Self::Queue(_) => {
+                Code::Unavailable
+            }
+            Self::History(..)
+            | Self::Migration(_)
+            | Self::Row(_)
+            | Self::File(..)
+            | Self::Panic(_) => Code::Internal,
         }
     }
 }

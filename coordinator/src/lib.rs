@@ -82,7 +82,10 @@ pub struct Shared {
 
 enum Size {
     /// This process feeds the runs that it has locked.
-    Local { locks: RunLocks, contexts: LocalContexts },
+    Local {
+        locks: RunLocks,
+        contexts: LocalContexts,
+    },
     /// The elected coordinator feeds all runs.
     Farm { name: String },
 }
@@ -109,15 +112,33 @@ impl Coordinator {
         let opening = locks.for_opening()?;
         let store = Store::sqlite(&home.join("history.db")).await?;
         drop(opening);
-        Ok(Self::new(store, parts, Size::Local { locks, contexts }, DEFAULT_LEASE, Some(home.join("login.key"))))
+        Ok(Self::new(
+            store,
+            parts,
+            Size::Local { locks, contexts },
+            DEFAULT_LEASE,
+            Some(home.join("login.key")),
+        ))
     }
 
     pub fn farm(name: String, store: Store, parts: Parts, lease: Duration) -> Self {
         Self::new(store, parts, Size::Farm { name }, lease, None)
     }
 
-    fn new(store: Store, parts: Parts, size: Size, lease: Duration, key_file: Option<PathBuf>) -> Self {
-        let Parts { storage, queue, settings, webhook, login_key } = parts;
+    fn new(
+        store: Store,
+        parts: Parts,
+        size: Size,
+        lease: Duration,
+        key_file: Option<PathBuf>,
+    ) -> Self {
+        let Parts {
+            storage,
+            queue,
+            settings,
+            webhook,
+            login_key,
+        } = parts;
         Self(Arc::new(Shared {
             settings,
             webhook: webhook.map(Webhook::new),
@@ -144,7 +165,11 @@ impl Coordinator {
     /// What keeps this coordinator from feeding or recording just now.
     pub fn trouble(&self) -> Option<String> {
         let troubles = self.troubles.lock();
-        troubles.recording.clone().or_else(|| troubles.feeding.clone()).or_else(|| troubles.gating.clone())
+        troubles
+            .recording
+            .clone()
+            .or_else(|| troubles.feeding.clone())
+            .or_else(|| troubles.gating.clone())
     }
 
     fn tokens(&self) -> Tokens<'_> {
@@ -160,8 +185,16 @@ impl Coordinator {
     }
 
     /// Keeps or clears a trouble, and logs it when it begins.
-    fn note<T>(&self, slot: fn(&mut Troubles) -> &mut Option<String>, action: &str, result: Result<T>) -> Option<T> {
-        let trouble = result.as_ref().err().map(|error| format!("cannot {action}: {error}"));
+    fn note<T>(
+        &self,
+        slot: fn(&mut Troubles) -> &mut Option<String>,
+        action: &str,
+        result: Result<T>,
+    ) -> Option<T> {
+        let trouble = result
+            .as_ref()
+            .err()
+            .map(|error| format!("cannot {action}: {error}"));
         let before = std::mem::replace(slot(&mut self.troubles.lock()), trouble.clone());
         match (before, trouble) {
             (None, Some(trouble)) => tracing::warn!("{trouble}"),
@@ -178,5 +211,8 @@ fn now_ms() -> i64 {
 
 /// RFC 3339, or empty for no time.
 fn timestamp(ms: impl Into<Option<i64>>) -> String {
-    ms.into().and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok()).map(|time| time.to_string()).unwrap_or_default()
+    ms.into()
+        .and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok())
+        .map(|time| time.to_string())
+        .unwrap_or_default()
 }

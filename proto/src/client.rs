@@ -18,7 +18,8 @@ use crate::farm_client::FarmClient;
 use crate::{Caller, GetTraceRequest, MAX_MESSAGE_BYTES, SavedRequest, TraceText};
 
 /// With a boxed error here, the compiler could not prove that a call may move between threads.
-pub type Client = FarmClient<BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>>;
+pub type Client =
+    FarmClient<BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>>;
 
 /// Lets in the holder of a token, for a front that asks for it in its own way.
 #[tonic::async_trait]
@@ -29,19 +30,26 @@ pub trait Authenticator: Send + Sync {
 
 pub fn over<S>(transport: S) -> Client
 where
-    S: Service<http::Request<Body>, Response = http::Response<Body>> + Clone + Send + Sync + 'static,
+    S: Service<http::Request<Body>, Response = http::Response<Body>>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
     S::Future: Send,
     S::Error: std::error::Error + Send + Sync,
 {
     let transport = transport.map_err(|error| Status::from_error(Box::new(error)));
-    FarmClient::new(BoxCloneSyncService::new(transport)).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    FarmClient::new(BoxCloneSyncService::new(transport))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 /// A status with a source was made here, by the connection, and not by the coordinator.
 pub fn describe(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
     match causes.last() {
-        Some(cause) => format!("cannot reach the farm: {cause}. Check EVALFARM_URL, or unset it to work locally"),
+        Some(cause) => format!(
+            "cannot reach the farm: {cause}. Check EVALFARM_URL, or unset it to work locally"
+        ),
         None => status.message().to_owned(),
     }
 }
@@ -66,12 +74,20 @@ pub async fn each_line<E: From<Status>>(
 
 pub fn event(line: &str) -> Result<Event, Status> {
     serde_json::from_str(line).map_err(|error| {
-        Status::data_loss(format!("a trace cannot be read: {error}. It may come from a newer evalfarm"))
+        Status::data_loss(format!(
+            "a trace cannot be read: {error}. It may come from a newer evalfarm"
+        ))
     })
 }
 
 pub async fn trace(mut client: Client, run_id: u64, job: u64) -> Result<Vec<Event>, Status> {
-    let (pieces, mut events) = (client.get_trace(GetTraceRequest { run_id, job }).await?.into_inner(), Vec::new());
+    let (pieces, mut events) = (
+        client
+            .get_trace(GetTraceRequest { run_id, job })
+            .await?
+            .into_inner(),
+        Vec::new(),
+    );
     each_line(pieces, |line| event(line).map(|event| events.push(event))).await?;
     Ok(events)
 }
@@ -87,7 +103,11 @@ pub fn with_saved(
     files: impl Deref<Target: Files> + Send + Sync,
     connect: impl AsyncFn() -> Result<Client, Status> + Send + Sync,
 ) -> impl Files {
-    WithSaved { files, connect, runtime: Handle::current() }
+    WithSaved {
+        files,
+        connect,
+        runtime: Handle::current(),
+    }
 }
 
 impl<F, C> Files for WithSaved<F, C>
@@ -108,7 +128,10 @@ where
     }
 
     fn saved(&self, wanted: &Saved) -> io::Result<String> {
-        let request = SavedRequest { name: wanted.name.clone(), version: wanted.version };
+        let request = SavedRequest {
+            name: wanted.name.clone(),
+            version: wanted.version,
+        };
         let fetching = async {
             let mut client = (self.connect)().await?;
             Ok(match wanted.kind {
@@ -116,6 +139,7 @@ where
                 SavedKind::Dataset => client.get_dataset(request).await?.get_ref().rows_json(),
             })
         };
-        block_in_place(|| self.runtime.block_on(fetching)).map_err(|status| io::Error::other(describe(&status)))
+        block_in_place(|| self.runtime.block_on(fetching))
+            .map_err(|status| io::Error::other(describe(&status)))
     }
 }

@@ -5,7 +5,9 @@ use evalfarm_stats::tally::{Tally, Verdict};
 use tonic::Code;
 use tonic::codegen::http::StatusCode;
 
-use crate::{AgentSummary, Counts, GateOptions, Interval, JobResult, Run, RunOptions, Spend, Trials, state};
+use crate::{
+    AgentSummary, Counts, GateOptions, Interval, JobResult, Run, RunOptions, Spend, Trials, state,
+};
 
 const MAX_RETRIES: u32 = 10;
 
@@ -13,7 +15,10 @@ const MAX_RETRIES: u32 = 10;
 pub enum BadOption {
     /// The value is not quoted, since a URL may hold a secret.
     #[error("{option} takes {form}")]
-    Form { option: &'static str, form: &'static str },
+    Form {
+        option: &'static str,
+        form: &'static str,
+    },
     #[error("the minimum pass rate must be from 0 to 1, such as 0.9")]
     PassRate,
     #[error("the concurrency must be at least 1")]
@@ -30,12 +35,22 @@ pub enum BadOption {
     Margin,
 }
 
-fn pairs(texts: &[String], option: &'static str, form: &'static str) -> Result<Vec<(String, String)>, BadOption> {
+fn pairs(
+    texts: &[String],
+    option: &'static str,
+    form: &'static str,
+) -> Result<Vec<(String, String)>, BadOption> {
     let pair = |text: &String| {
-        let (name, value) = text.split_once('=').map(|(name, value)| (name.trim(), value.trim()))?;
-        (!name.is_empty() && !value.is_empty() && !name.contains("://")).then(|| (name.to_owned(), value.to_owned()))
+        let (name, value) = text
+            .split_once('=')
+            .map(|(name, value)| (name.trim(), value.trim()))?;
+        (!name.is_empty() && !value.is_empty() && !name.contains("://"))
+            .then(|| (name.to_owned(), value.to_owned()))
     };
-    texts.iter().map(|text| pair(text).ok_or(BadOption::Form { option, form })).collect()
+    texts
+        .iter()
+        .map(|text| pair(text).ok_or(BadOption::Form { option, form }))
+        .collect()
 }
 
 /// Each agent of a baseline, with the one that replaces it.
@@ -46,7 +61,10 @@ pub fn agent_pairs(texts: &[String]) -> Result<Vec<(String, String)>, BadOption>
 impl RunOptions {
     /// Checks all options, and gives those that shape the loading of the eval file.
     pub fn for_loading(&self) -> Result<Options, BadOption> {
-        if self.min_pass_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
+        if self
+            .min_pass_rate
+            .is_some_and(|rate| !(0.0..=1.0).contains(&rate))
+        {
             return Err(BadOption::PassRate);
         }
         if self.concurrency == Some(0) {
@@ -59,23 +77,41 @@ impl RunOptions {
             return Err(BadOption::Priority);
         }
         let is_unusable = |usd: f64| !usd.is_finite() || usd <= 0.0;
-        if self.budget_usd.is_some_and(is_unusable) || [self.budget_tokens, self.deadline_seconds].contains(&Some(0)) {
+        if self.budget_usd.is_some_and(is_unusable)
+            || [self.budget_tokens, self.deadline_seconds].contains(&Some(0))
+        {
             return Err(BadOption::Bound);
         }
         if let Some(gate) = &self.gate {
             gate.check()?;
         }
         // A regrade keeps the stored run's agents, so the file needs none of its own.
-        let agents = if self.regrade_run.is_some() { vec!["local:stored".to_owned()] } else { self.agents.clone() };
+        let agents = if self.regrade_run.is_some() {
+            vec!["local:stored".to_owned()]
+        } else {
+            self.agents.clone()
+        };
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        let list = |servers: String| servers.split(',').map(|server| server.trim().to_owned()).collect();
-        let overrides = pairs(&self.server_overrides, "--server-override", "SCENARIO=SERVER[,SERVER…]")?;
+        let list = |servers: String| {
+            servers
+                .split(',')
+                .map(|server| server.trim().to_owned())
+                .collect()
+        };
+        let overrides = pairs(
+            &self.server_overrides,
+            "--server-override",
+            "SCENARIO=SERVER[,SERVER…]",
+        )?;
         Ok(Options {
             scenarios: self.scenarios.clone(),
             repeats: self.repeats,
             agents,
             agents_all: self.agents_all,
-            server_overrides: overrides.into_iter().map(|(scenario, servers)| (scenario, list(servers))).collect(),
+            server_overrides: overrides
+                .into_iter()
+                .map(|(scenario, servers)| (scenario, list(servers)))
+                .collect(),
             server_override_all: self.server_override_all.clone(),
             server_urls: pairs(&self.server_urls, "--server-url", "ID=URL")?,
             tags: self.tags.clone(),
@@ -87,14 +123,24 @@ impl RunOptions {
 
     /// In US dollars and in tokens.
     pub fn budget(&self) -> [Option<f64>; 2] {
-        [self.budget_usd, self.budget_tokens.map(|tokens| tokens as f64)]
+        [
+            self.budget_usd,
+            self.budget_tokens.map(|tokens| tokens as f64),
+        ]
     }
 
     /// Without the scenarios and servers that one file of a folder does not know.
     pub fn without(&self, ids: &[String]) -> Self {
-        let is_kept = |option: &String| !ids.iter().any(|id| id == option.split('=').next().unwrap_or_default().trim());
+        let is_kept = |option: &String| {
+            !ids.iter()
+                .any(|id| id == option.split('=').next().unwrap_or_default().trim())
+        };
         let mut options = self.clone();
-        for list in [&mut options.scenarios, &mut options.server_overrides, &mut options.server_urls] {
+        for list in [
+            &mut options.scenarios,
+            &mut options.server_overrides,
+            &mut options.server_urls,
+        ] {
             list.retain(is_kept);
         }
         options
@@ -106,7 +152,10 @@ impl GateOptions {
         if self.baseline.trim().is_empty() {
             return Err(BadOption::Baseline);
         }
-        if self.margin.is_some_and(|margin| !(f64::MIN_POSITIVE..1.0).contains(&margin)) {
+        if self
+            .margin
+            .is_some_and(|margin| !(f64::MIN_POSITIVE..1.0).contains(&margin))
+        {
             return Err(BadOption::Margin);
         }
         agent_pairs(&self.agent_pairs)?;
@@ -115,7 +164,10 @@ impl GateOptions {
 
     /// Each server's id and URL. They are stored as given, so they may hold no secret.
     pub fn old_deployment(&self) -> Result<Vec<(String, String)>, BadOption> {
-        let (option, form) = ("--baseline-server-url", "ID=URL, with an http or https URL that holds no secret");
+        let (option, form) = (
+            "--baseline-server-url",
+            "ID=URL, with an http or https URL that holds no secret",
+        );
         let is_plain = |url: url::Url| {
             let has_secret = !url.username().is_empty()
                 || url.password().is_some()
@@ -187,7 +239,11 @@ impl Counts {
             counts.passed += tally.passed;
             counts.failed += tally.failed;
             counts.errored += tally.errored;
-            *(if is_cancelled { &mut counts.cancelled } else { &mut counts.open }) += tally.unfinished();
+            *(if is_cancelled {
+                &mut counts.cancelled
+            } else {
+                &mut counts.open
+            }) += tally.unfinished();
         }
         counts
     }
@@ -202,7 +258,13 @@ impl Counts {
 }
 
 impl AgentSummary {
-    pub fn new(agent: String, provider: String, model: String, tally: &Tally, is_cancelled: bool) -> Self {
+    pub fn new(
+        agent: String,
+        provider: String,
+        model: String,
+        tally: &Tally,
+        is_cancelled: bool,
+    ) -> Self {
         Self {
             agent,
             provider,
@@ -251,7 +313,10 @@ impl From<ResultRow> for JobResult {
             repeat: row.repeat_index,
             outcome: row.outcome.name().to_owned(),
             score: row.score,
-            error_source: row.error_source.map(|source| source.name().to_owned()).unwrap_or_default(),
+            error_source: row
+                .error_source
+                .map(|source| source.name().to_owned())
+                .unwrap_or_default(),
             cause: row.cause,
             expected: row.expected,
             actual: row.actual,

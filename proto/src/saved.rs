@@ -23,10 +23,18 @@ impl SavedDataset {
     pub fn rows_json(&self) -> String {
         fn row(case: &DatasetCase) -> BTreeMap<&str, &str> {
             let description = Some(&*case.description).filter(|text| !text.is_empty());
-            let beside = [("expected", case.expected.as_deref()), ("description", description)];
-            let beside = beside.into_iter().filter_map(|(column, text)| Some((column, text?)));
-            beside.chain(case.vars.iter().map(|(name, value)| (&**name, &**value))).collect()
+            let beside = [
+                ("expected", case.expected.as_deref()),
+                ("description", description),
+            ];
+            let beside = beside
+                .into_iter()
+                .filter_map(|(column, text)| Some((column, text?)));
+            beside
+                .chain(case.vars.iter().map(|(name, value)| (&**name, &**value)))
+                .collect()
         }
-        serde_json::to_string(&self.cases.iter().map(row).collect::<Vec<_>>()).expect("rows have only string keys")
+        serde_json::to_string(&self.cases.iter().map(row).collect::<Vec<_>>())
+            .expect("rows have only string keys")
     }
 }

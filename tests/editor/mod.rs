@@ -15,10 +15,18 @@ const MODEL: &str = "openai:scripted-careful";
 
 /// One field of each item.
 fn each(items: &Value, key: &str) -> Value {
-    items.as_array().unwrap().iter().map(|item| item[key].clone()).collect()
+    items
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[key].clone())
+        .collect()
 }
 
 fn write_library(project: &Project) {
     project.write("servers.yaml", "- id: library\n  url: $SIM/mcp\n");
-    project.write("agents.yaml", "careful: {provider: anthropic, model: scripted-careful}\n");
+    project.write(
+        "agents.yaml",
+        "careful: {provider: anthropic, model: scripted-careful}\n",
+    );
 }

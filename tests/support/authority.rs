@@ -55,13 +55,18 @@ impl Books {
             "/authorize" => {
                 let query = fields(head.uri.query().unwrap().as_bytes());
                 self.challenge = query["code_challenge"].clone();
-                let back = format!("{}?code=issued-code&state={}", query["redirect_uri"], query["state"]);
+                let back = format!(
+                    "{}?code=issued-code&state={}",
+                    query["redirect_uri"], query["state"]
+                );
                 return Some(Redirect::to(&back).into_response());
             }
             "/token" => return Some(self.grant(&fields(body), &origin)),
             _ => {
-                let token =
-                    head.headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+                let token = head
+                    .headers
+                    .get("authorization")
+                    .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
                 let is_refused = token.is_none_or(|token| !self.valid.contains(token));
                 self.unauthorized += usize::from(is_refused && token.is_some());
                 return is_refused.then(|| StatusCode::UNAUTHORIZED.into_response());
@@ -72,13 +77,18 @@ impl Books {
 
     fn grant(&mut self, form: &HashMap<String, String>, origin: &str) -> Response {
         let is_granted = match &*form["grant_type"] {
-            "client_credentials" => form.get("client_secret").is_some_and(|secret| secret == "issued-client-secret"),
-            "authorization_code" => evalfarm_oauth::fingerprint(&form["code_verifier"]) == self.challenge,
+            "client_credentials" => form
+                .get("client_secret")
+                .is_some_and(|secret| secret == "issued-client-secret"),
+            "authorization_code" => {
+                evalfarm_oauth::fingerprint(&form["code_verifier"]) == self.challenge
+            }
             _ => self.refresh_token.take().as_ref() == Some(&form["refresh_token"]),
         };
         if !is_granted || form["resource"] != format!("{origin}/mcp") {
             self.refused_grants += 1;
-            let refusal = json!({"error": "invalid_grant", "error_description": format!("{form:?}")});
+            let refusal =
+                json!({"error": "invalid_grant", "error_description": format!("{form:?}")});
             return (StatusCode::BAD_REQUEST, Json(refusal)).into_response();
         }
         self.issued += 1;
@@ -92,9 +102,15 @@ impl Books {
 
 impl Authority {
     pub fn guarding(target: &str) -> Self {
-        let books = Arc::new(Mutex::new(Books { expires_in: 3600, ..Books::default() }));
-        let (kept, target, client) =
-            (books.clone(), target.to_owned(), reqwest::Client::builder().no_proxy().build().unwrap());
+        let books = Arc::new(Mutex::new(Books {
+            expires_in: 3600,
+            ..Books::default()
+        }));
+        let (kept, target, client) = (
+            books.clone(),
+            target.to_owned(),
+            reqwest::Client::builder().no_proxy().build().unwrap(),
+        );
         let answer = async move |head: Parts, body: Bytes| {
             let own = kept.lock().unwrap().answer(&head, &body);
             match own {
@@ -103,7 +119,11 @@ impl Authority {
             }
         };
         let (url, _serving) = serve(Router::new().fallback(answer));
-        Self { url, books, _serving }
+        Self {
+            url,
+            books,
+            _serving,
+        }
     }
 
     pub fn books(&self) -> MutexGuard<'_, Books> {

@@ -20,14 +20,28 @@ impl Editor {
     }
 
     pub fn over_http(project: &Project, token: &str) -> Self {
-        Self::start(project, [&format!("{}/mcp", project.variables["EVALFARM_URL"]), token])
+        Self::start(
+            project,
+            [&format!("{}/mcp", project.variables["EVALFARM_URL"]), token],
+        )
     }
 
     fn start(project: &Project, server: [&str; 2]) -> Self {
         let mut node = project.program(tools().join("bin/node").to_str().unwrap());
-        node.arg(fixture("clients/bridge.mjs")).arg(tools().join("node/")).args(server);
-        let mut bridge = node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        Self { answers: BufReader::new(bridge.stdout.take().unwrap()), bridge, sent: 0, heard: Vec::new() }
+        node.arg(fixture("clients/bridge.mjs"))
+            .arg(tools().join("node/"))
+            .args(server);
+        let mut bridge = node
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        Self {
+            answers: BufReader::new(bridge.stdout.take().unwrap()),
+            bridge,
+            sent: 0,
+            heard: Vec::new(),
+        }
     }
 
     /// Calls a method of the client, without waiting.
@@ -41,12 +55,17 @@ impl Editor {
     /// The request's next `answer` or `progress`.
     pub fn hear(&mut self, id: u64, kind: &str) -> Value {
         loop {
-            if let Some(place) = self.heard.iter().position(|heard| heard["id"] == id && heard.get(kind).is_some()) {
+            if let Some(place) = self
+                .heard
+                .iter()
+                .position(|heard| heard["id"] == id && heard.get(kind).is_some())
+            {
                 return self.heard.remove(place)[kind].take();
             }
             let mut line = String::new();
             self.answers.read_line(&mut line).unwrap();
-            self.heard.push(serde_json::from_str(&line).expect("the client is still running"));
+            self.heard
+                .push(serde_json::from_str(&line).expect("the client is still running"));
         }
     }
 
@@ -63,10 +82,26 @@ impl Editor {
     #[track_caller]
     pub fn reply(&mut self, id: u64) -> Value {
         let result = self.hear(id, "answer");
-        let text = result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"));
+        let text = result["content"][0]["text"]
+            .as_str()
+            .unwrap_or_else(|| panic!("no text in {result}"));
         let reply: Value = serde_json::from_str(text).unwrap();
-        assert!(reply.as_object().unwrap().keys().eq(["status", "data", "hints"]) && reply["hints"][0].is_string());
-        assert_eq!(reply["status"], if result["isError"] == true { "error" } else { "success" });
+        assert!(
+            reply
+                .as_object()
+                .unwrap()
+                .keys()
+                .eq(["status", "data", "hints"])
+                && reply["hints"][0].is_string()
+        );
+        assert_eq!(
+            reply["status"],
+            if result["isError"] == true {
+                "error"
+            } else {
+                "success"
+            }
+        );
         reply
     }
 
@@ -84,7 +119,10 @@ impl Editor {
     pub fn refused(&mut self, tool: &str, arguments: Value, words: &str) -> Value {
         let id = self.begin(tool, arguments);
         let mut reply = self.reply(id);
-        assert!(reply["status"] == "error" && reply.to_string().contains(words), "no error {words:?} in {reply}");
+        assert!(
+            reply["status"] == "error" && reply.to_string().contains(words),
+            "no error {words:?} in {reply}"
+        );
         reply["data"].take()
     }
 }

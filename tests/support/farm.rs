@@ -59,42 +59,66 @@ impl Farm {
 
     pub fn with(setup: Setup) -> Self {
         let mut project = Project::with_sim(setup.sim);
-        let (postgres, nats) =
-            (Postgres::start(setup.tls.as_ref()), Nats::start(setup.tls.as_ref(), setup.logs_messages));
+        let (postgres, nats) = (
+            Postgres::start(setup.tls.as_ref()),
+            Nats::start(setup.tls.as_ref(), setup.logs_messages),
+        );
         let s3 = setup.s3.then(S3::start);
         let mut variables = project.variables.clone();
         project.variables.retain(|name, _| !name.ends_with("_KEY"));
         let mut set = |name: &str, value: String| variables.insert(name.to_owned(), value);
         set("EVALFARM_DATABASE_URL", postgres.url.clone());
         set("EVALFARM_NATS_URL", nats.url.clone());
-        set("EVALFARM_TRACES_URL", format!("file://{}", project.path("home/traces").display()));
+        set(
+            "EVALFARM_TRACES_URL",
+            format!("file://{}", project.path("home/traces").display()),
+        );
         project.write("settings.yaml", setup.settings);
         set("EVALFARM_SETTINGS", "settings.yaml".to_owned());
         set("EVALFARM_WEBHOOK_URL", setup.webhook);
         if !setup.lease.is_empty() {
             set("EVALFARM_LEASE", setup.lease.to_owned());
         }
-        for (name, value) in
-            s3.iter().flat_map(|s3| s3.variables().into_iter().chain([("EVALFARM_TRACES_URL", S3::URL.into())]))
-        {
+        for (name, value) in s3.iter().flat_map(|s3| {
+            s3.variables()
+                .into_iter()
+                .chain([("EVALFARM_TRACES_URL", S3::URL.into())])
+        }) {
             set(name, value);
         }
         if let Some(tls) = &setup.tls {
-            for (name, file) in [("EVALFARM_NATS_CA", "ca"), ("EVALFARM_TLS_CERT", "cert"), ("EVALFARM_TLS_KEY", "key")]
-            {
+            for (name, file) in [
+                ("EVALFARM_NATS_CA", "ca"),
+                ("EVALFARM_TLS_CERT", "cert"),
+                ("EVALFARM_TLS_KEY", "key"),
+            ] {
                 set(name, tls.file(file));
             }
             project.set("EVALFARM_CA_FILE", tls.file("ca"));
         }
         let (workers, coordinators, ports) = Default::default();
-        let mut farm = Self { workers, coordinators, postgres, nats, s3, tls: setup.tls, variables, project, ports };
+        let mut farm = Self {
+            workers,
+            coordinators,
+            postgres,
+            nats,
+            s3,
+            tls: setup.tls,
+            variables,
+            project,
+            ports,
+        };
         farm.add_coordinator();
         farm.project.set("EVALFARM_URL", farm.url(0));
         farm
     }
 
     pub fn url(&self, coordinator: usize) -> String {
-        format!("{}://127.0.0.1:{}", if self.tls.is_some() { "https" } else { "http" }, self.ports[coordinator])
+        format!(
+            "{}://127.0.0.1:{}",
+            if self.tls.is_some() { "https" } else { "http" },
+            self.ports[coordinator]
+        )
     }
 
     /// The binary in the operator's environment.
@@ -109,7 +133,8 @@ impl Farm {
     }
 
     fn coordinator_on(&self, port: u16) -> Process {
-        let mut process = Process::start(&mut self.command(&format!("serve --listen 127.0.0.1:{port}")));
+        let mut process =
+            Process::start(&mut self.command(&format!("serve --listen 127.0.0.1:{port}")));
         process.until_it_says("coordinator is listening");
         process
     }
@@ -127,7 +152,8 @@ impl Farm {
     }
 
     pub fn add_worker(&mut self, arguments: &[&str]) {
-        let mut process = Process::start(&mut self.command(&format!("worker {}", arguments.join(" "))));
+        let mut process =
+            Process::start(&mut self.command(&format!("worker {}", arguments.join(" "))));
         process.until_it_says("worker is taking jobs");
         self.workers.push(process);
     }
@@ -142,17 +168,37 @@ impl Farm {
 
     /// Calls the first coordinator, knowing only what reflection tells.
     pub fn grpcurl(&self, method: &str, request: &Value) -> Output {
-        let method = if method.contains('/') { method.to_owned() } else { format!("evalfarm.v1.Farm/{method}") };
+        let method = if method.contains('/') {
+            method.to_owned()
+        } else {
+            format!("evalfarm.v1.Farm/{method}")
+        };
         self.project.write("request.json", request);
         let mut grpcurl = self.project.program("sh");
-        grpcurl.args(["-c", r#"exec "$0" "$@" < request.json"#]).arg(tool("grpcurl").get_program());
+        grpcurl
+            .args(["-c", r#"exec "$0" "$@" < request.json"#])
+            .arg(tool("grpcurl").get_program());
         grpcurl.args(
-            self.tls.as_ref().map_or(vec!["-plaintext".to_owned()], |tls| vec!["-cacert".to_owned(), tls.file("ca")]),
+            self.tls
+                .as_ref()
+                .map_or(vec!["-plaintext".to_owned()], |tls| {
+                    vec!["-cacert".to_owned(), tls.file("ca")]
+                }),
         );
-        if let Some(token) = self.project.variables.get("EVALFARM_TOKEN").cloned().or_else(|| owner_token(&self.url(0)))
+        if let Some(token) = self
+            .project
+            .variables
+            .get("EVALFARM_TOKEN")
+            .cloned()
+            .or_else(|| owner_token(&self.url(0)))
         {
             grpcurl.args(["-H", &format!("authorization: Bearer {token}")]);
         }
-        Output::of(Process::start(grpcurl.args(["-d", "@", &format!("127.0.0.1:{}", self.ports[0]), &method])))
+        Output::of(Process::start(grpcurl.args([
+            "-d",
+            "@",
+            &format!("127.0.0.1:{}", self.ports[0]),
+            &method,
+        ])))
     }
 }

@@ -13,14 +13,17 @@ use tempfile::NamedTempFile;
 /// Only a broken product waits this long.
 const PATIENCE: Duration = Duration::from_secs(180);
 
-pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 #[track_caller]
 pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_so() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)));
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)),
+        );
     }
 }
 
@@ -30,22 +33,34 @@ pub fn tools() -> PathBuf {
 
 /// A file below `tests/`.
 pub fn fixture(name: &str) -> String {
-    tools().with_file_name("tests").join(name).to_str().unwrap().to_owned()
+    tools()
+        .with_file_name("tests")
+        .join(name)
+        .to_str()
+        .unwrap()
+        .to_owned()
 }
 
 /// With an empty environment, so that no key or proxy of the developer's reaches it.
 pub fn tool(name: &str) -> Command {
     let program = tools().join("bin").join(name).read_link();
-    let mut command = Command::new(program.unwrap_or_else(|_| panic!("{name} is missing. Run scripts/install-tools")));
-    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+    let mut command = Command::new(
+        program.unwrap_or_else(|_| panic!("{name} is missing. Run scripts/install-tools")),
+    );
+    command
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap());
     command
 }
 
 /// From below the range of outgoing connections, so that a restarted server finds its port free.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || 12_000 + (std::process::id() * 613 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 18_000;
-    std::iter::repeat_with(|| next() as u16).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    let next =
+        || 12_000 + (std::process::id() * 613 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 18_000;
+    std::iter::repeat_with(|| next() as u16)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 /// Ends with the test, and shows its last words if the test fails.
@@ -61,9 +76,24 @@ impl Process {
     pub fn start(command: &mut Command) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
-        let name = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
-        let child = command.stdin(Stdio::null()).stdout(append(&stdout)).stderr(append(&stderr)).spawn().unwrap();
-        Self { name, child, stdout, stderr, last_signal: Signal::SIGKILL }
+        let name = format!(
+            "{:?} {:?}",
+            command.get_program(),
+            command.get_args().collect::<Vec<_>>()
+        );
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(append(&stdout))
+            .stderr(append(&stderr))
+            .spawn()
+            .unwrap();
+        Self {
+            name,
+            child,
+            stdout,
+            stderr,
+            last_signal: Signal::SIGKILL,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -117,7 +147,11 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.stderr();
             let tail: Vec<_> = log.lines().rev().take(25).collect();
-            eprintln!("--- {}\n{}", self.name, tail.into_iter().rev().collect::<Vec<_>>().join("\n"));
+            eprintln!(
+                "--- {}\n{}",
+                self.name,
+                tail.into_iter().rev().collect::<Vec<_>>().join("\n")
+            );
         }
     }
 }

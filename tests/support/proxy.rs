@@ -14,15 +14,27 @@ use tokio_util::task::AbortOnDropHandle;
 use super::process::RUNTIME;
 
 pub fn serve(app: Router) -> (String, AbortOnDropHandle<std::io::Result<()>>) {
-    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let listener = RUNTIME
+        .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+        .unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    (url, AbortOnDropHandle::new(RUNTIME.spawn(axum::serve(listener, app).into_future())))
+    (
+        url,
+        AbortOnDropHandle::new(RUNTIME.spawn(axum::serve(listener, app).into_future())),
+    )
 }
 
 pub async fn pass_on(client: &reqwest::Client, target: &str, head: Parts, body: Bytes) -> Response {
-    let request = client.request(head.method, format!("{target}{}", head.uri)).headers(head.headers);
+    let request = client
+        .request(head.method, format!("{target}{}", head.uri))
+        .headers(head.headers);
     let reply = request.body(body).send().await.unwrap();
-    (reply.status(), reply.headers().clone(), reply.bytes().await.unwrap()).into_response()
+    (
+        reply.status(),
+        reply.headers().clone(),
+        reply.bytes().await.unwrap(),
+    )
+        .into_response()
 }
 
 type Refusal = (u16, &'static str, Box<dyn Fn(&str) -> bool + Send>);
@@ -38,9 +50,13 @@ impl Proxy {
     pub fn to(target: &str) -> Self {
         let (refusal, target) = (Arc::new(Mutex::new(None::<Refusal>)), target.to_owned());
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        let answer = async move |State(refusal): State<Arc<Mutex<Option<Refusal>>>>, request: Request| -> Response {
+        let answer = async move |State(refusal): State<Arc<Mutex<Option<Refusal>>>>,
+                                 request: Request|
+                    -> Response {
             let (head, body) = request.into_parts();
-            let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+            let body = axum::body::to_bytes(body, usize::MAX)
+                .await
+                .unwrap_or_default();
             if let Some((status, reply, applies)) = &*refusal.lock().unwrap()
                 && applies(&String::from_utf8_lossy(&body))
             {
@@ -49,11 +65,20 @@ impl Proxy {
             pass_on(&client, &target, head, body).await
         };
         let (url, _serving) = serve(Router::new().fallback(answer).with_state(refusal.clone()));
-        Self { url, refusal, _serving }
+        Self {
+            url,
+            refusal,
+            _serving,
+        }
     }
 
     /// Answers by itself each request whose body `applies` to.
-    pub fn refuse(&self, status: u16, reply: &'static str, applies: impl Fn(&str) -> bool + Send + 'static) {
+    pub fn refuse(
+        &self,
+        status: u16,
+        reply: &'static str,
+        applies: impl Fn(&str) -> bool + Send + 'static,
+    ) {
         *self.refusal.lock().unwrap() = Some((status, reply, Box::new(applies)));
     }
 
@@ -75,7 +100,11 @@ impl Webhook {
             received.lock().unwrap().push(event)
         };
         let (url, _serving) = serve(Router::new().fallback(keep).with_state(received.clone()));
-        Self { url, received, _serving }
+        Self {
+            url,
+            received,
+            _serving,
+        }
     }
 
     pub fn received(&self) -> Vec<Value> {
@@ -99,7 +128,11 @@ impl Headers {
             StatusCode::FORBIDDEN
         };
         let (url, _serving) = serve(Router::new().fallback(keep));
-        Self { url, received, _serving }
+        Self {
+            url,
+            received,
+            _serving,
+        }
     }
 
     pub fn received(&self) -> Vec<axum::http::HeaderMap> {

@@ -21,13 +21,22 @@ impl Certificates {
     pub fn new() -> Self {
         let mut authority = rcgen::CertificateParams::default();
         authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
-        let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
+        authority
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, "test authority");
+        let authority =
+            rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap())
+                .unwrap();
         let key = rcgen::KeyPair::generate().unwrap();
-        let names = rcgen::CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
+        let names = rcgen::CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])
+            .unwrap();
         let certificate = names.signed_by(&key, &authority).unwrap();
         let folder = TempDir::new().unwrap();
-        for (name, pem) in [("ca", authority.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())] {
+        for (name, pem) in [
+            ("ca", authority.pem()),
+            ("cert", certificate.pem()),
+            ("key", key.serialize_pem()),
+        ] {
             std::fs::write(folder.path().join(name), pem).unwrap();
         }
         Self(folder)
@@ -48,12 +57,15 @@ pub struct Postgres {
 
 /// Postgres refuses to run as root.
 fn postgres_user() -> Option<User> {
-    Uid::effective().is_root().then(|| User::from_name("nobody").unwrap().unwrap())
+    Uid::effective()
+        .is_root()
+        .then(|| User::from_name("nobody").unwrap().unwrap())
 }
 
 fn give_to_postgres(path: &Path) {
-    postgres_user()
-        .inspect(|user| std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap());
+    postgres_user().inspect(|user| {
+        std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap()
+    });
 }
 
 impl Postgres {
@@ -62,16 +74,44 @@ impl Postgres {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         give_to_postgres(folder.path());
         let url = format!("postgres://farm:{PASSWORD}@127.0.0.1:{port}/postgres");
-        let mut postgres = Self { process: None, folder, port, url };
+        let mut postgres = Self {
+            process: None,
+            folder,
+            port,
+            url,
+        };
         let password = postgres.write("password", PASSWORD);
         let mut init = postgres.command("initdb");
-        init.args(["-D", "data", "-U", "farm", "-A", "password", "-E", "UTF8", "--no-locale", "--no-sync", "--pwfile"]);
+        init.args([
+            "-D",
+            "data",
+            "-U",
+            "farm",
+            "-A",
+            "password",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+            "--pwfile",
+        ]);
         assert_eq!(Process::start(init.arg(password)).wait(), 0);
-        let mut settings = "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nfsync = off\n".to_owned();
+        let mut settings =
+            "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nfsync = off\n"
+                .to_owned();
         if let Some(tls) = tls {
-            postgres.write("data/server.crt", &std::fs::read_to_string(tls.file("cert")).unwrap());
-            postgres.write("data/server.key", &std::fs::read_to_string(tls.file("key")).unwrap());
-            postgres.write("data/pg_hba.conf", "hostssl all all 127.0.0.1/32 password\n");
+            postgres.write(
+                "data/server.crt",
+                &std::fs::read_to_string(tls.file("cert")).unwrap(),
+            );
+            postgres.write(
+                "data/server.key",
+                &std::fs::read_to_string(tls.file("key")).unwrap(),
+            );
+            postgres.write(
+                "data/pg_hba.conf",
+                "hostssl all all 127.0.0.1/32 password\n",
+            );
             postgres.url += &format!("?sslmode=verify-full&sslrootcert={}", tls.file("ca"));
             settings += "ssl = on\n";
         }
@@ -102,14 +142,26 @@ impl Postgres {
 
     pub fn restart(&mut self) {
         self.stop();
-        let mut process = Process::start(self.command("postgres").args(["-D", "data", "-p", &self.port.to_string()]));
+        let mut process = Process::start(self.command("postgres").args([
+            "-D",
+            "data",
+            "-p",
+            &self.port.to_string(),
+        ]));
         process.last_signal = Signal::SIGQUIT;
         process.until_it_says("ready to accept connections");
         self.process = Some(process);
     }
 
     pub fn sql(&self, sql: &str) -> String {
-        let mut psql = Process::start(tool("psql").args(["-XAt", "-v", "ON_ERROR_STOP=1", "-c", sql, &self.url]));
+        let mut psql = Process::start(tool("psql").args([
+            "-XAt",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-c",
+            sql,
+            &self.url,
+        ]));
         assert_eq!(psql.wait(), 0);
         psql.stdout().trim().to_owned()
     }
@@ -126,17 +178,35 @@ impl Nats {
     /// With certificates it demands TLS and a password. With `logs_messages` its log holds all that passes through it.
     pub fn start(tls: Option<&Certificates>, logs_messages: bool) -> Self {
         let port = free_port().to_string();
-        let mut arguments: Vec<String> = ["-js", "-a", "127.0.0.1", "-p", &port].map(Into::into).into();
+        let mut arguments: Vec<String> = ["-js", "-a", "127.0.0.1", "-p", &port]
+            .map(Into::into)
+            .into();
         let mut url = format!("nats://127.0.0.1:{port}");
         if let Some(tls) = tls {
             let (cert, key) = (tls.file("cert"), tls.file("key"));
             arguments.extend(
-                ["--user", "farm", "--pass", PASSWORD, "--tls", "--tlscert", &cert, "--tlskey", &key].map(Into::into),
+                [
+                    "--user",
+                    "farm",
+                    "--pass",
+                    PASSWORD,
+                    "--tls",
+                    "--tlscert",
+                    &cert,
+                    "--tlskey",
+                    &key,
+                ]
+                .map(Into::into),
             );
             url = format!("tls://farm:{PASSWORD}@127.0.0.1:{port}");
         }
         arguments.extend(logs_messages.then(|| "-V".to_owned()));
-        let mut nats = Self { process: None, folder: TempDir::new().unwrap(), arguments, url };
+        let mut nats = Self {
+            process: None,
+            folder: TempDir::new().unwrap(),
+            arguments,
+            url,
+        };
         nats.restart();
         nats
     }
@@ -147,7 +217,12 @@ impl Nats {
 
     pub fn restart(&mut self) {
         self.stop();
-        let mut process = Process::start(tool("nats-server").args(&self.arguments).arg("-sd").arg(self.folder.path()));
+        let mut process = Process::start(
+            tool("nats-server")
+                .args(&self.arguments)
+                .arg("-sd")
+                .arg(self.folder.path()),
+        );
         process.until_it_says("Server is ready");
         self.process = Some(process);
     }
@@ -175,7 +250,11 @@ impl S3 {
     pub fn start() -> Self {
         let folder = TempDir::new().unwrap();
         std::fs::create_dir_all(folder.path().join("data/traces")).unwrap();
-        let mut s3 = Self { process: None, folder, address: format!("127.0.0.1:{}", free_port()) };
+        let mut s3 = Self {
+            process: None,
+            folder,
+            address: format!("127.0.0.1:{}", free_port()),
+        };
         s3.restart();
         s3
     }
@@ -197,7 +276,9 @@ impl S3 {
     pub fn restart(&mut self) {
         self.stop();
         let mut minio = tool("minio");
-        minio.args(["server", "data", "--quiet", "--address", &self.address]).current_dir(self.folder.path());
+        minio
+            .args(["server", "data", "--quiet", "--address", &self.address])
+            .current_dir(self.folder.path());
         minio.envs([
             ("MINIO_ROOT_USER", "farm"),
             ("MINIO_ROOT_PASSWORD", PASSWORD),
@@ -205,8 +286,14 @@ impl S3 {
             ("MINIO_UPDATE", "off"),
         ]);
         // Its CI mode skips the large buffers that it would set aside.
-        self.process = Some(Process::start(minio.env("MINIO_CI_CD", "1").env("HOME", self.folder.path())));
+        self.process = Some(Process::start(
+            minio
+                .env("MINIO_CI_CD", "1")
+                .env("HOME", self.folder.path()),
+        ));
         let ready = format!("http://{}/minio/health/cluster", self.address);
-        until("S3 is ready", || http(|client| client.get(&ready)).is_some_and(|(status, _)| status == 200));
+        until("S3 is ready", || {
+            http(|client| client.get(&ready)).is_some_and(|(status, _)| status == 200)
+        });
     }
 }

@@ -63,7 +63,10 @@ pub struct RunAccess {
 
 /// CI systems set a variable that has no value to nothing.
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 fn refused(refusal: Refusal) -> JobError {
@@ -83,19 +86,35 @@ pub fn fill_as_user(setting: &Setting, context: &Arc<LocalContext>) -> Result<St
 }
 
 impl RunAccess {
-    pub fn new(trust: &Trust, run_folder: &str, unique_secrets: Arc<Redactor>, logins: Arc<Logins>) -> Self {
+    pub fn new(
+        trust: &Trust,
+        run_folder: &str,
+        unique_secrets: Arc<Redactor>,
+        logins: Arc<Logins>,
+    ) -> Self {
         let (policy, local) = match trust {
             Trust::Own(contexts) => (None, Some(contexts.get(run_folder))),
             Trust::Listed(policy) => (Some(policy.clone()), None),
         };
-        Self { policy, local, own_secrets: Redactor::default(), unique_secrets, logins: Some(logins) }
+        Self {
+            policy,
+            local,
+            own_secrets: Redactor::default(),
+            unique_secrets,
+            logins: Some(logins),
+        }
     }
 
     /// Completes all of the servers' settings once, so that what is masked does not depend on which job ran first.
     /// A setting that is refused or missing is reported by the job that needs it.
     pub fn learn_secrets(&self, servers: &[Server]) {
         for server in servers {
-            let Transport::Http { url, headers, oauth } = &server.transport else {
+            let Transport::Http {
+                url,
+                headers,
+                oauth,
+            } = &server.transport
+            else {
                 _ = self.command(server);
                 continue;
             };
@@ -123,8 +142,16 @@ impl RunAccess {
         let mut parts = secrets_in(value);
         parts.push((value.to_owned(), evidence));
         parts.extend(pieces_of(value, evidence));
-        for secret in parts.iter().filter_map(|(part, evidence)| Secret::new(name, part, *evidence)) {
-            if secret.is_unique() { &self.unique_secrets } else { &self.own_secrets }.hide(secret);
+        for secret in parts
+            .iter()
+            .filter_map(|(part, evidence)| Secret::new(name, part, *evidence))
+        {
+            if secret.is_unique() {
+                &self.unique_secrets
+            } else {
+                &self.own_secrets
+            }
+            .hide(secret);
         }
     }
 
@@ -137,11 +164,20 @@ impl RunAccess {
             match part {
                 Part::Text(text) => filled += text,
                 Part::Variable(name) => {
-                    let whose =
-                        if self.local.is_some() { "your environment or in .env" } else { "the worker's environment" };
-                    let value =
-                        variable(name).ok_or_else(|| missing(format!("{name} is not set. Set it in {whose}")))?;
-                    self.hide(name, &value, Evidence::of_name(name).max(place).max(place_in_url(&filled)));
+                    let whose = if self.local.is_some() {
+                        "your environment or in .env"
+                    } else {
+                        "the worker's environment"
+                    };
+                    let value = variable(name)
+                        .ok_or_else(|| missing(format!("{name} is not set. Set it in {whose}")))?;
+                    self.hide(
+                        name,
+                        &value,
+                        Evidence::of_name(name)
+                            .max(place)
+                            .max(place_in_url(&filled)),
+                    );
                     filled += &value;
                     variables.push((name, value));
                 }
@@ -150,7 +186,15 @@ impl RunAccess {
                         missing(format!("the secret typed at {at} is not stored with the run. Use a variable there"))
                     })?;
                     // Where its name did not make the loader take it for a secret, its place or its form did.
-                    self.hide(at, value, if place == Evidence::None { Evidence::Certain } else { place });
+                    self.hide(
+                        at,
+                        value,
+                        if place == Evidence::None {
+                            Evidence::Certain
+                        } else {
+                            place
+                        },
+                    );
                     filled += value;
                 }
             }
@@ -170,17 +214,31 @@ impl Access for RunAccess {
         let value = variable(name)?;
         // No provider's real key is a plain word, while local servers are given ones such as `ollama`.
         let is_real_key = Secret::new(name, &value, Evidence::Possible).is_some();
-        self.hide(name, &value, if is_real_key { Evidence::of_name(name) } else { Evidence::None });
+        self.hide(
+            name,
+            &value,
+            if is_real_key {
+                Evidence::of_name(name)
+            } else {
+                Evidence::None
+            },
+        );
         Some(value)
     }
 
     fn url(&self, setting: &Setting) -> Result<Url, JobError> {
         self.check(|policy| policy.may_read(setting))?;
         let text = self.fill(setting, Evidence::None)?;
-        let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
-            let message = format!("`{}` does not give a URL that starts with http:// or https://", setting.shown());
-            JobError::new(ErrorSource::Server, ErrorKind::Setup, message)
-        })?;
+        let url = Url::parse(&text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| {
+                let message = format!(
+                    "`{}` does not give a URL that starts with http:// or https://",
+                    setting.shown()
+                );
+                JobError::new(ErrorSource::Server, ErrorKind::Setup, message)
+            })?;
         self.check(|policy| policy.may_reach(setting, &url))?;
         Ok(url)
     }
@@ -190,20 +248,44 @@ impl Access for RunAccess {
     }
 
     fn command(&self, server: &Server) -> Result<Launch, JobError> {
-        let Transport::Stdio { command, args, env, cwd } = &server.transport else {
-            return Err(JobError::new(ErrorSource::Farm, ErrorKind::Setup, format!("{} has no command", server.id)));
+        let Transport::Stdio {
+            command,
+            args,
+            env,
+            cwd,
+        } = &server.transport
+        else {
+            return Err(JobError::new(
+                ErrorSource::Farm,
+                ErrorKind::Setup,
+                format!("{} has no command", server.id),
+            ));
         };
         let cwd = match (&self.policy, &self.local) {
             (Some(policy), _) => {
-                let command = Command { program: command, args, env, cwd: cwd.as_deref() };
-                policy.may_start(&command).map_err(refused)?.map(PathBuf::from)
+                let command = Command {
+                    program: command,
+                    args,
+                    env,
+                    cwd: cwd.as_deref(),
+                };
+                policy
+                    .may_start(&command)
+                    .map_err(refused)?
+                    .map(PathBuf::from)
             }
-            (None, local) => local.as_ref().map(|local| local.folder.join(cwd.as_deref().unwrap_or_default())),
+            (None, local) => local
+                .as_ref()
+                .map(|local| local.folder.join(cwd.as_deref().unwrap_or_default())),
         };
-        let mut whole_env: Vec<_> =
-            INHERITED.iter().filter_map(|&name| Some((name.to_owned(), variable(name)?))).collect();
+        let mut whole_env: Vec<_> = INHERITED
+            .iter()
+            .filter_map(|&name| Some((name.to_owned(), variable(name)?)))
+            .collect();
         // A proxy's address may hold a password.
-        whole_env.iter().for_each(|(name, value)| self.hide(name, value, Evidence::None));
+        whole_env
+            .iter()
+            .for_each(|(name, value)| self.hide(name, value, Evidence::None));
         for (name, value) in env {
             whole_env.push((name.clone(), self.fill(value, Evidence::of_name(name))?));
         }
@@ -214,25 +296,51 @@ impl Access for RunAccess {
             let before_value = shown.split(['$', '*']).next().unwrap_or_default();
             let name = match before_value.rsplit_once(['=', ':']) {
                 Some((name, _)) => Some(name).filter(|name| !name.contains('/')),
-                None => filled_args.last().map(String::as_str).filter(|option| option.starts_with('-')),
+                None => filled_args
+                    .last()
+                    .map(String::as_str)
+                    .filter(|option| option.starts_with('-')),
             };
             let filled = self.fill(arg, name.map_or(Evidence::None, Evidence::of_name))?;
-            if let Some(password) = filled_args.last().and_then(|option| password_after(option, &filled)) {
+            if let Some(password) = filled_args
+                .last()
+                .and_then(|option| password_after(option, &filled))
+            {
                 self.hide(&shown, &filled[password], Evidence::Possible);
             }
             filled_args.push(filled);
         }
-        Ok(Launch { command: command.clone(), args: filled_args, env: whole_env, cwd })
+        Ok(Launch {
+            command: command.clone(),
+            args: filled_args,
+            env: whole_env,
+            cwd,
+        })
     }
 
     async fn signed_in(&self, server: &Url, refused: Option<&str>) -> Result<Token, JobError> {
-        let no_worker = || JobError::new(ErrorSource::Farm, ErrorKind::Setup, "only a worker can ask for it");
-        self.logins.as_ref().ok_or_else(no_worker)?.token(server, refused).await
+        let no_worker = || {
+            JobError::new(
+                ErrorSource::Farm,
+                ErrorKind::Setup,
+                "only a worker can ask for it",
+            )
+        };
+        self.logins
+            .as_ref()
+            .ok_or_else(no_worker)?
+            .token(server, refused)
+            .await
     }
 
     fn hide_token(&self, token: &str) {
         if let Some(token) = Secret::new("an OAuth token", token, Evidence::Certain) {
-            if token.is_unique() { &self.unique_secrets } else { &self.own_secrets }.hide_token(token);
+            if token.is_unique() {
+                &self.unique_secrets
+            } else {
+                &self.own_secrets
+            }
+            .hide_token(token);
         }
     }
 

@@ -50,15 +50,32 @@ struct Trip {
 
 impl Breakers {
     pub fn new(tries_suspects: bool) -> Self {
-        Self { by_need: Mutex::default(), tries_suspects }
+        Self {
+            by_need: Mutex::default(),
+            tries_suspects,
+        }
     }
 
     /// The blocker that the job's wave has already met, if any.
-    pub fn turn_back(&self, job: &Job, mut needs: impl Iterator<Item = Need>) -> Option<(JobError, Blocker)> {
+    pub fn turn_back(
+        &self,
+        job: &Job,
+        mut needs: impl Iterator<Item = Need>,
+    ) -> Option<(JobError, Blocker)> {
         let breakers = self.by_need.lock();
         needs.find_map(|need| {
-            let trip = breakers.get(&need)?.tripped.as_ref().filter(|trip| job.wave <= trip.wave)?;
-            Some((trip.error.clone(), Blocker { was_tried: false, ..trip.blocker.clone() }))
+            let trip = breakers
+                .get(&need)?
+                .tripped
+                .as_ref()
+                .filter(|trip| job.wave <= trip.wave)?;
+            Some((
+                trip.error.clone(),
+                Blocker {
+                    was_tried: false,
+                    ..trip.blocker.clone()
+                },
+            ))
         })
     }
 
@@ -68,7 +85,11 @@ impl Breakers {
             let breaker = breakers.entry(need).or_default();
             breaker.last_success = Some(job.position);
             // A job that was under way when the blocker appeared does not show that it has gone.
-            if breaker.tripped.as_ref().is_none_or(|trip| job.wave > trip.wave) {
+            if breaker
+                .tripped
+                .as_ref()
+                .is_none_or(|trip| job.wave > trip.wave)
+            {
                 breaker.streak = Streak::default();
                 breaker.tripped = None;
             }
@@ -84,11 +105,16 @@ impl Breakers {
         mut needs: impl Iterator<Item = Need>,
         events: &[Event],
     ) -> Option<Blocker> {
-        let need = needs.find(|need| is_about(error, need)).filter(|_| job.may_wait)?;
+        let need = needs
+            .find(|need| is_about(error, need))
+            .filter(|_| job.may_wait)?;
         let mut breakers = self.by_need.lock();
         let breaker = breakers.entry(need.clone()).or_default();
         let is_in_session = error.origin == ErrorSource::Server && has_opened_sessions(events);
-        if is_in_session && ((self.tries_suspects && error.may_be_one_tool) || breaker.is_own_fault(job, error.kind)) {
+        if is_in_session
+            && ((self.tries_suspects && error.may_be_one_tool)
+                || breaker.is_own_fault(job, error.kind))
+        {
             return None;
         }
         breaker.streak.jobs += 1;
@@ -99,9 +125,21 @@ impl Breakers {
             return None;
         }
         let is_outage = matches!(error.kind, ErrorKind::Transient | ErrorKind::Unreachable);
-        let blocker = Blocker { need, worker: worker.to_owned(), is_outage, was_tried: true };
-        let wave = breaker.tripped.as_ref().map_or(job.wave, |trip| job.wave.max(trip.wave));
-        breaker.tripped = Some(Trip { wave, error: error.clone(), blocker: blocker.clone() });
+        let blocker = Blocker {
+            need,
+            worker: worker.to_owned(),
+            is_outage,
+            was_tried: true,
+        };
+        let wave = breaker
+            .tripped
+            .as_ref()
+            .map_or(job.wave, |trip| job.wave.max(trip.wave));
+        breaker.tripped = Some(Trip {
+            wave,
+            error: error.clone(),
+            blocker: blocker.clone(),
+        });
         Some(blocker)
     }
 }
@@ -117,7 +155,10 @@ fn is_about(error: &JobError, need: &Need) -> bool {
 
 /// In the job's last attempt.
 fn has_opened_sessions(events: &[Event]) -> bool {
-    let mut last_attempt = events.iter().rev().take_while(|event| !matches!(event, Event::Restart(_)));
+    let mut last_attempt = events
+        .iter()
+        .rev()
+        .take_while(|event| !matches!(event, Event::Restart(_)));
     last_attempt.any(|event| matches!(event, Event::Session(_)))
 }
 
@@ -128,8 +169,13 @@ impl Breaker {
             ErrorKind::Unreachable => false,
             ErrorKind::Transient => {
                 let is_only_case = self.streak.cases.iter().eq([&job.position]);
-                let is_tried_again = self.tripped.as_ref().is_some_and(|trip| job.wave > trip.wave);
-                is_only_case && is_tried_again && self.last_success.is_some_and(|case| case != job.position)
+                let is_tried_again = self
+                    .tripped
+                    .as_ref()
+                    .is_some_and(|trip| job.wave > trip.wave);
+                is_only_case
+                    && is_tried_again
+                    && self.last_success.is_some_and(|case| case != job.position)
             }
             ErrorKind::Rejected if self.tripped.is_none() => false,
             ErrorKind::Credentials | ErrorKind::Credit | ErrorKind::Setup | ErrorKind::Rejected => {
@@ -138,7 +184,11 @@ impl Breaker {
                 }
                 // The cases that work may all have finished before the run was resumed.
                 let others_work = self.last_success.is_some() || job.of.round > 0;
-                others_work && self.refused_cases.get(&job.position).is_some_and(|&first| job.wave > first)
+                others_work
+                    && self
+                        .refused_cases
+                        .get(&job.position)
+                        .is_some_and(|&first| job.wave > first)
             }
         }
     }
@@ -147,12 +197,19 @@ impl Breaker {
         let cases = self.streak.cases.len();
         let with_repeats = cases.max(self.streak.jobs / REPEATS_FOR_A_CASE);
         match error.kind {
-            ErrorKind::Transient if error.may_be_one_tool && self.tripped.is_none() => cases >= REJECTED_STREAK,
+            ErrorKind::Transient if error.may_be_one_tool && self.tripped.is_none() => {
+                cases >= REJECTED_STREAK
+            }
             ErrorKind::Transient => with_repeats >= TRANSIENT_STREAK,
             ErrorKind::Rejected if self.last_success.is_none() => with_repeats >= REJECTED_STREAK,
             // Had a model that works come to reject every request, the control request would have shown it.
-            ErrorKind::Rejected => error.origin != ErrorSource::Provider && cases >= REJECTED_STREAK,
-            ErrorKind::Unreachable | ErrorKind::Credentials | ErrorKind::Credit | ErrorKind::Setup => true,
+            ErrorKind::Rejected => {
+                error.origin != ErrorSource::Provider && cases >= REJECTED_STREAK
+            }
+            ErrorKind::Unreachable
+            | ErrorKind::Credentials
+            | ErrorKind::Credit
+            | ErrorKind::Setup => true,
         }
     }
 }

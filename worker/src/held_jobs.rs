@@ -28,13 +28,18 @@ impl HeldJobs {
         if state.stopped.contains(&job.of) {
             return None;
         }
-        let (stop, jobs) = state.runs.entry(job.of.clone()).or_insert_with(|| (self.all.child_token(), HashSet::new()));
+        let (stop, jobs) = state
+            .runs
+            .entry(job.of.clone())
+            .or_insert_with(|| (self.all.child_token(), HashSet::new()));
         jobs.insert(job.job).then(|| stop.clone())
     }
 
     pub fn release(&self, of: &RunRound, released: impl IntoIterator<Item = u64>) {
         let mut state = self.state.lock();
-        let Some((_, jobs)) = state.runs.get_mut(of) else { return };
+        let Some((_, jobs)) = state.runs.get_mut(of) else {
+            return;
+        };
         for job in released {
             jobs.remove(&job);
         }
@@ -59,11 +64,23 @@ impl HeldJobs {
     }
 
     pub fn count(&self) -> usize {
-        self.state.lock().runs.values().map(|(_, jobs)| jobs.len()).sum()
+        self.state
+            .lock()
+            .runs
+            .values()
+            .map(|(_, jobs)| jobs.len())
+            .sum()
     }
 
     pub fn list(&self) -> Vec<Held> {
         let state = self.state.lock();
-        state.runs.iter().map(|(of, (_, jobs))| Held { of: of.clone(), jobs: jobs.iter().copied().collect() }).collect()
+        state
+            .runs
+            .iter()
+            .map(|(of, (_, jobs))| Held {
+                of: of.clone(),
+                jobs: jobs.iter().copied().collect(),
+            })
+            .collect()
     }
 }

@@ -19,8 +19,13 @@ const AFTER_FAILURE: Duration = Duration::from_millis(200);
 /// Returns when the worker drains. The jobs under way keep `finished` open until they end.
 pub async fn take_jobs(worker: &Arc<Worker>, finished: mpsc::Sender<Finished>) {
     let slots = Arc::new(Semaphore::new(worker.slots));
-    let reserve =
-        async |count: usize| slots.clone().acquire_many_owned(count as u32).await.expect("it is never closed");
+    let reserve = async |count: usize| {
+        slots
+            .clone()
+            .acquire_many_owned(count as u32)
+            .await
+            .expect("it is never closed")
+    };
     loop {
         let turn = async {
             drop(reserve(1).await);
@@ -30,8 +35,14 @@ pub async fn take_jobs(worker: &Arc<Worker>, finished: mpsc::Sender<Finished>) {
             }
             worker.lanes.next(|| slots.available_permits()).await
         };
-        let Some((lane, share)) = worker.draining.run_until_cancelled(turn).await else { return };
-        let wanted = if lane.class == Class::Alone { 1 } else { share.min(MAX_AT_ONCE) };
+        let Some((lane, share)) = worker.draining.run_until_cancelled(turn).await else {
+            return;
+        };
+        let wanted = if lane.class == Class::Alone {
+            1
+        } else {
+            share.min(MAX_AT_ONCE)
+        };
         let jobs = match worker.queue.take(&lane, wanted).await {
             Ok(jobs) => jobs,
             Err(error) => {
@@ -45,7 +56,9 @@ pub async fn take_jobs(worker: &Arc<Worker>, finished: mpsc::Sender<Finished>) {
             worker.lanes.fed([&lane]);
         }
         for job in jobs {
-            let Some(stop) = worker.held_jobs.hold(&job) else { continue };
+            let Some(stop) = worker.held_jobs.hold(&job) else {
+                continue;
+            };
             let slots = reserve(if job.runs_alone() { worker.slots } else { 1 }).await;
             // Should this job kill the worker, no other job's trace may go down with it.
             while job.runs_alone() && worker.held_jobs.count() > 1 {
@@ -59,9 +72,16 @@ pub async fn take_jobs(worker: &Arc<Worker>, finished: mpsc::Sender<Finished>) {
                 job.has_budget.then(|| worker.quotas.budget_lease(&job.of)),
                 starting,
             );
-            tokio::spawn(
-                ADMISSION.scope(admission, occupy(worker.clone(), job, stop, (slots, running), finished.clone())),
-            );
+            tokio::spawn(ADMISSION.scope(
+                admission,
+                occupy(
+                    worker.clone(),
+                    job,
+                    stop,
+                    (slots, running),
+                    finished.clone(),
+                ),
+            ));
         }
     }
 }

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use evalfarm_agent::{Attempt, Recorder};
 use evalfarm_checks::masking::{dependence_in_regrade, dependence_when_live};
 use evalfarm_checks::{Task, Verdicts};
-use evalfarm_model::result::{Blocker, ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Outcome, Usage};
+use evalfarm_model::result::{
+    Blocker, ErrorKind, ErrorSource, Grade, JobError, JobResult, Need, Outcome, Usage,
+};
 use evalfarm_model::spec::{Attachment, AttachmentSource, Case};
 use evalfarm_model::trace::{Ending, Event, Restart, Start, TRACE_VERSION, Transcript};
 use evalfarm_queue::Job;
@@ -51,13 +53,21 @@ struct Work<'a> {
 
 /// `None` when the job was stopped before it began.
 pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option<Frame> {
-    let fetching = worker.troubles.persist("read a run's plan", || Box::pin(fetch(worker, job)));
+    let fetching = worker
+        .troubles
+        .persist("read a run's plan", || Box::pin(fetch(worker, job)));
     let (context, mut case, attachments) = stop.run_until_cancelled(fetching).await?;
     let spec = &context.plan.spec;
-    let (agent, repeat) = (spec.numbering().agent(job.job), spec.numbering().repeat(job.job));
+    let (agent, repeat) = (
+        spec.numbering().agent(job.job),
+        spec.numbering().repeat(job.job),
+    );
     let mut task = spec.scenarios[case.scenario].task(&case);
     if let Some(places) = &case.only_checks {
-        task.checks.list = places.iter().filter_map(|&place| task.checks.list.get(place).cloned()).collect();
+        task.checks.list = places
+            .iter()
+            .filter_map(|&place| task.checks.list.get(place).cloned())
+            .collect();
     }
     // The task has them now, and a row can be large.
     case.values = None;
@@ -75,15 +85,46 @@ pub async fn run(worker: &Worker, job: &Job, stop: &CancellationToken) -> Option
         worker: worker.name.clone(),
         started_at_ms: jiff::Timestamp::now().as_millisecond(),
     }));
-    let stored = stop.run_until_cancelled(regrade::load(worker, spec, job, &case, &task, &mut trace.events)).await?;
+    let stored = stop
+        .run_until_cancelled(regrade::load(
+            worker,
+            spec,
+            job,
+            &case,
+            &task,
+            &mut trace.events,
+        ))
+        .await?;
     // A regrade pays only for its judge.
     let unpaid = trace.events.len();
-    let work =
-        Work { worker, context: &context, job, case: &case, task: &task, agent, attachments: &attachments, stored };
-    let working = async { (stop.run_until_cancelled(work.ended(&mut trace)).await, work.masked_names()) };
+    let work = Work {
+        worker,
+        context: &context,
+        job,
+        case: &case,
+        task: &task,
+        agent,
+        attachments: &attachments,
+        stored,
+    };
+    let working = async {
+        (
+            stop.run_until_cancelled(work.ended(&mut trace)).await,
+            work.masked_names(),
+        )
+    };
     let (ended, masked) = MASKED.scope(RefCell::default(), working).await;
     let (outcome, grade, error, blocker) = match ended {
-        Some(Ok(grade)) => (if grade.passed() { Outcome::Passed } else { Outcome::Failed }, grade, None, None),
+        Some(Ok(grade)) => (
+            if grade.passed() {
+                Outcome::Passed
+            } else {
+                Outcome::Failed
+            },
+            grade,
+            None,
+            None,
+        ),
         Some(Err((error, None))) => (Outcome::Errored, Grade::default(), Some(error), None),
         Some(Err((error, blocker))) => (Outcome::Cancelled, Grade::default(), Some(error), blocker),
         None => (Outcome::Cancelled, Grade::default(), None, None),
@@ -129,8 +170,14 @@ type Fetched = (Arc<RunContext>, Case, Vec<(Attachment, Option<Bytes>)>);
 
 async fn fetch(worker: &Worker, job: &Job) -> evalfarm_traces::Result<Fetched> {
     let (storage, folder) = (&worker.storage, &*job.of.folder);
-    let context = worker.contexts.get(&job.of, storage, &worker.runtime).await?;
-    let case = storage.chunk(folder, &context.plan, job.position).await?.case(job.position)?;
+    let context = worker
+        .contexts
+        .get(&job.of, storage, &worker.runtime)
+        .await?;
+    let case = storage
+        .chunk(folder, &context.plan, job.position)
+        .await?
+        .case(job.position)?;
     let mut attachments = Vec::new();
     for attachment in &context.plan.spec.scenarios[case.scenario].attachments {
         let bytes = match &attachment.source {
@@ -172,9 +219,16 @@ impl Work<'_> {
     /// An error that comes with a blocker leaves the job open.
     async fn ended(&self, trace: &mut Recorder) -> Result<Grade, (JobError, Option<Blocker>)> {
         let breakers = &self.context.breakers;
-        let bug = || farm_error(ErrorKind::Rejected, "evalfarm has a bug: see the panic in the worker's log");
-        let graded =
-            AssertUnwindSafe(self.graded(trace)).catch_unwind().await.unwrap_or_else(|_| Err(Stop::Error(bug())));
+        let bug = || {
+            farm_error(
+                ErrorKind::Rejected,
+                "evalfarm has a bug: see the panic in the worker's log",
+            )
+        };
+        let graded = AssertUnwindSafe(self.graded(trace))
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|_| Err(Stop::Error(bug())));
         match graded {
             Ok(grade) => {
                 breakers.record_success(self.job, self.needs());
@@ -182,7 +236,13 @@ impl Work<'_> {
             }
             Err(Stop::TurnedBack(error, blocker)) => Err((error, Some(blocker))),
             Err(Stop::Error(error)) => {
-                let blocker = breakers.record_failure(&self.worker.name, self.job, &error, self.needs(), &trace.events);
+                let blocker = breakers.record_failure(
+                    &self.worker.name,
+                    self.job,
+                    &error,
+                    self.needs(),
+                    &trace.events,
+                );
                 Err((error, blocker))
             }
         }
@@ -190,7 +250,9 @@ impl Work<'_> {
 
     fn check_breakers(&self) -> Result<(), Stop> {
         let turned_back = self.context.breakers.turn_back(self.job, self.needs());
-        turned_back.map_or(Ok(()), |(error, blocker)| Err(Stop::TurnedBack(error, blocker)))
+        turned_back.map_or(Ok(()), |(error, blocker)| {
+            Err(Stop::TurnedBack(error, blocker))
+        })
     }
 
     async fn graded(&self, trace: &mut Recorder) -> Result<Grade, Stop> {
@@ -203,8 +265,17 @@ impl Work<'_> {
             return Err(farm_error(ErrorKind::Rejected, &message).into());
         }
         // A judge that cannot be asked should stop the job before the agent is paid for.
-        if let Some(Err(error)) = self.context.judge.as_ref().filter(|_| self.task.checks.needs_judge()) {
-            return Err(JobError { origin: ErrorSource::Judge, ..error.clone() }.into());
+        if let Some(Err(error)) = self
+            .context
+            .judge
+            .as_ref()
+            .filter(|_| self.task.checks.needs_judge())
+        {
+            return Err(JobError {
+                origin: ErrorSource::Judge,
+                ..error.clone()
+            }
+            .into());
         }
         let (admission, spec) = (ADMISSION.with(Arc::clone), &self.context.plan.spec);
         admission.funded().await;
@@ -218,11 +289,17 @@ impl Work<'_> {
         Ok(self.grade(&Transcript::of(&trace.events), verdicts.as_ref())?)
     }
 
-    fn grade(&self, transcript: &Transcript, verdicts: Option<&Verdicts>) -> Result<Grade, JobError> {
+    fn grade(
+        &self,
+        transcript: &Transcript,
+        verdicts: Option<&Verdicts>,
+    ) -> Result<Grade, JobError> {
         let checks = &self.task.checks;
         let grade = grading::grade(checks, transcript, verdicts)?;
         let dependence = match &self.stored {
-            Some(Ok(stored)) => dependence_in_regrade(checks, transcript, &grade, &stored.masked, &stored.checks),
+            Some(Ok(stored)) => {
+                dependence_in_regrade(checks, transcript, &grade, &stored.masked, &stored.checks)
+            }
             _ => {
                 let masked = MASKED.with(|masked| masked.borrow().clone());
                 dependence_when_live(checks, transcript, &grade, &masked, |whole| {
@@ -230,13 +307,25 @@ impl Work<'_> {
                 })
             }
         };
-        dependence.map_or(Ok(grade), |dependence| Err(farm_error(ErrorKind::Rejected, &dependence.to_string())))
+        dependence.map_or(Ok(grade), |dependence| {
+            Err(farm_error(ErrorKind::Rejected, &dependence.to_string()))
+        })
     }
 
     fn masked_names(&self) -> Vec<String> {
-        let mut names: Vec<_> =
-            MASKED.with(|masked| masked.borrow().iter().map(|secret| secret.name.clone()).collect());
-        names.extend(self.stored.iter().flatten().flat_map(|stored| stored.masked.clone()));
+        let mut names: Vec<_> = MASKED.with(|masked| {
+            masked
+                .borrow()
+                .iter()
+                .map(|secret| secret.name.clone())
+                .collect()
+        });
+        names.extend(
+            self.stored
+                .iter()
+                .flatten()
+                .flat_map(|stored| stored.masked.clone()),
+        );
         names.sort_unstable();
         names.dedup();
         names
@@ -245,7 +334,11 @@ impl Work<'_> {
     async fn attempts(&self, admission: &JobAdmission, trace: &mut Recorder) -> Result<(), Stop> {
         admission.pay_at(self.context.plan.spec.agents[self.agent].price);
         let mut retries = 0..self.job.retries;
-        let mut free_retries = 0..if self.worker.quotas.is_adaptive() { FREE_RETRIES } else { 0 };
+        let mut free_retries = 0..if self.worker.quotas.is_adaptive() {
+            FREE_RETRIES
+        } else {
+            0
+        };
         loop {
             let first_event = trace.events.len();
             let error = match self.attempt(admission, trace).await {
@@ -253,23 +346,34 @@ impl Work<'_> {
                 Err(Stop::Error(error)) if may_pass(&error) => error,
                 Err(stop) => return Err(stop),
             };
-            let was_crowded_out =
-                overloads_server(&error) && Transcript::of(&trace.events[first_event..]).prompt.is_empty();
+            let was_crowded_out = overloads_server(&error)
+                && Transcript::of(&trace.events[first_event..])
+                    .prompt
+                    .is_empty();
             if !(was_crowded_out && free_retries.next().is_some()) && retries.next().is_none() {
                 return Err(error.into());
             }
-            trace.events.push(Event::Restart(Restart { at_ms: trace.now_ms(), error }));
+            trace.events.push(Event::Restart(Restart {
+                at_ms: trace.now_ms(),
+                error,
+            }));
         }
     }
 
     async fn attempt(&self, admission: &JobAdmission, trace: &mut Recorder) -> Result<(), Stop> {
         let spec = &self.context.plan.spec;
-        let servers: Vec<_> =
-            spec.scenarios[self.case.scenario].servers.iter().map(|&index| &spec.servers[index]).collect();
+        let servers: Vec<_> = spec.scenarios[self.case.scenario]
+            .servers
+            .iter()
+            .map(|&index| &spec.servers[index])
+            .collect();
         // The model's own errors name no server, and so must not be blamed on one.
         let model = self.context.models[self.agent]
             .as_ref()
-            .map_err(|error| JobError { origin: ErrorSource::Provider, ..error.clone() })?;
+            .map_err(|error| JobError {
+                origin: ErrorSource::Provider,
+                ..error.clone()
+            })?;
         self.check_breakers()?;
         // Seats are taken in one order everywhere, so that no two jobs wait for each other.
         let (mut by_id, mut seats) = (servers.clone(), Vec::new());
@@ -280,17 +384,32 @@ impl Work<'_> {
         self.check_breakers()?;
 
         let (access, prompt, steps) = (&self.context.access, &*self.task.prompt, &self.task.steps);
-        let attempt = Attempt { model, servers: &servers, access, prompt, steps, attachments: self.attachments };
+        let attempt = Attempt {
+            model,
+            servers: &servers,
+            access,
+            prompt,
+            steps,
+            attachments: self.attachments,
+        };
         let (stalls, first_event) = (self.worker.stalls.count(), trace.events.len());
         let attempted = self.worker.runtime.attempt(attempt, trace).await;
         for (server, mut seat) in seats {
             seat.seen.failed = attempted.as_ref().is_err_and(overloads_server);
-            seat.seen.took = attempted.is_ok().then(|| server_time(&trace.events[first_event..], &server.id));
+            seat.seen.took = attempted
+                .is_ok()
+                .then(|| server_time(&trace.events[first_event..], &server.id));
             drop(seat);
         }
         attempted?;
-        if Transcript::of(&trace.events).ending == Ending::Timeout && self.worker.stalls.count() != stalls {
-            return Err(farm_error(ErrorKind::Transient, "the time ran out while the worker itself was frozen").into());
+        if Transcript::of(&trace.events).ending == Ending::Timeout
+            && self.worker.stalls.count() != stalls
+        {
+            return Err(farm_error(
+                ErrorKind::Transient,
+                "the time ran out while the worker itself was frozen",
+            )
+            .into());
         }
         Ok(())
     }
@@ -298,19 +417,35 @@ impl Work<'_> {
     /// Only the judge is asked again after its error: the agent's work stands.
     async fn judge(&self, trace: &mut Recorder) -> Result<Option<Verdicts>, JobError> {
         let checks = &self.task.checks;
-        let (Some(request), Some(Ok(judge))) =
-            (checks.judge_request(&Transcript::of(&trace.events)), &self.context.judge)
-        else {
+        let (Some(request), Some(Ok(judge))) = (
+            checks.judge_request(&Transcript::of(&trace.events)),
+            &self.context.judge,
+        ) else {
             return Ok(None);
         };
         let (mut retries, mut asks) = (0..self.job.retries, 1..JUDGE_ASKS);
         loop {
-            match self.worker.runtime.ask(judge, &request.system, &request.prompt, &request.schema, trace).await {
+            match self
+                .worker
+                .runtime
+                .ask(
+                    judge,
+                    &request.system,
+                    &request.prompt,
+                    &request.schema,
+                    trace,
+                )
+                .await
+            {
                 Ok(reply) => match checks.read_verdicts(&request, &reply) {
                     Ok(verdicts) => return Ok(Some(verdicts)),
                     Err(_) if asks.next().is_some() => {}
                     Err(error) => {
-                        return Err(JobError::new(ErrorSource::Judge, ErrorKind::Rejected, error.to_string()));
+                        return Err(JobError::new(
+                            ErrorSource::Judge,
+                            ErrorKind::Rejected,
+                            error.to_string(),
+                        ));
                     }
                 },
                 Err(error) if may_pass(&error) && retries.next().is_some() => {}

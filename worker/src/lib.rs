@@ -92,9 +92,22 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(settings: Settings, queue: Arc<dyn Queue>, storage: Storage) -> Result<Arc<Self>, Error> {
-        let Settings { name, pools, concurrency, requests_per_minute, pack_delay, trust } = settings;
-        let slots = concurrency.map_or(ADAPTIVE_SLOTS, |slots| slots as usize).clamp(1, MAX_SLOTS);
+    pub fn new(
+        settings: Settings,
+        queue: Arc<dyn Queue>,
+        storage: Storage,
+    ) -> Result<Arc<Self>, Error> {
+        let Settings {
+            name,
+            pools,
+            concurrency,
+            requests_per_minute,
+            pack_delay,
+            trust,
+        } = settings;
+        let slots = concurrency
+            .map_or(ADAPTIVE_SLOTS, |slots| slots as usize)
+            .clamp(1, MAX_SLOTS);
         let quotas = Arc::new(Quotas::new(concurrency.is_none(), requests_per_minute));
         Ok(Arc::new(Self {
             runtime: Runtime::new(quotas.clone())?,
@@ -124,7 +137,10 @@ impl Worker {
         let listening = AbortOnDropHandle::new(tokio::spawn(self.clone().listen(controls)));
         let worker = self.clone();
         let watching = AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::join!(worker.stalls.watch(), worker.quotas.keep_claiming(&worker.name, &*worker.queue))
+            tokio::join!(
+                worker.stalls.watch(),
+                worker.quotas.keep_claiming(&worker.name, &*worker.queue)
+            )
         }));
 
         let (finished, to_pack) = mpsc::channel(packer::WAITING_TRACES);
@@ -134,8 +150,15 @@ impl Worker {
         self.runtime.closed().await;
 
         drop((listening, watching));
-        self.queue.announce(Signal::Demand(self.quotas.demand(&self.name))).await;
-        self.queue.announce(Signal::Presence(Presence { leaving: true, ..self.presence() })).await;
+        self.queue
+            .announce(Signal::Demand(self.quotas.demand(&self.name)))
+            .await;
+        self.queue
+            .announce(Signal::Presence(Presence {
+                leaving: true,
+                ..self.presence()
+            }))
+            .await;
         Ok(())
     }
 

@@ -23,7 +23,11 @@ pub struct Logins {
 
 impl Logins {
     pub fn new(worker: String, queue: Arc<dyn Queue>) -> Self {
-        Self { worker, queue, answers: broadcast::Sender::new(64) }
+        Self {
+            worker,
+            queue,
+            answers: broadcast::Sender::new(64),
+        }
     }
 
     pub fn hear(&self, public_key: String, sealed: Sealed) {
@@ -33,23 +37,39 @@ impl Logins {
     pub async fn token(&self, server: &Url, refused: Option<&str>) -> Result<Token, JobError> {
         let (recipient, mut answers) = (Recipient::generate(), self.answers.subscribe());
         let (login, public_key) = (login_id(server), recipient.public_key());
-        let request =
-            TokenRequest { worker: self.worker.clone(), login, refused: refused.map(fingerprint), public_key };
+        let request = TokenRequest {
+            worker: self.worker.clone(),
+            login,
+            refused: refused.map(fingerprint),
+            public_key,
+        };
         for _ in 0..ASKS {
             self.queue.announce(Signal::Token(request.clone())).await;
             let own_answer = async {
                 loop {
-                    let own = answers.recv().await.ok().filter(|(public_key, _)| *public_key == request.public_key);
-                    if let Some(answer) = own.and_then(|(_, sealed)| recipient.open::<Result<Token, JobError>>(&sealed))
+                    let own = answers
+                        .recv()
+                        .await
+                        .ok()
+                        .filter(|(public_key, _)| *public_key == request.public_key);
+                    if let Some(answer) = own
+                        .and_then(|(_, sealed)| recipient.open::<Result<Token, JobError>>(&sealed))
                     {
                         return answer;
                     }
                 }
             };
             if let Ok(answer) = timeout(ASK_EVERY, own_answer).await {
-                return answer.map(|token| Token { renew_in: token.renew_in.min(TRUSTED_FOR), ..token });
+                return answer.map(|token| Token {
+                    renew_in: token.renew_in.min(TRUSTED_FOR),
+                    ..token
+                });
             }
         }
-        Err(JobError::new(ErrorSource::Server, ErrorKind::Unreachable, "no coordinator answered the request for it"))
+        Err(JobError::new(
+            ErrorSource::Server,
+            ErrorKind::Unreachable,
+            "no coordinator answered the request for it",
+        ))
     }
 }

@@ -20,7 +20,12 @@ impl Default for Metrics {
         registry.register("running_jobs", "Jobs that are running", running.clone());
         registry.register("packs", "Packs stored", packs.clone());
         registry.register("jobs", "Jobs ended, by outcome", jobs.clone());
-        Self { registry, running, packs, jobs }
+        Self {
+            registry,
+            running,
+            packs,
+            jobs,
+        }
     }
 }
 
@@ -30,13 +35,16 @@ impl Metrics {
     }
 
     pub(crate) fn ended(&self, outcome: Outcome) {
-        self.jobs.get_or_create(&[("outcome", outcome.name())]).inc();
+        self.jobs
+            .get_or_create(&[("outcome", outcome.name())])
+            .inc();
     }
 
     /// In the OpenMetrics text format.
     pub fn render(&self) -> String {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("a String takes any text");
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+            .expect("a String takes any text");
         text
     }
 }

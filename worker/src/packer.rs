@@ -49,8 +49,9 @@ pub async fn pack(worker: Arc<Worker>, mut finished: mpsc::Receiver<Finished>) {
             }
         }
         let now = Instant::now();
-        let ready: Vec<_> =
-            open.extract_if(|_, (pack, due)| is_closed || is_idle || pack.is_full() || *due <= now).collect();
+        let ready: Vec<_> = open
+            .extract_if(|_, (pack, due)| is_closed || is_idle || pack.is_full() || *due <= now)
+            .collect();
         for (of, (pack, _)) in ready {
             while uploads.len() >= UPLOADS_AT_ONCE {
                 uploads.join_next().await;
@@ -63,16 +64,30 @@ pub async fn pack(worker: Arc<Worker>, mut finished: mpsc::Receiver<Finished>) {
 
 async fn deliver(worker: Arc<Worker>, of: RunRound, mut pack: Pack) {
     let bytes = pack.take_bytes();
-    worker.troubles.persist("store traces", || worker.storage.store_pack(&pack.key, bytes.clone())).await;
+    worker
+        .troubles
+        .persist("store traces", || {
+            worker.storage.store_pack(&pack.key, bytes.clone())
+        })
+        .await;
     worker.metrics.packs.inc();
 
-    let report = Report { run: of.run, folder: of.folder.clone(), pack: pack.key, rows: pack.rows };
-    let briefly = ConstantBuilder::new().with_delay(Duration::from_millis(250)).with_max_times(8);
+    let report = Report {
+        run: of.run,
+        folder: of.folder.clone(),
+        pack: pack.key,
+        rows: pack.rows,
+    };
+    let briefly = ConstantBuilder::new()
+        .with_delay(Duration::from_millis(250))
+        .with_max_times(8);
     if let Err(error) = (|| worker.queue.report(&report)).retry(briefly).await {
         tracing::warn!(
             pack = report.pack,
             "results are stored but not reported, so the coordinator will read them from the pack: {error}"
         );
     }
-    worker.held_jobs.release(&of, report.rows.iter().map(|row| row.job));
+    worker
+        .held_jobs
+        .release(&of, report.rows.iter().map(|row| row.job));
 }

@@ -49,7 +49,10 @@ pub struct Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        if self.admission_queue.change(|meter, now| meter.settle(self.reservation, self.seen, now)) {
+        if self
+            .admission_queue
+            .change(|meter, now| meter.settle(self.reservation, self.seen, now))
+        {
             self.news.notify_one();
         }
     }
@@ -57,9 +60,18 @@ impl Drop for Pass {
 
 impl Quotas {
     pub fn new(is_adaptive: bool, requests_per_minute: Option<NonZeroU32>) -> Self {
-        let evenly = |rate| RateLimiter::keyed(governor::Quota::per_minute(rate).allow_burst(NonZeroU32::MIN));
+        let evenly = |rate| {
+            RateLimiter::keyed(governor::Quota::per_minute(rate).allow_burst(NonZeroU32::MIN))
+        };
         let (meters, budget_leases, version, news) = Default::default();
-        Self { is_adaptive, own_limit: requests_per_minute.map(evenly), meters, budget_leases, version, news }
+        Self {
+            is_adaptive,
+            own_limit: requests_per_minute.map(evenly),
+            meters,
+            budget_leases,
+            version,
+            news,
+        }
     }
 
     fn admission_queue<K: Clone + Eq + std::hash::Hash, R>(
@@ -71,8 +83,11 @@ impl Quotas {
         if let Some(admission_queue) = gates.read().get(key) {
             return admission_queue.clone();
         }
-        let admission_queue =
-            gates.write().entry(key.clone()).or_insert_with(|| Arc::new(AdmissionQueue::new(rule()))).clone();
+        let admission_queue = gates
+            .write()
+            .entry(key.clone())
+            .or_insert_with(|| Arc::new(AdmissionQueue::new(rule())))
+            .clone();
         self.news.notify_one();
         admission_queue
     }
@@ -92,17 +107,37 @@ impl Quotas {
         let admission_queue = self.admission_queue(&self.meters, resource, || {
             Meter::new(is_model, window().filter(|_| self.is_adaptive), now())
         });
-        let reservation = admission.pass(&admission_queue, |meter, now| meter.admit(tokens, now)).await;
-        Pass { admission_queue, reservation, news: self.news.clone(), seen: Seen::default() }
+        let reservation = admission
+            .pass(&admission_queue, |meter, now| meter.admit(tokens, now))
+            .await;
+        Pass {
+            admission_queue,
+            reservation,
+            news: self.news.clone(),
+            seen: Seen::default(),
+        }
     }
 
     /// To be held for as long as the job has a session with the server.
     pub async fn seat(&self, admission: &JobAdmission, server: &Server) -> Pass {
         let window = || {
-            let processes = || (PROCESSES_A_CORE * std::thread::available_parallelism().map_or(1, usize::from)) as u32;
-            Some(Window::for_server(matches!(server.transport, Transport::Stdio { .. }).then(processes)))
+            let processes = || {
+                (PROCESSES_A_CORE * std::thread::available_parallelism().map_or(1, usize::from))
+                    as u32
+            };
+            Some(Window::for_server(
+                matches!(server.transport, Transport::Stdio { .. }).then(processes),
+            ))
         };
-        self.admit(admission, &Resource::Sessions { id: server.id.as_str().into() }, 0, window).await
+        self.admit(
+            admission,
+            &Resource::Sessions {
+                id: server.id.as_str().into(),
+            },
+            0,
+            window,
+        )
+        .await
     }
 
     pub fn is_adaptive(&self) -> bool {
@@ -114,12 +149,18 @@ impl Quotas {
             self.meters
                 .read()
                 .get(&resource)
-                .inspect(|admission_queue| admission_queue.change(|meter, now| meter.grant(grant, now)));
+                .inspect(|admission_queue| {
+                    admission_queue.change(|meter, now| meter.grant(grant, now))
+                });
         }
         for (of, allowance) in shares.allowances {
-            self.budget_leases.read().get(&of).inspect(|admission_queue| {
-                admission_queue.change(|budget_lease, _| budget_lease.claim.allowance = allowance)
-            });
+            self.budget_leases
+                .read()
+                .get(&of)
+                .inspect(|admission_queue| {
+                    admission_queue
+                        .change(|budget_lease, _| budget_lease.claim.allowance = allowance)
+                });
         }
         self.version.store(shares.version, Ordering::Release);
         self.news.notify_one();
@@ -130,8 +171,12 @@ impl Quotas {
             Arc::strong_count(admission_queue) > 1
                 || admission_queue.look(|_, line, now| line.idle_for(now) < KEPT_IDLE)
         }
-        self.meters.write().retain(|_, admission_queue| is_kept(admission_queue));
-        self.budget_leases.write().retain(|_, admission_queue| is_kept(admission_queue));
+        self.meters
+            .write()
+            .retain(|_, admission_queue| is_kept(admission_queue));
+        self.budget_leases
+            .write()
+            .retain(|_, admission_queue| is_kept(admission_queue));
         // Read first, so that the claims are never older than the version that they confirm.
         let version = self.version.load(Ordering::Acquire);
         let claim = |(resource, admission_queue): (&Resource, &Arc<AdmissionQueue<Meter>>)| {
@@ -145,23 +190,33 @@ impl Quotas {
                 (resource.clone(), claim, line.runs())
             })
         };
-        let budget_lease = |(of, admission_queue): (&RunRound, &Arc<AdmissionQueue<BudgetLease>>)| {
-            (
-                of.clone(),
-                admission_queue
-                    .look(|budget_lease, line, _| BudgetClaim { calls_waiting: line.len(), ..budget_lease.claim }),
-            )
-        };
+        let budget_lease =
+            |(of, admission_queue): (&RunRound, &Arc<AdmissionQueue<BudgetLease>>)| {
+                (
+                    of.clone(),
+                    admission_queue.look(|budget_lease, line, _| BudgetClaim {
+                        calls_waiting: line.len(),
+                        ..budget_lease.claim
+                    }),
+                )
+            };
         let (claims, budget_leases) = (
             self.meters.read().iter().map(claim).collect(),
             self.budget_leases.read().iter().map(budget_lease).collect(),
         );
-        Demand { worker: worker.to_owned(), version, claims, budget_leases }
+        Demand {
+            worker: worker.to_owned(),
+            version,
+            claims,
+            budget_leases,
+        }
     }
 
     pub async fn keep_claiming(&self, worker: &str, queue: &dyn Queue) {
         loop {
-            tokio::time::timeout(CLAIM_EVERY, self.news.notified()).await.ok();
+            tokio::time::timeout(CLAIM_EVERY, self.news.notified())
+                .await
+                .ok();
             let demand = self.demand(worker);
             if !demand.claims.is_empty() || !demand.budget_leases.is_empty() {
                 queue.announce(Signal::Demand(demand)).await;
@@ -182,34 +237,66 @@ impl Quota for Quotas {
         let admission = ADMISSION.with(Arc::clone);
         if !matches!(resource, Resource::Model { .. }) {
             let pass = self.admit(&admission, resource, 0, || None).await;
-            return Box::new(Call { pass, charge: None, estimated_tokens });
+            return Box::new(Call {
+                pass,
+                charge: None,
+                estimated_tokens,
+            });
         }
         let charge = admission.charge().await;
         if let Some(own_limit) = &self.own_limit {
             own_limit.until_key_ready(resource).await;
         }
-        let pass = self.admit(&admission, resource, estimated_tokens, || Some(Window::for_model())).await;
+        let pass = self
+            .admit(&admission, resource, estimated_tokens, || {
+                Some(Window::for_model())
+            })
+            .await;
         admission.begin();
-        Box::new(Call { pass, charge, estimated_tokens })
+        Box::new(Call {
+            pass,
+            charge,
+            estimated_tokens,
+        })
     }
 }
 
 impl Permit for Call {
     fn settle(mut self: Box<Self>, observed: Observation) {
-        let Observation { throttled, failed, retry_after, usage, may_be_billed, .. } = observed;
-        let limits = [observed.requests, observed.tokens, observed.input_tokens, observed.output_tokens];
+        let Observation {
+            throttled,
+            failed,
+            retry_after,
+            usage,
+            may_be_billed,
+            ..
+        } = observed;
+        let limits = [
+            observed.requests,
+            observed.tokens,
+            observed.input_tokens,
+            observed.output_tokens,
+        ];
         self.pass.seen = Seen {
             throttled,
             failed,
             retry_after: retry_after.map(|wait| wait.as_secs_f64()),
             usage,
-            announced: limits.map(|limit| Some(limit?.per_minute as f64 / 60.0).filter(|&rate| rate > 0.0)),
+            announced: limits
+                .map(|limit| Some(limit?.per_minute as f64 / 60.0).filter(|&rate| rate > 0.0)),
             remaining: limits.map(|limit| Some(limit?.remaining? as f64)),
             took: (!throttled).then(|| now() - self.pass.reservation.at),
         };
-        if let Some(charge) = self.charge.as_mut().filter(|_| usage.is_some() || may_be_billed) {
+        if let Some(charge) = self
+            .charge
+            .as_mut()
+            .filter(|_| usage.is_some() || may_be_billed)
+        {
             // A provider that gives no counts must not make a budget endless.
-            charge.usage = usage.unwrap_or(Usage { input: self.estimated_tokens, ..Usage::default() });
+            charge.usage = usage.unwrap_or(Usage {
+                input: self.estimated_tokens,
+                ..Usage::default()
+            });
         }
     }
 }

@@ -45,13 +45,21 @@ impl Known {
         self.patterns.clear();
         for secret in self.secrets.iter().chain(&self.tokens) {
             let plain = spellings(&secret.value).map(|text| (text, secret.is_only_masked_whole()));
-            let encoded = in_base64(&secret.value).into_iter().filter(|_| secret.value.len() >= MIN_CHARS_IN_BASE64);
-            for (text, is_whole_word) in plain.into_iter().chain(encoded.map(|text| (text, false))) {
+            let encoded = in_base64(&secret.value)
+                .into_iter()
+                .filter(|_| secret.value.len() >= MIN_CHARS_IN_BASE64);
+            for (text, is_whole_word) in plain.into_iter().chain(encoded.map(|text| (text, false)))
+            {
                 texts.push(text);
-                self.patterns.push(Pattern { secret: secret.clone(), is_whole_word });
+                self.patterns.push(Pattern {
+                    secret: secret.clone(),
+                    is_whole_word,
+                });
             }
         }
-        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(texts);
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(texts);
         self.finder = Some(finder.expect("secrets are far below the library's limits"));
     }
 }
@@ -61,7 +69,11 @@ fn is_whole_word(text: &str, found: &Match) -> bool {
     let before = &text.as_bytes()[..found.start()];
     let follows_escape = matches!(before, [.., b'%', _, _] | [.., b'\\', _]);
     let starts_word = follows_escape || !before.last().is_some_and(u8::is_ascii_alphanumeric);
-    starts_word && !text.as_bytes().get(found.end()).is_some_and(u8::is_ascii_alphanumeric)
+    starts_word
+        && !text
+            .as_bytes()
+            .get(found.end())
+            .is_some_and(u8::is_ascii_alphanumeric)
 }
 
 /// A secret as it looks when a server echoes it plainly, in JSON, in Python's `repr` or in a URL.
@@ -91,7 +103,12 @@ fn in_base64(secret: &str) -> Vec<String> {
 
 impl Redactor {
     pub fn hide(&self, secret: Secret) {
-        let is_known = |known: &Known| known.secrets.iter().any(|known| known.value == secret.value);
+        let is_known = |known: &Known| {
+            known
+                .secrets
+                .iter()
+                .any(|known| known.value == secret.value)
+        };
         if !is_known(&self.0.read()) {
             let mut known = self.0.write();
             known.secrets.push(secret);
@@ -112,15 +129,26 @@ impl Redactor {
         let known = self.0.read();
         let mut redacted = String::new();
         let mut done = 0;
-        for found in known.finder.iter().flat_map(|finder| finder.find_iter(text)) {
-            let Pattern { secret, is_whole_word: must_be_whole } = &known.patterns[found.pattern()];
+        for found in known
+            .finder
+            .iter()
+            .flat_map(|finder| finder.find_iter(text))
+        {
+            let Pattern {
+                secret,
+                is_whole_word: must_be_whole,
+            } = &known.patterns[found.pattern()];
             if !must_be_whole || is_whole_word(text, &found) {
                 redacted.extend([&text[done..found.start()], MARKER]);
                 done = found.end();
                 note_masked(secret);
             }
         }
-        if done == 0 { text.into() } else { (redacted + &text[done..]).into() }
+        if done == 0 {
+            text.into()
+        } else {
+            (redacted + &text[done..]).into()
+        }
     }
 }
 
@@ -150,10 +178,16 @@ mod tests {
     fn a_secret_is_hidden_in_each_usual_spelling() {
         let redactor = hiding("s3/cr\"et+value");
         let echoed = r#"s3/cr"et+value s3/cr\"et+value s3\/cr\"et+value s3%2Fcr%22et%2Bvalue end"#;
-        assert_eq!(redactor.redact(echoed), format!("{}end", "[redacted] ".repeat(4)));
+        assert_eq!(
+            redactor.redact(echoed),
+            format!("{}end", "[redacted] ".repeat(4))
+        );
         for before in ["", "a", "ab", "Bearer "] {
             let encoded = STANDARD_NO_PAD.encode(format!("{before}s3/cr\"et+value!"));
-            assert!(redactor.redact(&encoded).replace(MARKER, "").len() <= before.len() * 4 / 3 + 4, "{before}");
+            assert!(
+                redactor.redact(&encoded).replace(MARKER, "").len() <= before.len() * 4 / 3 + 4,
+                "{before}"
+            );
         }
     }
 

@@ -26,12 +26,21 @@ pub struct Stored {
 impl Stored {
     fn of(events: &[Event]) -> Self {
         match (events.first(), events.last()) {
-            (Some(Event::Start(start)), Some(Event::Result(result))) if start.version >= FIRST_TO_NAME_SECRETS => {
-                Self { masked: result.masked.clone(), checks: result.grade.checks.clone() }
+            (Some(Event::Start(start)), Some(Event::Result(result)))
+                if start.version >= FIRST_TO_NAME_SECRETS =>
+            {
+                Self {
+                    masked: result.masked.clone(),
+                    checks: result.grade.checks.clone(),
+                }
             }
             _ => {
-                let has_marker = serde_json::to_string(events).is_ok_and(|text| text.contains(MARKER));
-                Self { masked: Vec::from_iter(has_marker.then(|| "a secret".to_owned())), checks: Vec::new() }
+                let has_marker =
+                    serde_json::to_string(events).is_ok_and(|text| text.contains(MARKER));
+                Self {
+                    masked: Vec::from_iter(has_marker.then(|| "a secret".to_owned())),
+                    checks: Vec::new(),
+                }
             }
         }
     }
@@ -46,19 +55,45 @@ pub async fn load(
     task: &Task,
     events: &mut Vec<Event>,
 ) -> Option<Result<Stored, JobError>> {
-    let location = &case.stored_traces[job.job.checked_rem(case.stored_traces.len() as u64)? as usize];
+    let location =
+        &case.stored_traces[job.job.checked_rem(case.stored_traces.len() as u64)? as usize];
     let stored = match location {
-        Some(location) => worker.troubles.persist("read a stored trace", || Box::pin(read(worker, location))).await,
+        Some(location) => {
+            worker
+                .troubles
+                .persist("read a stored trace", || Box::pin(read(worker, location)))
+                .await
+        }
         None => Err("the job never ran".to_owned()),
     };
-    let taken = stored.and_then(|stored| take(stored, spec, spec.numbering().agent(job.job), case, task, events));
-    Some(taken.map_err(|why| JobError::new(ErrorSource::Farm, ErrorKind::Rejected, format!("cannot regrade: {why}"))))
+    let taken = stored.and_then(|stored| {
+        take(
+            stored,
+            spec,
+            spec.numbering().agent(job.job),
+            case,
+            task,
+            events,
+        )
+    });
+    Some(taken.map_err(|why| {
+        JobError::new(
+            ErrorSource::Farm,
+            ErrorKind::Rejected,
+            format!("cannot regrade: {why}"),
+        )
+    }))
 }
 
 /// The outer error may pass, and the inner one will not.
-async fn read(worker: &Worker, location: &TraceLocation) -> evalfarm_traces::Result<Result<Vec<Event>, String>> {
+async fn read(
+    worker: &Worker,
+    location: &TraceLocation,
+) -> evalfarm_traces::Result<Result<Vec<Event>, String>> {
     match worker.storage.trace_in_turn(location).await {
-        Ok(trace) => Ok(events_of(&trace).map_err(|error| format!("its trace cannot be read: {error}"))),
+        Ok(trace) => {
+            Ok(events_of(&trace).map_err(|error| format!("its trace cannot be read: {error}")))
+        }
         Err(error) if error.is_final() => Ok(Err(error.to_string())),
         Err(error) => Err(error),
     }
@@ -72,12 +107,18 @@ fn take(
     task: &Task,
     events: &mut Vec<Event>,
 ) -> Result<Stored, String> {
-    let last_turn = stored.iter().rposition(|event| matches!(event, Event::End(_) | Event::Restart(_)));
+    let last_turn = stored
+        .iter()
+        .rposition(|event| matches!(event, Event::End(_) | Event::Restart(_)));
     let Some(end) = last_turn.filter(|&end| matches!(stored[end], Event::End(_))) else {
-        return Err("the agent never finished this job. Retry the stored run, and regrade it again".to_owned());
+        return Err(
+            "the agent never finished this job. Retry the stored run, and regrade it again"
+                .to_owned(),
+        );
     };
     let by_server = |error: &JobError| error.origin == ErrorSource::Server;
-    if matches!(stored.last(), Some(Event::Result(result)) if result.error.as_ref().is_some_and(by_server)) {
+    if matches!(stored.last(), Some(Event::Result(result)) if result.error.as_ref().is_some_and(by_server))
+    {
         return Err(
             "the server's state could not be read in this job. Retry the stored run, and regrade it again".to_owned()
         );
@@ -92,7 +133,14 @@ fn take(
         }
     }
     let found = Stored::of(&stored);
-    let steps = stored[end + 1..].iter().take_while(|event| matches!(event, Event::Step(_))).count();
-    events.extend(stored.drain(..=end + steps).filter(|event| !matches!(event, Event::Start(_))));
+    let steps = stored[end + 1..]
+        .iter()
+        .take_while(|event| matches!(event, Event::Step(_)))
+        .count();
+    events.extend(
+        stored
+            .drain(..=end + steps)
+            .filter(|event| !matches!(event, Event::Start(_))),
+    );
     Ok(found)
 }

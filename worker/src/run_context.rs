@@ -33,12 +33,25 @@ pub struct RunContexts {
 
 impl RunContexts {
     pub fn new(trust: Trust, logins: Logins) -> Self {
-        let cache = Cache::builder().max_capacity(256).time_to_idle(Duration::from_secs(120)).build();
-        Self { trust, unique_secrets: Arc::default(), logins: Arc::new(logins), cache }
+        let cache = Cache::builder()
+            .max_capacity(256)
+            .time_to_idle(Duration::from_secs(120))
+            .build();
+        Self {
+            trust,
+            unique_secrets: Arc::default(),
+            logins: Arc::new(logins),
+            cache,
+        }
     }
 
     pub fn access(&self, folder: &str, servers: &[Server]) -> Arc<dyn Access> {
-        let access = RunAccess::new(&self.trust, folder, self.unique_secrets.clone(), self.logins.clone());
+        let access = RunAccess::new(
+            &self.trust,
+            folder,
+            self.unique_secrets.clone(),
+            self.logins.clone(),
+        );
         access.learn_secrets(servers);
         Arc::new(access)
     }
@@ -53,9 +66,18 @@ impl RunContexts {
             let plan = storage.plan(&of.folder).await?;
             let access = self.access(&of.folder, &plan.spec.servers);
             let model = |agent| runtime.model(agent, access.clone());
-            let (models, judge) = (plan.spec.agents.iter().map(model).collect(), plan.spec.judge.as_ref().map(model));
+            let (models, judge) = (
+                plan.spec.agents.iter().map(model).collect(),
+                plan.spec.judge.as_ref().map(model),
+            );
             let breakers = Breakers::new(plan.spec.tries_suspects);
-            Ok(Arc::new(RunContext { plan, access, models, judge, breakers }))
+            Ok(Arc::new(RunContext {
+                plan,
+                access,
+                models,
+                judge,
+                breakers,
+            }))
         };
         Ok(self.cache.try_get_with_by_ref(of, build).await?)
     }

@@ -12,18 +12,34 @@ struct Billed {
 
 fn billed(event: &Event) -> Option<Billed> {
     match event {
-        Event::ModelCall(call) => Some(Billed { by_judge: false, usage: call.usage }),
-        Event::JudgeCall(judged) => Some(Billed { by_judge: true, usage: judged.call.usage }),
-        Event::Retry(retry) if retry.usage.is_some() || retry.is_cost_unknown => {
-            Some(Billed { by_judge: retry.by_judge, usage: retry.usage })
-        }
+        Event::ModelCall(call) => Some(Billed {
+            by_judge: false,
+            usage: call.usage,
+        }),
+        Event::JudgeCall(judged) => Some(Billed {
+            by_judge: true,
+            usage: judged.call.usage,
+        }),
+        Event::Retry(retry) if retry.usage.is_some() || retry.is_cost_unknown => Some(Billed {
+            by_judge: retry.by_judge,
+            usage: retry.usage,
+        }),
         _ => None,
     }
 }
 
-pub fn add_spend(result: &mut JobResult, events: &[Event], of_agent: Option<Price>, of_judge: Option<Price>) {
+pub fn add_spend(
+    result: &mut JobResult,
+    events: &[Event],
+    of_agent: Option<Price>,
+    of_judge: Option<Price>,
+) {
     for Billed { by_judge, usage } in events.iter().filter_map(billed) {
-        let total = if by_judge { &mut result.judge_usage } else { &mut result.usage };
+        let total = if by_judge {
+            &mut result.judge_usage
+        } else {
+            &mut result.usage
+        };
         match usage {
             Some(usage) => *total += usage,
             None => result.calls_without_usage += 1,

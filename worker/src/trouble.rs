@@ -46,6 +46,10 @@ impl Troubles {
             }
             failing.insert(step.1, trouble);
         };
-        attempt.retry(backoff).notify(note).await.unwrap_or_else(|_| unreachable!("the backoff never ends"))
+        attempt
+            .retry(backoff)
+            .notify(note)
+            .await
+            .unwrap_or_else(|_| unreachable!("the backoff never ends"))
     }
 }

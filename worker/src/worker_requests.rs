@@ -31,15 +31,26 @@ impl Worker {
     async fn run_worker_request(&self, assignment: &Assignment) -> Answer {
         match assignment.kind.as_str() {
             Inspect::KIND => {
-                self.serve(assignment, |worker_request, access| self.runtime.inspect(worker_request, access)).await
+                self.serve(assignment, |worker_request, access| {
+                    self.runtime.inspect(worker_request, access)
+                })
+                .await
             }
             Consult::KIND => {
-                self.serve(assignment, |worker_request, access| self.runtime.consult(worker_request, access)).await
+                self.serve(assignment, |worker_request, access| {
+                    self.runtime.consult(worker_request, access)
+                })
+                .await
             }
             NextTurn::KIND => {
-                self.serve(assignment, |worker_request, access| self.runtime.next_turn(worker_request, access)).await
+                self.serve(assignment, |worker_request, access| {
+                    self.runtime.next_turn(worker_request, access)
+                })
+                .await
             }
-            kind => Err(format!("it does not know the worker request `{kind}`. Upgrade it")),
+            kind => Err(format!(
+                "it does not know the worker request `{kind}`. Upgrade it"
+            )),
         }
     }
 
@@ -48,22 +59,42 @@ impl Worker {
         assignment: &Assignment,
         work: impl FnOnce(E, Arc<dyn Access>) -> F,
     ) -> Answer {
-        let worker_request: E =
-            self.storage.unpack(&assignment.worker_request).await.map_err(|error| error.to_string())?;
+        let worker_request: E = self
+            .storage
+            .unpack(&assignment.worker_request)
+            .await
+            .map_err(|error| error.to_string())?;
         let limit = worker_request.time_limit();
-        let access = self.contexts.access(&assignment.context, worker_request.servers());
-        let working = ADMISSION.scope(JobAdmission::of_worker_request(), work(worker_request, access));
-        let answer = tokio::time::timeout(limit, working).await.map_err(|_| format!("it took over {limit:?}"))?;
-        self.storage.payload(&answer).await.map_err(|error| error.to_string())
+        let access = self
+            .contexts
+            .access(&assignment.context, worker_request.servers());
+        let working = ADMISSION.scope(
+            JobAdmission::of_worker_request(),
+            work(worker_request, access),
+        );
+        let answer = tokio::time::timeout(limit, working)
+            .await
+            .map_err(|_| format!("it took over {limit:?}"))?;
+        self.storage
+            .payload(&answer)
+            .await
+            .map_err(|error| error.to_string())
     }
 
     pub(crate) async fn accept_worker_request(self: &Arc<Self>, assignment: Assignment) {
         let id = assignment.id;
         let known = {
             let mut worker_requests = self.worker_requests.0.lock();
-            worker_requests.retain(|_, done| done.as_ref().is_none_or(|(_, at)| at.elapsed() < ANSWER_KEPT_FOR));
+            worker_requests.retain(|_, done| {
+                done.as_ref()
+                    .is_none_or(|(_, at)| at.elapsed() < ANSWER_KEPT_FOR)
+            });
             if !worker_requests.contains_key(&id)
-                && worker_requests.values().filter(|done| done.is_none()).count() < MAX_AT_ONCE
+                && worker_requests
+                    .values()
+                    .filter(|done| done.is_none())
+                    .count()
+                    < MAX_AT_ONCE
             {
                 worker_requests.insert(id, None);
                 tokio::spawn(self.clone().answer_worker_request(assignment));
@@ -78,9 +109,20 @@ impl Worker {
     /// A worker that drains drops its worker requests, and their coordinators ask another.
     async fn answer_worker_request(self: Arc<Self>, assignment: Assignment) {
         let running = AssertUnwindSafe(self.run_worker_request(&assignment)).catch_unwind();
-        let Some(answer) = self.draining.run_until_cancelled(running).await else { return };
-        let answer = answer.unwrap_or_else(|_| Err("evalfarm has a bug: see the panic in its log".to_owned()));
-        self.worker_requests.0.lock().insert(assignment.id, Some((answer.clone(), Instant::now())));
-        self.queue.announce(Signal::Answer { id: assignment.id, answer }).await;
+        let Some(answer) = self.draining.run_until_cancelled(running).await else {
+            return;
+        };
+        let answer = answer
+            .unwrap_or_else(|_| Err("evalfarm has a bug: see the panic in its log".to_owned()));
+        self.worker_requests
+            .0
+            .lock()
+            .insert(assignment.id, Some((answer.clone(), Instant::now())));
+        self.queue
+            .announce(Signal::Answer {
+                id: assignment.id,
+                answer,
+            })
+            .await;
     }
 }

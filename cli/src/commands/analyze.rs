@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use evalfarm_proto::{
-    AcceptBaselineRequest, CheckTextRequest, ClearBaselineRequest, CompareRequest, ListBaselinesRequest, RunRequest,
-    TrendsRequest,
+    AcceptBaselineRequest, CheckTextRequest, ClearBaselineRequest, CompareRequest,
+    ListBaselinesRequest, RunRequest, TrendsRequest,
 };
 use evalfarm_report::{comparison, history, summary};
 use evalfarm_stats::tally::Verdict;
@@ -97,7 +97,13 @@ pub struct Check {
     /// [default: standard input]
     text: Option<String>,
     /// A file with `response_assertions`, as under a scenario's `eval`
-    #[arg(short, long, value_name = "FILE", required_unless_present = "assertions", conflicts_with = "assertions")]
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        required_unless_present = "assertions",
+        conflicts_with = "assertions"
+    )]
     checks: Option<PathBuf>,
     /// Such as contains=Paris, regex=^\d+$ or is_json. It can be given several times
     #[arg(short, long = "assert", value_name = "TYPE[=VALUE]")]
@@ -107,7 +113,9 @@ pub struct Check {
 impl Check {
     fn request(self) -> Result<CheckTextRequest> {
         let assertion = |given: &String| match given.split_once('=') {
-            Some((kind, path)) if kind.starts_with("jsonpath") => json!({ "type": kind, "path": path }),
+            Some((kind, path)) if kind.starts_with("jsonpath") => {
+                json!({ "type": kind, "path": path })
+            }
             Some((kind, value)) => json!({ "type": kind, "value": value }),
             None => json!({ "type": given }),
         };
@@ -118,11 +126,18 @@ impl Check {
         };
         let piped = || {
             let mut bytes = Vec::new();
-            std::io::stdin().read_to_end(&mut bytes).map_err(Error::at(Path::new("standard input")))?;
+            std::io::stdin()
+                .read_to_end(&mut bytes)
+                .map_err(Error::at(Path::new("standard input")))?;
             // The newline that ends a command's output is no part of what it said.
-            Ok::<_, Error>(String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into_owned())
+            Ok::<_, Error>(
+                String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into_owned(),
+            )
         };
-        Ok(CheckTextRequest { text: self.text.map_or_else(piped, Ok)?, checks_yaml })
+        Ok(CheckTextRequest {
+            text: self.text.map_or_else(piped, Ok)?,
+            checks_yaml,
+        })
     }
 }
 
@@ -130,12 +145,28 @@ pub async fn analyze(command: Command, farm: &Farm, format: Format) -> Result<u8
     let mut client = farm.client();
     match command {
         Command::Summary { run } => {
-            let request = RunRequest { run_id: or_newest(run, farm).await? };
-            format.page(client.get_run_summary(request).await?.get_ref(), summary::details)?;
-        }
-        Command::Compare { runs, agents, agent_pairs } => {
+            let request = RunRequest {
+                run_id: or_newest(run, farm).await?,
+            };
             format.page(
-                client.compare_runs(CompareRequest { run_ids: runs, agents, agent_pairs }).await?.get_ref(),
+                client.get_run_summary(request).await?.get_ref(),
+                summary::details,
+            )?;
+        }
+        Command::Compare {
+            runs,
+            agents,
+            agent_pairs,
+        } => {
+            format.page(
+                client
+                    .compare_runs(CompareRequest {
+                        run_ids: runs,
+                        agents,
+                        agent_pairs,
+                    })
+                    .await?
+                    .get_ref(),
                 comparison::compared,
             )?;
         }
@@ -151,23 +182,53 @@ pub async fn analyze(command: Command, farm: &Farm, format: Format) -> Result<u8
                 }
                 Baseline::Clear(Choice { run, reference }) => {
                     client
-                        .clear_baseline(ClearBaselineRequest { run_id: run, reference: reference.unwrap_or_default() })
+                        .clear_baseline(ClearBaselineRequest {
+                            run_id: run,
+                            reference: reference.unwrap_or_default(),
+                        })
                         .await
                 }
                 Baseline::List => client.list_baselines(ListBaselinesRequest {}).await,
             };
             format.page(accepted?.get_ref(), comparison::baselines)?;
         }
-        Command::Trends(Trends { by, daily, days, suite, config, agent, tag, branch, case, tool }) => {
+        Command::Trends(Trends {
+            by,
+            daily,
+            days,
+            suite,
+            config,
+            agent,
+            tag,
+            branch,
+            case,
+            tool,
+        }) => {
             let [by, suite, config, agent, tag, branch, case_id, tool] =
                 [by, suite, config, agent, tag, branch, case, tool].map(Option::unwrap_or_default);
-            let request = TrendsRequest { by, daily, days, suite, config, agent, tag, branch, case_id, tool };
+            let request = TrendsRequest {
+                by,
+                daily,
+                days,
+                suite,
+                config,
+                agent,
+                tag,
+                branch,
+                case_id,
+                tool,
+            };
             format.page(client.get_trends(request).await?.get_ref(), history::trends)?;
         }
         Command::Check(args) => {
             let checked = client.check_text(args.request()?).await?.into_inner();
             format.page(&checked, history::checked)?;
-            return Ok(if checked.passed { Verdict::Passed } else { Verdict::Failed }.exit_code());
+            return Ok(if checked.passed {
+                Verdict::Passed
+            } else {
+                Verdict::Failed
+            }
+            .exit_code());
         }
     }
     Ok(0)

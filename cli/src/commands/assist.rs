@@ -1,7 +1,9 @@
 //! `suggest`, `ask`, `reviews` and `tools --review`.
 
 use evalfarm_model::text::printable;
-use evalfarm_proto::{AskRequest, CatalogueRequest, SearchToolReviewsRequest, SuggestChecksRequest, ToolReview};
+use evalfarm_proto::{
+    AskRequest, CatalogueRequest, SearchToolReviewsRequest, SuggestChecksRequest, ToolReview,
+};
 use evalfarm_report::Page;
 
 use super::tools::{Which, list};
@@ -61,7 +63,12 @@ pub struct Review {
     guidance: Option<String>,
 }
 
-async fn about(which: Which, model: String, guidance: Option<String>, farm: &Farm) -> Result<CatalogueRequest> {
+async fn about(
+    which: Which,
+    model: String,
+    guidance: Option<String>,
+    farm: &Farm,
+) -> Result<CatalogueRequest> {
     Ok(CatalogueRequest {
         model,
         server: Some(list(which, farm).await?),
@@ -72,21 +79,42 @@ async fn about(which: Which, model: String, guidance: Option<String>, farm: &Far
 
 pub async fn suggest(command: Suggest, farm: &Farm, format: Format) -> Result<()> {
     match command {
-        Suggest::Checks { run: run_id, job, case, agent } => {
+        Suggest::Checks {
+            run: run_id,
+            job,
+            case,
+            agent,
+        } => {
             let request = SuggestChecksRequest {
                 run_id,
                 job,
                 case_id: case.unwrap_or_default(),
                 agent: agent.unwrap_or_default(),
             };
-            format.print(farm.client().suggest_checks(request).await?.get_ref(), |suggested| {
-                remark(format!("From job {}, {}. {}", suggested.job, suggested.case_id, suggested.notes.join(" ")));
-                printable(&suggested.yaml).into_owned()
-            })
+            format.print(
+                farm.client().suggest_checks(request).await?.get_ref(),
+                |suggested| {
+                    remark(format!(
+                        "From job {}, {}. {}",
+                        suggested.job,
+                        suggested.case_id,
+                        suggested.notes.join(" ")
+                    ));
+                    printable(&suggested.yaml).into_owned()
+                },
+            )
         }
-        Suggest::Cases { which, model, count, guidance } => {
+        Suggest::Cases {
+            which,
+            model,
+            count,
+            guidance,
+        } => {
             let drafting = async {
-                let request = CatalogueRequest { count, ..about(*which, model, guidance, farm).await? };
+                let request = CatalogueRequest {
+                    count,
+                    ..about(*which, model, guidance, farm).await?
+                };
                 Ok(farm.client().draft_test_cases(request).await?.into_inner())
             };
             format.print(&farm.with_worker(drafting).await?, |drafts| {
@@ -97,8 +125,26 @@ pub async fn suggest(command: Suggest, farm: &Farm, format: Format) -> Result<()
     }
 }
 
-pub async fn ask(Ask { question, model, run: run_id }: Ask, farm: &Farm, format: Format) -> Result<()> {
-    let asking = async { Ok(farm.client().ask(AskRequest { question, model, run_id }).await?.into_inner()) };
+pub async fn ask(
+    Ask {
+        question,
+        model,
+        run: run_id,
+    }: Ask,
+    farm: &Farm,
+    format: Format,
+) -> Result<()> {
+    let asking = async {
+        Ok(farm
+            .client()
+            .ask(AskRequest {
+                question,
+                model,
+                run_id,
+            })
+            .await?
+            .into_inner())
+    };
     format.page(&farm.with_worker(asking).await?, |answer| {
         let mut page = Page::saying(&answer.text);
         let rows = answer.citations.iter().map(|cited| {
@@ -115,17 +161,38 @@ pub async fn ask(Ask { question, model, run: run_id }: Ask, farm: &Farm, format:
 }
 
 fn review_page(review: &ToolReview) -> Page {
-    let ToolReview { server, server_version, written_by_model: model, .. } = review;
-    let at = review.stamp.as_ref().map(|stamp| crate::show::run::local_time(&stamp.saved_at)).unwrap_or_default();
-    let mut page = Page::titled(format!("{server} ({server_version}): review model-written by {model}, {at}"));
+    let ToolReview {
+        server,
+        server_version,
+        written_by_model: model,
+        ..
+    } = review;
+    let at = review
+        .stamp
+        .as_ref()
+        .map(|stamp| crate::show::run::local_time(&stamp.saved_at))
+        .unwrap_or_default();
+    let mut page = Page::titled(format!(
+        "{server} ({server_version}): review model-written by {model}, {at}"
+    ));
     page.text(&review.summary);
     for found in &review.findings {
-        page.text(format!("{} ({}): {} Suggestion: {}", found.tool, found.severity, found.problem, found.suggestion));
+        page.text(format!(
+            "{} ({}): {} Suggestion: {}",
+            found.tool, found.severity, found.problem, found.suggestion
+        ));
     }
     page
 }
 
-pub async fn review(which: Which, Review { model, guidance, .. }: Review, farm: &Farm, format: Format) -> Result<()> {
+pub async fn review(
+    which: Which,
+    Review {
+        model, guidance, ..
+    }: Review,
+    farm: &Farm,
+    format: Format,
+) -> Result<()> {
     let reviewing = async {
         let request = about(which, model.unwrap_or_default(), guidance, farm).await?;
         Ok(farm.client().review_tools(request).await?.into_inner())
@@ -134,9 +201,21 @@ pub async fn review(which: Which, Review { model, guidance, .. }: Review, farm: 
 }
 
 pub async fn reviews(words: Vec<String>, limit: u32, farm: &Farm, format: Format) -> Result<()> {
-    let found = farm.client().search_tool_reviews(SearchToolReviewsRequest { query: words.join(" "), limit }).await?;
+    let found = farm
+        .client()
+        .search_tool_reviews(SearchToolReviewsRequest {
+            query: words.join(" "),
+            limit,
+        })
+        .await?;
     format.page(found.get_ref(), |found| {
-        let none = || Page::saying("No review was found. `evalfarm tools SERVER --review` makes one.");
-        found.reviews.iter().map(review_page).reduce(Page::and).unwrap_or_else(none)
+        let none =
+            || Page::saying("No review was found. `evalfarm tools SERVER --review` makes one.");
+        found
+            .reviews
+            .iter()
+            .map(review_page)
+            .reduce(Page::and)
+            .unwrap_or_else(none)
     })
 }

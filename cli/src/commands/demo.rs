@@ -15,8 +15,14 @@ use crate::show::{self, remark};
 use crate::{Error, Result, farm, signals};
 
 const FILES: [(&str, &str); 2] = [
-    ("eval.yaml", include_str!("../../../examples/demo/eval.yaml")),
-    ("members.csv", include_str!("../../../examples/demo/members.csv")),
+    (
+        "eval.yaml",
+        include_str!("../../../examples/demo/eval.yaml"),
+    ),
+    (
+        "members.csv",
+        include_str!("../../../examples/demo/members.csv"),
+    ),
 ];
 
 #[derive(clap::Args)]
@@ -48,7 +54,10 @@ async fn start(options: Options) -> Result<Sim> {
 
 /// What the demo's eval file needs in its environment.
 fn variables(sim: &Sim) -> [(&'static str, String); 2] {
-    [("LOCAL_LLM_URL", sim.url() + "/v1"), ("DEMO_SERVER_URL", sim.url() + "/mcp")]
+    [
+        ("LOCAL_LLM_URL", sim.url() + "/v1"),
+        ("DEMO_SERVER_URL", sim.url() + "/mcp"),
+    ]
 }
 
 pub async fn sim(args: SimArgs) -> Result<()> {
@@ -56,12 +65,29 @@ pub async fn sim(args: SimArgs) -> Result<()> {
         return evalfarm_sim::serve_stdio().await.map_err(Error::Output);
     }
     let [stop] = signals::listen()?;
-    let SimArgs { port, latency, requests_per_minute, tokens_per_minute, hide_limits, .. } = args;
+    let SimArgs {
+        port,
+        latency,
+        requests_per_minute,
+        tokens_per_minute,
+        hide_limits,
+        ..
+    } = args;
     let latency = latency.unwrap_or_default();
-    let sim =
-        start(Options { port, latency, requests_per_minute, tokens_per_minute, hide_limits, ..Options::default() })
-            .await?;
-    show::out(variables(&sim).map(|(name, value)| format!("{name}={value}\n")).concat())?;
+    let sim = start(Options {
+        port,
+        latency,
+        requests_per_minute,
+        tokens_per_minute,
+        hide_limits,
+        ..Options::default()
+    })
+    .await?;
+    show::out(
+        variables(&sim)
+            .map(|(name, value)| format!("{name}={value}\n"))
+            .concat(),
+    )?;
     remark("A scripted model and a small MCP server are running. Ctrl-C stops them.");
     stop.cancelled().await;
     Ok(())
@@ -69,10 +95,23 @@ pub async fn sim(args: SimArgs) -> Result<()> {
 
 /// Runs `evalfarm run` as a user would, with its environment pointed at the scripted model.
 /// Gives its output, if it exits with 1 as both of the demo's runs should.
-async fn run_demo(folder: &Path, faulty_library: bool, arguments: &[&str]) -> Result<Option<Vec<u8>>> {
-    let sim = start(Options { latency: Duration::from_millis(20), faulty_library, ..Options::default() }).await?;
+async fn run_demo(
+    folder: &Path,
+    faulty_library: bool,
+    arguments: &[&str],
+) -> Result<Option<Vec<u8>>> {
+    let sim = start(Options {
+        latency: Duration::from_millis(20),
+        faulty_library,
+        ..Options::default()
+    })
+    .await?;
     let mut run = tokio::process::Command::new(std::env::current_exe().map_err(Error::Runtime)?);
-    run.arg("run").arg(folder.join("eval.yaml")).args(arguments).envs(variables(&sim)).env("EVALFARM_URL", "");
+    run.arg("run")
+        .arg(folder.join("eval.yaml"))
+        .args(arguments)
+        .envs(variables(&sim))
+        .env("EVALFARM_URL", "");
     run.envs(console::colors_enabled().then_some(("CLICOLOR_FORCE", "1")));
     let running = run.stdout(Stdio::piped()).spawn().map_err(Error::Runtime)?;
     let output = running.wait_with_output().await.map_err(Error::Runtime)?;
@@ -88,19 +127,33 @@ pub async fn demo(format: Format) -> Result<u8> {
     for (name, text) in FILES {
         std::fs::write(folder.join(name), text).map_err(Error::at(&folder))?;
     }
-    remark("This is the real engine, with a scripted model in place of an LLM and a small MCP server for a library.");
+    remark(
+        "This is the real engine, with a scripted model in place of an LLM and a small MCP server for a library.",
+    );
     remark("One of the two agents is scripted to cut corners, so some jobs will fail.\n");
     let healthy = run_demo(&folder, false, &["--tag", "demo", "--format", "json"]).await?;
-    let Some(healthy) = healthy.and_then(|output| serde_json::from_slice::<Run>(&output).ok()) else {
+    let Some(healthy) = healthy.and_then(|output| serde_json::from_slice::<Run>(&output).ok())
+    else {
         return Ok(INCOMPLETE);
     };
     if format != Format::Json {
         show::run::print(format, &healthy)?;
     }
-    remark("\nNow the same eval against the server's next version, which has a subtle fault. Is it any worse?\n");
+    remark(
+        "\nNow the same eval against the server's next version, which has a subtle fault. Is it any worse?\n",
+    );
     let format = format.to_possible_value().expect("no format is hidden");
-    let Some(gated) =
-        run_demo(&folder, true, &["--baseline", &healthy.id.to_string(), "--format", format.get_name()]).await?
+    let Some(gated) = run_demo(
+        &folder,
+        true,
+        &[
+            "--baseline",
+            &healthy.id.to_string(),
+            "--format",
+            format.get_name(),
+        ],
+    )
+    .await?
     else {
         return Ok(INCOMPLETE);
     };

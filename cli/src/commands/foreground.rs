@@ -29,18 +29,34 @@ pub struct ForegroundRuns<'a> {
 }
 
 fn verdict<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Verdict {
-    runs.into_iter().map(|run| run.ruling().unwrap_or(Verdict::Incomplete)).max().unwrap_or(Verdict::Incomplete)
+    runs.into_iter()
+        .map(|run| run.ruling().unwrap_or(Verdict::Incomplete))
+        .max()
+        .unwrap_or(Verdict::Incomplete)
 }
 
 impl<'a> ForegroundRuns<'a> {
-    pub async fn begin(farm: &'a Farm, exports: &'a Exports, concurrency: Option<u32>, format: Format) -> Result<Self> {
+    pub async fn begin(
+        farm: &'a Farm,
+        exports: &'a Exports,
+        concurrency: Option<u32>,
+        format: Format,
+    ) -> Result<Self> {
         exports.prepare()?;
         let engine = match &farm.local {
             Some(local) => Some(Engine::start(local, concurrency).await?),
             None => None,
         };
         let [interrupt] = signals::listen()?;
-        Ok(Self { farm, exports, format, engine, interrupt, open: VecDeque::new(), ended: Vec::new() })
+        Ok(Self {
+            farm,
+            exports,
+            format,
+            engine,
+            interrupt,
+            open: VecDeque::new(),
+            ended: Vec::new(),
+        })
     }
 
     /// A local load is given up at a signal. A farm's answer is awaited, since its run may exist and must be cancelled.
@@ -64,7 +80,8 @@ impl<'a> ForegroundRuns<'a> {
     /// Waits for every run added so far, and gives the verdict of all.
     pub async fn follow(&mut self) -> Result<Verdict> {
         while let Some(&id) = self.open.front() {
-            let trouble = futures::future::OptionFuture::from(self.engine.as_ref().map(Engine::trouble));
+            let trouble =
+                futures::future::OptionFuture::from(self.engine.as_ref().map(Engine::trouble));
             let run = tokio::select! {
                 run = follow(self.farm, id, true) => run?,
                 Some(trouble) = trouble => return Err(Error::Stalled { run: id, trouble }),
@@ -86,8 +103,11 @@ impl<'a> ForegroundRuns<'a> {
     async fn cancel_open(&mut self) -> Result<()> {
         for run_id in std::mem::take(&mut self.open) {
             let run = self.farm.client().cancel_run(RunRequest { run_id }).await;
-            let run = run
-                .inspect_err(|_| remark(format!("Run {run_id} may still be running. Try: evalfarm cancel {run_id}")))?;
+            let run = run.inspect_err(|_| {
+                remark(format!(
+                    "Run {run_id} may still be running. Try: evalfarm cancel {run_id}"
+                ))
+            })?;
             if run.get_ref().state == state::COMPLETED {
                 self.summarize(run.get_ref())?;
             }
@@ -97,10 +117,19 @@ impl<'a> ForegroundRuns<'a> {
     }
 
     fn summarize(&self, run: &Run) -> Result<()> {
-        let shown =
-            if self.format == Format::Text { show::out(format!("\n{}", show::run::summary(run))) } else { Ok(()) };
+        let shown = if self.format == Format::Text {
+            show::out(format!("\n{}", show::run::summary(run)))
+        } else {
+            Ok(())
+        };
         // A reader that has gone must not cost the other runs, the exports or the verdict.
-        shown.or_else(|error| if error.is_broken_pipe() { Ok(()) } else { Err(error) })
+        shown.or_else(|error| {
+            if error.is_broken_pipe() {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     }
 
     pub async fn end(mut self, followed: Result<Verdict>, is_batch: bool) -> Result<u8> {
@@ -115,12 +144,21 @@ impl<'a> ForegroundRuns<'a> {
                 if let Some(local) = &self.farm.local {
                     local.coordinator.settle(*id).await?;
                 }
-                self.ended[place] = self.farm.client().get_run(RunRequest { run_id: *id }).await?.into_inner();
+                self.ended[place] = self
+                    .farm
+                    .client()
+                    .get_run(RunRequest { run_id: *id })
+                    .await?
+                    .into_inner();
                 self.summarize(&self.ended[place])?;
             }
         }
         if let Some(local) = &self.farm.local {
-            local.coordinator.announce_ends().await?.inspect(|failure| remark(format!("warning: {failure}")));
+            local
+                .coordinator
+                .announce_ends()
+                .await?
+                .inspect(|failure| remark(format!("warning: {failure}")));
         }
         self.exports.write(self.farm, &self.ended).await?;
         export::step_summary(&self.ended);
@@ -132,8 +170,16 @@ impl<'a> ForegroundRuns<'a> {
             format => show::runs(format, &self.ended, is_batch, |_| String::new())?,
         }
         // A signal between two files of a batch leaves no cancelled run, yet the batch is not whole.
-        let least = if self.is_interrupted() { Verdict::Incomplete } else { Verdict::Passed };
-        Ok(if self.ended.iter().any(Run::is_faulty) { BAD_USAGE } else { verdict(&self.ended).max(least).exit_code() })
+        let least = if self.is_interrupted() {
+            Verdict::Incomplete
+        } else {
+            Verdict::Passed
+        };
+        Ok(if self.ended.iter().any(Run::is_faulty) {
+            BAD_USAGE
+        } else {
+            verdict(&self.ended).max(least).exit_code()
+        })
     }
 }
 
@@ -144,7 +190,11 @@ pub async fn watch(run_id: u64, exports: &Exports, farm: &Farm, format: Format) 
     exports.write(farm, &runs).await?;
     export::step_summary(&runs);
     show::run::print(format, &runs[0])?;
-    Ok(if runs[0].is_faulty() { BAD_USAGE } else { verdict(&runs).exit_code() })
+    Ok(if runs[0].is_faulty() {
+        BAD_USAGE
+    } else {
+        verdict(&runs).exit_code()
+    })
 }
 
 pub async fn detach(farm: &Farm, runs: Vec<Run>, is_batch: bool, format: Format) -> Result<u8> {
@@ -164,18 +214,37 @@ pub async fn detach(farm: &Farm, runs: Vec<Run>, is_batch: bool, format: Format)
 async fn resume_in_background(farm: &Farm, run_id: u64) -> Result<()> {
     let global = &farm.global;
     let mut command = std::process::Command::new(std::env::current_exe().map_err(Error::Runtime)?);
-    command.args(["resume", &run_id.to_string()]).env("EVALFARM_URL", "").process_group(0);
+    command
+        .args(["resume", &run_id.to_string()])
+        .env("EVALFARM_URL", "")
+        .process_group(0);
     // Flags would not reach the new process.
-    command.envs(global.settings.iter().map(|file| ("EVALFARM_SETTINGS", file)));
-    command.envs(global.webhook.iter().map(|url| ("EVALFARM_WEBHOOK_URL", url)));
-    let mut child =
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map_err(Error::Runtime)?;
+    command.envs(
+        global
+            .settings
+            .iter()
+            .map(|file| ("EVALFARM_SETTINGS", file)),
+    );
+    command.envs(
+        global
+            .webhook
+            .iter()
+            .map(|url| ("EVALFARM_WEBHOOK_URL", url)),
+    );
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .map_err(Error::Runtime)?;
     loop {
         let has_exited = child.try_wait().map_err(Error::Runtime)?.is_some();
         match farm.run(run_id).await?.state.as_str() {
             state::RUNNING | state::COMPLETED | state::PAUSED => return Ok(()),
             _ if has_exited => {
-                return Err(Error::Usage(format!("the run did not start. See why with: evalfarm resume {run_id}")));
+                return Err(Error::Usage(format!(
+                    "the run did not start. See why with: evalfarm resume {run_id}"
+                )));
             }
             _ => tokio::time::sleep(Duration::from_millis(10)).await,
         }

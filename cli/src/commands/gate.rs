@@ -21,7 +21,11 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "baseline")]
     confirm_jobs: Option<u64>,
     /// Where a server of the baseline still runs, so that suspects are tried there too
-    #[arg(long = "baseline-server-url", value_name = "ID=URL", requires = "baseline")]
+    #[arg(
+        long = "baseline-server-url",
+        value_name = "ID=URL",
+        requires = "baseline"
+    )]
     baseline_server_urls: Vec<String>,
     /// An agent of the baseline and the one that replaces it, where several were replaced
     #[arg(long = "pair", value_name = "OLD=NEW", requires = "baseline")]

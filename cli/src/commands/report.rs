@@ -48,26 +48,58 @@ enum Kind {
 }
 
 fn choose_folder(runs_dir: &Path) -> Result<PathBuf> {
-    let entries = std::fs::read_dir(runs_dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut folders: Vec<_> = entries.filter(|folder| folder.join("results.json").is_file()).collect();
+    let entries = std::fs::read_dir(runs_dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut folders: Vec<_> = entries
+        .filter(|folder| folder.join("results.json").is_file())
+        .collect();
     folders.sort();
     if folders.is_empty() || !std::io::stdin().is_terminal() {
-        return Err(Error::Usage(format!("--interactive needs a terminal, and runs in {}", runs_dir.display())));
+        return Err(Error::Usage(format!(
+            "--interactive needs a terminal, and runs in {}",
+            runs_dir.display()
+        )));
     }
-    let names = folders.iter().map(|folder| evalfarm_model::text::excerpt(&folder.to_string_lossy(), 200));
-    let chosen = dialoguer::Select::new().with_prompt("Run").items(names).default(0).interact();
-    Ok(folders.swap_remove(chosen.map_err(|error| Error::Usage(format!("no run was chosen: {error}")))?))
+    let names = folders
+        .iter()
+        .map(|folder| evalfarm_model::text::excerpt(&folder.to_string_lossy(), 200));
+    let chosen = dialoguer::Select::new()
+        .with_prompt("Run")
+        .items(names)
+        .default(0)
+        .interact();
+    Ok(folders
+        .swap_remove(chosen.map_err(|error| Error::Usage(format!("no run was chosen: {error}")))?))
 }
 
 pub async fn report(args: Report, farm: &Farm) -> Result<()> {
-    let Some(folder) = (if args.interactive { Some(choose_folder(&args.runs_dir)?) } else { args.input }) else {
-        let (run, exports) =
-            (farm.run(or_newest(args.run, farm).await?).await?, Exports { runs_dir: Some(args.runs_dir), junit: None });
+    let Some(folder) = (if args.interactive {
+        Some(choose_folder(&args.runs_dir)?)
+    } else {
+        args.input
+    }) else {
+        let (run, exports) = (
+            farm.run(or_newest(args.run, farm).await?).await?,
+            Exports {
+                runs_dir: Some(args.runs_dir),
+                junit: None,
+            },
+        );
         exports.prepare()?;
         return exports.write(farm, &[run]).await;
     };
-    let ((run, not_passed), page) = (saved::read(&folder.join("results.json"))?, folder.join("report.html"));
-    std::fs::write(&page, evalfarm_report::Report::of_results(run, not_passed).html()).map_err(Error::at(&page))?;
+    let ((run, not_passed), page) = (
+        saved::read(&folder.join("results.json"))?,
+        folder.join("report.html"),
+    );
+    std::fs::write(
+        &page,
+        evalfarm_report::Report::of_results(run, not_passed).html(),
+    )
+    .map_err(Error::at(&page))?;
     remark(format!("Wrote {}", page.display()));
     Ok(())
 }

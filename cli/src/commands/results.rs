@@ -69,8 +69,17 @@ pub struct JobFilter {
 
 impl JobFilter {
     pub fn request(&self, run_id: u64, outcome: &str) -> ListResultsRequest {
-        let (case_id, agent) = (self.case.clone().unwrap_or_default(), self.agent.clone().unwrap_or_default());
-        ListResultsRequest { run_id, case_id, agent, outcome: outcome.to_owned(), ..Default::default() }
+        let (case_id, agent) = (
+            self.case.clone().unwrap_or_default(),
+            self.agent.clone().unwrap_or_default(),
+        );
+        ListResultsRequest {
+            run_id,
+            case_id,
+            agent,
+            outcome: outcome.to_owned(),
+            ..Default::default()
+        }
     }
 }
 
@@ -78,7 +87,12 @@ async fn list(farm: &Farm, mut request: ListRunsRequest, limit: usize) -> Result
     let mut runs = Vec::new();
     while runs.len() < limit {
         request.limit = (limit - runs.len()).min(1000) as u32;
-        let page = farm.client().list_runs(request.clone()).await?.into_inner().runs;
+        let page = farm
+            .client()
+            .list_runs(request.clone())
+            .await?
+            .into_inner()
+            .runs;
         let Some(last) = page.last() else { break };
         request.before_id = Some(last.id);
         runs.extend(page);
@@ -90,7 +104,14 @@ pub async fn results(command: Command, farm: &Farm, format: Format) -> Result<()
     match command {
         Command::Show(args) => show(args, farm, format).await,
         Command::Search(command) => search::search(command, farm, format).await,
-        Command::List { suite, tag, agent, branch, status, limit } => {
+        Command::List {
+            suite,
+            tag,
+            agent,
+            branch,
+            status,
+            limit,
+        } => {
             let request = ListRunsRequest {
                 suite: suite.unwrap_or_default(),
                 tag: tag.unwrap_or_default(),
@@ -99,9 +120,13 @@ pub async fn results(command: Command, farm: &Farm, format: Format) -> Result<()
                 status: status.unwrap_or_default(),
                 ..Default::default()
             };
-            format.page(&list(farm, request, limit).await?.runs, |runs| match runs.as_slice() {
-                [] => Page::saying("No runs. Start one with `evalfarm run -c FILE`, or try `evalfarm demo`."),
-                runs => show::run::list(runs),
+            format.page(&list(farm, request, limit).await?.runs, |runs| {
+                match runs.as_slice() {
+                    [] => Page::saying(
+                        "No runs. Start one with `evalfarm run -c FILE`, or try `evalfarm demo`.",
+                    ),
+                    runs => show::run::list(runs),
+                }
             })
         }
     }
@@ -110,7 +135,9 @@ pub async fn results(command: Command, farm: &Farm, format: Format) -> Result<()
 pub async fn or_newest(run: Option<u64>, farm: &Farm) -> Result<u64> {
     let Some(id) = run else {
         let newest = list(farm, ListRunsRequest::default(), 1).await?.runs.pop();
-        return Ok(newest.ok_or_else(|| Error::Usage("there are no runs yet".to_owned()))?.id);
+        return Ok(newest
+            .ok_or_else(|| Error::Usage("there are no runs yet".to_owned()))?
+            .id);
     };
     Ok(id)
 }
@@ -122,20 +149,38 @@ async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
         args.exports.prepare()?;
         args.exports.write(farm, std::slice::from_ref(&run)).await?;
     }
-    if !args.jobs && args.outcome.is_none() && args.filter.case.is_none() && args.filter.agent.is_none() {
+    if !args.jobs
+        && args.outcome.is_none()
+        && args.filter.case.is_none()
+        && args.filter.agent.is_none()
+    {
         return show::run::print(format, &run);
     }
-    let request = args.filter.request(run_id, args.outcome.as_deref().unwrap_or_default());
-    let mut jobs: Vec<_> = export::results(farm, request).take(args.limit.saturating_add(1)).try_collect().await?;
+    let request = args
+        .filter
+        .request(run_id, args.outcome.as_deref().unwrap_or_default());
+    let mut jobs: Vec<_> = export::results(farm, request)
+        .take(args.limit.saturating_add(1))
+        .try_collect()
+        .await?;
     if jobs.len() > args.limit {
         jobs.pop();
-        remark(format!("These are the first {}. --limit shows more.", args.limit));
+        remark(format!(
+            "These are the first {}. --limit shows more.",
+            args.limit
+        ));
     }
     format.page(&jobs, |jobs| {
-        let mut page = if jobs.is_empty() { Page::saying("No job matches.") } else { Page::default() };
+        let mut page = if jobs.is_empty() {
+            Page::saying("No job matches.")
+        } else {
+            Page::default()
+        };
         page.table(
             "",
-            ["job", "case", "agent", "repeat", "outcome", "score", "time", "cost", "cause"],
+            [
+                "job", "case", "agent", "repeat", "outcome", "score", "time", "cost", "cause",
+            ],
             jobs.iter().map(row),
         );
         page
@@ -143,8 +188,16 @@ async fn show(args: Show, farm: &Farm, format: Format) -> Result<()> {
 }
 
 fn row(job: &JobResult) -> [String; 9] {
-    let score = job.score.map_or("-".to_owned(), |score| format!("{score:.2}"));
-    let JobResult { case_id, agent, outcome, cause, .. } = job.clone();
+    let score = job
+        .score
+        .map_or("-".to_owned(), |score| format!("{score:.2}"));
+    let JobResult {
+        case_id,
+        agent,
+        outcome,
+        cause,
+        ..
+    } = job.clone();
     [
         job.job.to_string(),
         case_id,

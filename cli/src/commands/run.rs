@@ -115,9 +115,27 @@ pub struct Regrade {
 }
 
 impl From<Regrade> for Args {
-    fn from(Regrade { run, config, libraries_dir, min_pass_rate, controls }: Regrade) -> Self {
-        let config = Config { config: Some(config), path: None, libraries_dir };
-        Self { config, min_pass_rate, controls, regrade_run: Some(run), ..Self::default() }
+    fn from(
+        Regrade {
+            run,
+            config,
+            libraries_dir,
+            min_pass_rate,
+            controls,
+        }: Regrade,
+    ) -> Self {
+        let config = Config {
+            config: Some(config),
+            path: None,
+            libraries_dir,
+        };
+        Self {
+            config,
+            min_pass_rate,
+            controls,
+            regrade_run: Some(run),
+            ..Self::default()
+        }
     }
 }
 
@@ -155,19 +173,32 @@ fn seconds(time: Duration) -> u64 {
 
 pub fn rate(text: &str) -> std::result::Result<f64, String> {
     // An exponent, unlike a division, gives 57% as exactly the number that 0.57 gives.
-    let rate = text.strip_suffix('%').map_or_else(|| text.parse(), |percent| format!("{}e-2", percent.trim()).parse());
-    rate.ok().filter(|rate| (0.0..=1.0).contains(rate)).ok_or_else(|| "write a rate such as 0.9 or 90%".to_owned())
+    let rate = text.strip_suffix('%').map_or_else(
+        || text.parse(),
+        |percent| format!("{}e-2", percent.trim()).parse(),
+    );
+    rate.ok()
+        .filter(|rate| (0.0..=1.0).contains(rate))
+        .ok_or_else(|| "write a rate such as 0.9 or 90%".to_owned())
 }
 
 impl Args {
     pub fn agent_choice(&self) -> Options {
-        Options { agents: self.agents.clone(), agents_all: self.agents_all, ..Options::default() }
+        Options {
+            agents: self.agents.clone(),
+            agents_all: self.agents_all,
+            ..Options::default()
+        }
     }
 
     fn options(&self, configs: &[PathBuf]) -> Result<RunOptions> {
         let revision = Revision::of(&configs[0]);
         let trimmed = |names: &[String]| {
-            names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
+            names
+                .iter()
+                .map(|name| name.trim().to_owned())
+                .filter(|name| !name.is_empty())
+                .collect()
         };
         Ok(RunOptions {
             scenarios: trimmed(&self.scenarios),
@@ -216,7 +247,10 @@ pub struct Eval {
 
 fn refuse_namesakes(specs: &[&Spec]) -> Result<()> {
     let mut names = HashSet::new();
-    match specs.iter().find(|spec| !names.insert((&spec.suite, &spec.name))) {
+    match specs
+        .iter()
+        .find(|spec| !names.insert((&spec.suite, &spec.name)))
+    {
         Some(twin) => Err(Error::Usage(format!(
             "two eval files are named `{}`, so their baselines would be mixed up. Give each its own `name`",
             twin.name
@@ -242,21 +276,43 @@ fn refuse_shared_state(specs: &[&Spec]) -> Result<()> {
     Ok(())
 }
 
-fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) -> Result<Vec<Eval>> {
+fn prepare(
+    args: &Args,
+    mut configs: Vec<PathBuf>,
+    is_batch: bool,
+    farm: &Farm,
+) -> Result<Vec<Eval>> {
     let (options, key) = (args.options(&configs)?, &args.idempotency_key);
     // One local file is checked as it is submitted. A batch must not spend anything before its last file is known good.
     if !is_batch && farm.local.is_some() {
-        return Ok(vec![Eval { config: configs.remove(0), files: Vec::new(), options, idempotency_key: key.clone() }]);
+        return Ok(vec![Eval {
+            config: configs.remove(0),
+            files: Vec::new(),
+            options,
+            idempotency_key: key.clone(),
+        }]);
     }
     if is_batch && options.budget() != [None; 2] && configs.len() > 1 {
-        remark(format!("The budget applies to each of the {} eval files by itself.", configs.len()));
+        remark(format!(
+            "The budget applies to each of the {} eval files by itself.",
+            configs.len()
+        ));
     }
-    let loading =
-        Options { refuse_literal_secrets: farm.local.is_none(), in_batch: is_batch, ..options.for_loading()? };
+    let loading = Options {
+        refuse_literal_secrets: farm.local.is_none(),
+        in_batch: is_batch,
+        ..options.for_loading()?
+    };
     let checked = check(&configs, &loading, &farm.global)?;
-    let is_unknown = |id: &&String| checked.iter().all(|file| file.loaded.foreign_ids.contains(id));
+    let is_unknown = |id: &&String| {
+        checked
+            .iter()
+            .all(|file| file.loaded.foreign_ids.contains(id))
+    };
     if let Some(id) = checked[0].loaded.foreign_ids.iter().find(is_unknown) {
-        return Err(Error::Usage(format!("the options name `{id}`, and no eval file in the folder has it")));
+        return Err(Error::Usage(format!(
+            "the options name `{id}`, and no eval file in the folder has it"
+        )));
     }
     let specs: Vec<_> = checked.iter().map(|file| &file.loaded.spec).collect();
     if options.gate.is_some() {
@@ -265,20 +321,49 @@ fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) 
     if !args.bail {
         refuse_shared_state(&specs)?;
     }
-    let folder = args.config.given().map(absolute).transpose()?.unwrap_or_default();
-    let with_cases = configs.into_iter().zip(checked).filter(|(_, file)| file.loaded.cases > 0);
+    let folder = args
+        .config
+        .given()
+        .map(absolute)
+        .transpose()?
+        .unwrap_or_default();
+    let with_cases = configs
+        .into_iter()
+        .zip(checked)
+        .filter(|(_, file)| file.loaded.cases > 0);
     let evals = with_cases.map(|(config, Checked { loaded, read })| {
         let place = config.strip_prefix(&folder).unwrap_or(&config).display();
         // The files of one folder are runs of their own, which must not stand in for each other.
-        let own = |key: &String| if is_batch && !key.is_empty() { format!("{key}/{place}") } else { key.clone() };
-        let options = RunOptions { supersede: own(&options.supersede), ..options.without(&loaded.foreign_ids) };
-        Eval { idempotency_key: key.as_ref().map(own), config, files: read, options }
+        let own = |key: &String| {
+            if is_batch && !key.is_empty() {
+                format!("{key}/{place}")
+            } else {
+                key.clone()
+            }
+        };
+        let options = RunOptions {
+            supersede: own(&options.supersede),
+            ..options.without(&loaded.foreign_ids)
+        };
+        Eval {
+            idempotency_key: key.as_ref().map(own),
+            config,
+            files: read,
+            options,
+        }
     });
     let mut evals: Vec<_> = evals.collect();
     let batch = evals.len() as u32;
     // Files that run one after the other cannot wait for each other's counts.
-    let batch_key = if batch > 1 && !args.bail { uuid::Uuid::new_v4().to_string() } else { String::new() };
-    for gate in evals.iter_mut().filter_map(|eval| eval.options.gate.as_mut()) {
+    let batch_key = if batch > 1 && !args.bail {
+        uuid::Uuid::new_v4().to_string()
+    } else {
+        String::new()
+    };
+    for gate in evals
+        .iter_mut()
+        .filter_map(|eval| eval.options.gate.as_mut())
+    {
         gate.batch = batch;
         gate.batch_key.clone_from(&batch_key);
     }
@@ -286,20 +371,32 @@ fn prepare(args: &Args, mut configs: Vec<PathBuf>, is_batch: bool, farm: &Farm) 
 }
 
 pub async fn send(farm: &Farm, eval: Eval) -> Result<Run> {
-    let Eval { config, files, options, idempotency_key } = eval;
+    let Eval {
+        config,
+        files,
+        options,
+        idempotency_key,
+    } = eval;
     Ok(match &farm.local {
         Some(local) => {
             let (files, idempotency_key) = (Arc::new(Disk), idempotency_key.unwrap_or_default());
             local
                 .coordinator
-                .submit(Submission { files, config, options, idempotency_key, submitted_by: String::new() })
+                .submit(Submission {
+                    files,
+                    config,
+                    options,
+                    idempotency_key,
+                    submitted_by: String::new(),
+                })
                 .await?
         }
         None => {
             let request = SubmitRunRequest {
                 config_path: config.to_string_lossy().into_owned(),
                 options: Some(options),
-                idempotency_key: idempotency_key.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+                idempotency_key: idempotency_key
+                    .unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
                 ..Default::default()
             };
             upload::submit(farm, &files, request).await?
@@ -309,9 +406,16 @@ pub async fn send(farm: &Farm, eval: Eval) -> Result<Run> {
 
 async fn submit(farm: &Farm, eval: Eval) -> Result<Run> {
     let run = send(farm, eval).await?;
-    run.notices.iter().for_each(|notice| remark(format!("notice: {notice}")));
+    run.notices
+        .iter()
+        .for_each(|notice| remark(format!("notice: {notice}")));
     if run.id != 0 {
-        remark(format!("Run {}, {}: {}", run.id, full_name(&run), show::run::size(&run)));
+        remark(format!(
+            "Run {}, {}: {}",
+            run.id,
+            full_name(&run),
+            show::run::size(&run)
+        ));
     }
     Ok(run)
 }
@@ -322,11 +426,18 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
     }
     let (configs, is_batch) = args.config.files()?;
     if is_batch && args.regrade_run.is_some() {
-        return Err(Error::Usage("a regrade takes one eval file, and not a folder".to_owned()));
+        return Err(Error::Usage(
+            "a regrade takes one eval file, and not a folder".to_owned(),
+        ));
     }
     let mut evals = prepare(&args, configs, is_batch, farm)?.into_iter();
 
-    let RunControls { concurrency, detach: detaches, exports, .. } = &args.controls;
+    let RunControls {
+        concurrency,
+        detach: detaches,
+        exports,
+        ..
+    } = &args.controls;
     if args.dry_run || *detaches {
         let mut runs = Vec::new();
         for eval in evals {
@@ -357,12 +468,21 @@ pub async fn run(mut args: Args, farm: &Farm, format: Format) -> Result<u8> {
 }
 
 pub async fn again(
-    Again { run: run_id, controls }: Again,
+    Again {
+        run: run_id,
+        controls,
+    }: Again,
     retry_errored: bool,
     farm: &Farm,
     format: Format,
 ) -> Result<u8> {
-    let RunControls { concurrency, budget_usd, budget_tokens, deadline, .. } = controls;
+    let RunControls {
+        concurrency,
+        budget_usd,
+        budget_tokens,
+        deadline,
+        ..
+    } = controls;
     let request = ResumeRunRequest {
         run_id,
         retry_errored,
@@ -372,12 +492,22 @@ pub async fn again(
         deadline_seconds: deadline.map(seconds),
     };
     controls.exports.prepare()?;
-    let run = farm.client().resume_run(request).await.map_err(Error::from)?.into_inner();
-    remark(format!("Run {run_id}, {}: {} left", full_name(&run), counted(run.counts().open, "job")));
+    let run = farm
+        .client()
+        .resume_run(request)
+        .await
+        .map_err(Error::from)?
+        .into_inner();
+    remark(format!(
+        "Run {run_id}, {}: {} left",
+        full_name(&run),
+        counted(run.counts().open, "job")
+    ));
     if controls.detach {
         return detach(farm, vec![run], false, format).await;
     }
-    let mut foreground = ForegroundRuns::begin(farm, &controls.exports, run.concurrency, format).await?;
+    let mut foreground =
+        ForegroundRuns::begin(farm, &controls.exports, run.concurrency, format).await?;
     foreground.add(run);
     let followed = foreground.follow().await;
     foreground.end(followed, false).await

@@ -1,6 +1,8 @@
 //! `results search`, `results context` and `results index`.
 
-use evalfarm_proto::{ContextRequest, IndexRequest, IndexResponse, ListResultsRequest, SearchRequest};
+use evalfarm_proto::{
+    ContextRequest, IndexRequest, IndexResponse, ListResultsRequest, SearchRequest,
+};
 use evalfarm_report::figures::counted;
 use evalfarm_report::{Page, history};
 
@@ -58,23 +60,53 @@ pub enum Command {
 
 async fn index(farm: &Farm, mut rebuild: bool) -> Result<IndexResponse> {
     loop {
-        let left =
-            farm.client().index_results(IndexRequest { rebuild: std::mem::take(&mut rebuild) }).await?.into_inner();
+        let left = farm
+            .client()
+            .index_results(IndexRequest {
+                rebuild: std::mem::take(&mut rebuild),
+            })
+            .await?
+            .into_inner();
         if left.unindexed_runs == 0 {
             return Ok(left);
         }
-        remark(format!("Indexing: {} left", counted(left.unindexed_runs, "run")));
+        remark(format!(
+            "Indexing: {} left",
+            counted(left.unindexed_runs, "run")
+        ));
     }
 }
 
 pub async fn search(command: Command, farm: &Farm, format: Format) -> Result<()> {
     match command {
-        Command::Search { query, run, status, sources, filter, limit } => {
-            let ListResultsRequest { case_id, agent, outcome, .. } =
-                filter.request(0, if status == "all" { "" } else { &status });
-            let request =
-                SearchRequest { query: query.join(" "), run_id: run, outcome, sources, case_id, agent, limit };
-            let mut found = farm.client().search_results(request.clone()).await?.into_inner();
+        Command::Search {
+            query,
+            run,
+            status,
+            sources,
+            filter,
+            limit,
+        } => {
+            let ListResultsRequest {
+                case_id,
+                agent,
+                outcome,
+                ..
+            } = filter.request(0, if status == "all" { "" } else { &status });
+            let request = SearchRequest {
+                query: query.join(" "),
+                run_id: run,
+                outcome,
+                sources,
+                case_id,
+                agent,
+                limit,
+            };
+            let mut found = farm
+                .client()
+                .search_results(request.clone())
+                .await?
+                .into_inner();
             // A farm's leader catches up by itself.
             if found.unindexed_runs > 0 && farm.local.is_some() {
                 index(farm, false).await?;
@@ -82,13 +114,36 @@ pub async fn search(command: Command, farm: &Farm, format: Format) -> Result<()>
             }
             format.page(&found, history::hits)
         }
-        Command::Context { run, job, filter, around, before, after } => {
-            let ListResultsRequest { run_id, case_id, agent, .. } = filter.request(run, "");
-            let request = ContextRequest { run_id, job, case_id, agent, around, before, after };
-            format.page(farm.client().get_context(request).await?.get_ref(), history::context)
+        Command::Context {
+            run,
+            job,
+            filter,
+            around,
+            before,
+            after,
+        } => {
+            let ListResultsRequest {
+                run_id,
+                case_id,
+                agent,
+                ..
+            } = filter.request(run, "");
+            let request = ContextRequest {
+                run_id,
+                job,
+                case_id,
+                agent,
+                around,
+                before,
+                after,
+            };
+            format.page(
+                farm.client().get_context(request).await?.get_ref(),
+                history::context,
+            )
         }
-        Command::Index { rebuild } => {
-            format.page(&index(farm, rebuild).await?, |_| Page::saying("Every ended run is in the index."))
-        }
+        Command::Index { rebuild } => format.page(&index(farm, rebuild).await?, |_| {
+            Page::saying("Every ended run is in the index.")
+        }),
     }
 }

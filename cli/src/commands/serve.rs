@@ -42,38 +42,69 @@ pub struct Args {
     #[arg(long, hide = true)]
     runs_dir: Option<PathBuf>,
     /// A PEM certificate chain, to serve TLS
-    #[arg(long, env = "EVALFARM_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    #[arg(
+        long,
+        env = "EVALFARM_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key"
+    )]
     tls_cert: Option<PathBuf>,
-    #[arg(long, env = "EVALFARM_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    #[arg(
+        long,
+        env = "EVALFARM_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert"
+    )]
     tls_key: Option<PathBuf>,
     /// How long a worker or the leader may be silent before its work goes to another. Too short a lease pays for jobs twice [default: 10s]
     #[arg(long, env = "EVALFARM_LEASE", value_name = "TIME", value_parser = lease, help_heading = "Farm")]
     lease: Option<Duration>,
     /// postgres://user:password@host/database, with ?sslmode=verify-full&sslrootcert=FILE for TLS. Without any farm
     /// setting, the local history is served
-    #[arg(long, env = "EVALFARM_DATABASE_URL", hide_env_values = true, value_name = "URL", help_heading = "Farm")]
+    #[arg(
+        long,
+        env = "EVALFARM_DATABASE_URL",
+        hide_env_values = true,
+        value_name = "URL",
+        help_heading = "Farm"
+    )]
     database_url: Option<String>,
     #[command(flatten)]
     backends: Backends,
 }
 
 pub fn address(text: &str) -> std::result::Result<SocketAddr, String> {
-    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    let found = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next());
     found.ok_or_else(|| "write a host and a port, such as 127.0.0.1:8787".to_owned())
 }
 
 fn lease(text: &str) -> std::result::Result<Duration, String> {
-    Some(args::duration(text)?).filter(|lease| lease.as_secs() >= 1).ok_or_else(|| "a lease is at least 1s".to_owned())
+    Some(args::duration(text)?)
+        .filter(|lease| lease.as_secs() >= 1)
+        .ok_or_else(|| "a lease is at least 1s".to_owned())
 }
 
 impl Args {
     async fn listener(&self, coordinator: &Coordinator) -> Result<Listener> {
-        let (host, port) =
-            (self.host.clone().unwrap_or(self.listen.ip().to_string()), self.port.unwrap_or(self.listen.port()));
-        let address = (&*host, port).to_socket_addrs().ok().and_then(Iterator::min);
-        let address =
-            address.ok_or_else(|| Error::Usage("--host takes a name or an address, such as 127.0.0.1".to_owned()))?;
-        let tls = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| Tls { certificate, key });
+        let (host, port) = (
+            self.host.clone().unwrap_or(self.listen.ip().to_string()),
+            self.port.unwrap_or(self.listen.port()),
+        );
+        let address = (&*host, port)
+            .to_socket_addrs()
+            .ok()
+            .and_then(Iterator::min);
+        let address = address.ok_or_else(|| {
+            Error::Usage("--host takes a name or an address, such as 127.0.0.1".to_owned())
+        })?;
+        let tls = self
+            .tls_cert
+            .clone()
+            .zip(self.tls_key.clone())
+            .map(|(certificate, key)| Tls { certificate, key });
         Ok(coordinator.listen(address, tls).await?)
     }
 
@@ -94,14 +125,26 @@ impl Args {
         shutdown: CancellationToken,
     ) -> Result<()> {
         if self.open {
-            let url = owner_token.map_or_else(|| Ok(listener.url()), OwnerToken::write_sign_in_page)?;
-            let failed = |error| remark(format!("Cannot open a browser: {error}. Open the address yourself."));
+            let url =
+                owner_token.map_or_else(|| Ok(listener.url()), OwnerToken::write_sign_in_page)?;
+            let failed = |error| {
+                remark(format!(
+                    "Cannot open a browser: {error}. Open the address yourself."
+                ))
+            };
             tokio::task::spawn_blocking(move || webbrowser::open(&url).unwrap_or_else(failed));
         }
         let pages = |authenticator| {
-            Site { authenticator, workspace: workspace.into(), is_local: coordinator.is_local() }.routes()
+            Site {
+                authenticator,
+                workspace: workspace.into(),
+                is_local: coordinator.is_local(),
+            }
+            .routes()
         };
-        Ok(coordinator.serve(listener, evalfarm_mcp_server::over_http(), pages, shutdown).await?)
+        Ok(coordinator
+            .serve(listener, evalfarm_mcp_server::over_http(), pages, shutdown)
+            .await?)
     }
 
     async fn local(&self, global: &Global) -> Result<()> {
@@ -110,12 +153,26 @@ impl Args {
         let owner_token = OwnerToken::store(&listener)?;
         let resident = Resident::start(&local).await?;
         if let Some(url) = global.farm_url() {
-            remark(format!("This shows the local history. The farm's own dashboard is at {url}"));
+            remark(format!(
+                "This shows the local history. The farm's own dashboard is at {url}"
+            ));
         }
-        let way_in = owner_token.as_ref().map_or_else(|| listener.url(), OwnerToken::instructions);
-        remark(format!("The dashboard is at {way_in}\nCtrl-C stops it. Runs that it started can then be resumed."));
+        let way_in = owner_token
+            .as_ref()
+            .map_or_else(|| listener.url(), OwnerToken::instructions);
+        remark(format!(
+            "The dashboard is at {way_in}\nCtrl-C stops it. Runs that it started can then be resumed."
+        ));
         let indexing = AbortOnDropHandle::new(tokio::spawn(local.coordinator.clone().keep_index()));
-        let served = self.serve(&local.coordinator, listener, owner_token.as_ref(), workspace, shutdown).await;
+        let served = self
+            .serve(
+                &local.coordinator,
+                listener,
+                owner_token.as_ref(),
+                workspace,
+                shutdown,
+            )
+            .await;
         drop(indexing);
         resident.stop().await?;
         local.coordinator.close().await;
@@ -123,10 +180,16 @@ impl Args {
     }
 
     async fn farm(&self, database_url: &str, global: &Global) -> Result<()> {
-        let (workspace, (queue, storage)) = (self.workspace(false)?, self.backends.connect().await?);
+        let (workspace, (queue, storage)) =
+            (self.workspace(false)?, self.backends.connect().await?);
         let (name, store) = (process_name(), Store::postgres(database_url).await?);
         let parts = global.parts(storage, queue, None)?;
-        let coordinator = Coordinator::farm(name.clone(), store, parts, self.lease.unwrap_or(DEFAULT_LEASE));
+        let coordinator = Coordinator::farm(
+            name.clone(),
+            store,
+            parts,
+            self.lease.unwrap_or(DEFAULT_LEASE),
+        );
         let (listener, [shutdown]) = (self.listener(&coordinator).await?, signals::listen()?);
         let owner_token = OwnerToken::store(&listener)?;
         if let Some(token) = &owner_token {
@@ -135,7 +198,15 @@ impl Args {
         }
         let coordinating = tokio::spawn(coordinator.start(shutdown.clone()).await?);
         tracing::info!(name, url = listener.url(), "coordinator is listening");
-        let served = self.serve(&coordinator, listener, owner_token.as_ref(), workspace, shutdown.clone()).await;
+        let served = self
+            .serve(
+                &coordinator,
+                listener,
+                owner_token.as_ref(),
+                workspace,
+                shutdown.clone(),
+            )
+            .await;
         shutdown.cancel();
         coordinating.await.ok();
         served
@@ -150,6 +221,12 @@ pub async fn serve(args: Args, global: &Global) -> Result<()> {
     }
     match given(&args.database_url) {
         None if args.backends.are_unset() => args.local(global).await,
-        url => args.farm(url.ok_or_else(|| super::operate::missing("DATABASE_URL"))?, global).await,
+        url => {
+            args.farm(
+                url.ok_or_else(|| super::operate::missing("DATABASE_URL"))?,
+                global,
+            )
+            .await
+        }
     }
 }

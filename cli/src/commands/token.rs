@@ -14,7 +14,13 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     /// Work on the farm's database itself, as the first token needs. It goes before --url
-    #[arg(long, env = "EVALFARM_DATABASE_URL", hide_env_values = true, global = true, value_name = "URL")]
+    #[arg(
+        long,
+        env = "EVALFARM_DATABASE_URL",
+        hide_env_values = true,
+        global = true,
+        value_name = "URL"
+    )]
     database_url: Option<String>,
 }
 
@@ -44,16 +50,41 @@ async fn through_api(command: &Command, farm: Farm) -> Result<Vec<Token>> {
     let mut client = farm.client();
     Ok(match command {
         Command::Create { name, role } => {
-            vec![client.create_token(CreateTokenRequest { name: name.clone(), role: role.clone() }).await?.into_inner()]
+            vec![
+                client
+                    .create_token(CreateTokenRequest {
+                        name: name.clone(),
+                        role: role.clone(),
+                    })
+                    .await?
+                    .into_inner(),
+            ]
         }
-        Command::List => client.list_tokens(ListTokensRequest {}).await?.into_inner().tokens,
+        Command::List => {
+            client
+                .list_tokens(ListTokensRequest {})
+                .await?
+                .into_inner()
+                .tokens
+        }
         Command::Revoke { name } => {
-            vec![client.revoke_token(RevokeTokenRequest { name: name.clone() }).await?.into_inner()]
+            vec![
+                client
+                    .revoke_token(RevokeTokenRequest { name: name.clone() })
+                    .await?
+                    .into_inner(),
+            ]
         }
     })
 }
 
-pub async fn token(Args { command, database_url }: Args, global: &Global) -> Result<()> {
+pub async fn token(
+    Args {
+        command,
+        database_url,
+    }: Args,
+    global: &Global,
+) -> Result<()> {
     let tokens = match given(&database_url) {
         Some(url) => in_database(&command, Tokens(&Store::postgres(url).await?)).await?,
         None => through_api(&command, Farm::connect(global).await?).await?,
@@ -65,17 +96,31 @@ pub async fn token(Args { command, database_url }: Args, global: &Global) -> Res
                 true => {
                     "This token is for `evalfarm serve` on the local history. For a farm, set EVALFARM_DATABASE_URL."
                 }
-                false => "Sign in to the dashboard with this token, or give it to clients as EVALFARM_TOKEN.",
+                false => {
+                    "Sign in to the dashboard with this token, or give it to clients as EVALFARM_TOKEN."
+                }
             });
             remark("It is not shown again.");
-            global.format.print(&tokens[0], |token| format!("{}\n", token.secret))
+            global
+                .format
+                .print(&tokens[0], |token| format!("{}\n", token.secret))
         }
-        Command::Revoke { .. } => global.format.print(&tokens[0], |token| format!("Revoked {}\n", token.name)),
+        Command::Revoke { .. } => global
+            .format
+            .print(&tokens[0], |token| format!("Revoked {}\n", token.name)),
         Command::List => global.format.print(&tokens, |tokens| {
             let row = |token: &Token| {
-                [token.name.clone(), token.role.clone(), local_time(&token.created_at), local_time(&token.revoked_at)]
+                [
+                    token.name.clone(),
+                    token.role.clone(),
+                    local_time(&token.created_at),
+                    local_time(&token.revoked_at),
+                ]
             };
-            table(["name", "role", "created", "revoked"], tokens.iter().map(row))
+            table(
+                ["name", "role", "created", "revoked"],
+                tokens.iter().map(row),
+            )
         }),
     }
 }

@@ -35,14 +35,25 @@ pub async fn trace(args: Args, farm: &Farm, format: Format) -> Result<()> {
         Some(job) => job,
         None => most_telling_job(&args, farm).await?,
     };
-    let pieces = farm.client().get_trace(GetTraceRequest { run_id: args.run, job }).await?.into_inner();
+    let pieces = farm
+        .client()
+        .get_trace(GetTraceRequest {
+            run_id: args.run,
+            job,
+        })
+        .await?
+        .into_inner();
     let mut before = "[\n";
     each_line(pieces, |line| match format {
-        Format::Text | Format::Markdown => {
-            format.plain(&show::trace::event(&serde_json::from_str(line).map_err(Error::Trace)?))
-        }
+        Format::Text | Format::Markdown => format.plain(&show::trace::event(
+            &serde_json::from_str(line).map_err(Error::Trace)?,
+        )),
         Format::Json => show::out(format!("{}{line}", std::mem::replace(&mut before, ",\n"))),
     })
     .await?;
-    if format == Format::Json { show::out("\n]\n") } else { Ok(()) }
+    if format == Format::Json {
+        show::out("\n]\n")
+    } else {
+        Ok(())
+    }
 }

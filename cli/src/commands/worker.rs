@@ -43,7 +43,9 @@ pub struct Args {
 
 fn pool(text: &str) -> std::result::Result<String, String> {
     let name = text.trim();
-    is_pool_name(name).then(|| name.to_owned()).ok_or_else(|| "use up to 64 of a-z, 0-9, _ and -".to_owned())
+    is_pool_name(name)
+        .then(|| name.to_owned())
+        .ok_or_else(|| "use up to 64 of a-z, 0-9, _ and -".to_owned())
 }
 
 fn policy(file: &Path) -> Result<Policy> {
@@ -52,21 +54,37 @@ fn policy(file: &Path) -> Result<Policy> {
 
 async fn serve_metrics(address: SocketAddr, worker: Arc<Worker>) -> Result<()> {
     let ready = async |State(worker): State<Arc<Worker>>| {
-        if worker.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+        if worker.is_ready() {
+            StatusCode::OK
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
     };
     let metrics = async |State(worker): State<Arc<Worker>>| {
-        ([(header::CONTENT_TYPE, evalfarm_coordinator::METRICS_TYPE)], worker.metrics.render())
+        (
+            [(header::CONTENT_TYPE, evalfarm_coordinator::METRICS_TYPE)],
+            worker.metrics.render(),
+        )
     };
-    let app =
-        axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    let app = axum::Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics));
     let listener = tokio::net::TcpListener::bind(address).await;
-    let listener = listener.map_err(|error| Error::Usage(format!("cannot listen on {address}: {error}")))?;
+    let listener =
+        listener.map_err(|error| Error::Usage(format!("cannot listen on {address}: {error}")))?;
     tokio::spawn(axum::serve(listener, app.with_state(worker)).into_future());
     Ok(())
 }
 
 pub async fn work(args: Args) -> Result<()> {
-    let trust = Trust::Listed(Arc::new(args.trust_file.as_deref().map(policy).transpose()?.unwrap_or_default()));
+    let trust = Trust::Listed(Arc::new(
+        args.trust_file
+            .as_deref()
+            .map(policy)
+            .transpose()?
+            .unwrap_or_default(),
+    ));
     let (queue, storage) = args.backends.connect().await?;
     let name = process_name();
     let settings = Settings {

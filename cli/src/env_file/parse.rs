@@ -31,33 +31,51 @@ fn first_line(text: &str) -> &str {
 }
 
 fn is_blank_or_comment(line: &str) -> bool {
-    line.trim_start().chars().next().is_none_or(|first| first == '#')
+    line.trim_start()
+        .chars()
+        .next()
+        .is_none_or(|first| first == '#')
 }
 
 fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_.".contains(c))
 }
 
 /// `text` begins after the opening quote. Only a comment may follow the closing one.
 fn closing_quote(text: &str, quote: char) -> Option<usize> {
     let mut quotes = text.match_indices(quote).map(|(at, _)| at);
-    let is_escaped = |at: usize| text[..at].bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1;
+    let is_escaped = |at: usize| {
+        text[..at]
+            .bytes()
+            .rev()
+            .take_while(|&byte| byte == b'\\')
+            .count()
+            % 2
+            == 1
+    };
     let ends_line = |at: &usize| is_blank_or_comment(first_line(&text[at + 1..]));
     // The second way is for a Windows path, such as "C:\data\".
-    quotes.find(|&at| !is_escaped(at)).filter(ends_line).or_else(|| first_line(text).rfind(quote).filter(ends_line))
+    quotes
+        .find(|&at| !is_escaped(at))
+        .filter(ends_line)
+        .or_else(|| first_line(text).rfind(quote).filter(ends_line))
 }
 
 fn unescape(text: &str) -> String {
     let mut value = String::with_capacity(text.len());
     let mut characters = text.chars().peekable();
     while let Some(character) = characters.next() {
-        value.push(match characters.next_if(|next| character == '\\' && "nr\"\\".contains(*next)) {
-            Some('n') => '\n',
-            Some('r') => '\r',
-            Some(escaped) => escaped,
-            None => character,
-        });
+        value.push(
+            match characters.next_if(|next| character == '\\' && "nr\"\\".contains(*next)) {
+                Some('n') => '\n',
+                Some('r') => '\r',
+                Some(escaped) => escaped,
+                None => character,
+            },
+        );
     }
     value
 }
@@ -65,7 +83,11 @@ fn unescape(text: &str) -> String {
 /// A `#` within a word is part of the value, as in a password.
 fn without_comment(line: &str) -> &str {
     let starts_comment = |&at: &usize| at == 0 || line[..at].ends_with(BLANKS);
-    let end = line.match_indices('#').map(|(at, _)| at).find(starts_comment).unwrap_or(line.len());
+    let end = line
+        .match_indices('#')
+        .map(|(at, _)| at)
+        .find(starts_comment)
+        .unwrap_or(line.len());
     line[..end].trim_end()
 }
 
@@ -74,17 +96,38 @@ fn assignment(text: &str) -> Option<Assignment<'_>> {
     let line = first_line(text);
     let (name, written) = line.split_once('=')?;
     let name = name.trim();
-    let name = name.strip_prefix("export").filter(|rest| rest.starts_with(BLANKS)).map_or(name, str::trim_start);
+    let name = name
+        .strip_prefix("export")
+        .filter(|rest| rest.starts_with(BLANKS))
+        .map_or(name, str::trim_start);
     let written = written.trim_start_matches(BLANKS);
-    let Some(quote) = written.chars().next().filter(|first| "\"'".contains(*first)) else {
+    let Some(quote) = written
+        .chars()
+        .next()
+        .filter(|first| "\"'".contains(*first))
+    else {
         let value = without_comment(written).to_owned();
-        return Some(Assignment { name, value, is_literal: false, length: line.len() });
+        return Some(Assignment {
+            name,
+            value,
+            is_literal: false,
+            length: line.len(),
+        });
     };
     let start = line.len() - written.len() + 1;
     let end = start + closing_quote(&text[start..], quote)?;
     let is_literal = quote == '\'';
-    let value = if is_literal { text[start..end].to_owned() } else { unescape(&text[start..end]) };
-    Some(Assignment { name, value, is_literal, length: end + first_line(&text[end..]).len() })
+    let value = if is_literal {
+        text[start..end].to_owned()
+    } else {
+        unescape(&text[start..end])
+    };
+    Some(Assignment {
+        name,
+        value,
+        is_literal,
+        length: end + first_line(&text[end..]).len(),
+    })
 }
 
 /// Fills `${NAME}` and `${NAME:-default}`. `None` when the value grows too long.
@@ -106,7 +149,10 @@ fn expand(mut text: &str, value_of: impl Fn(&str) -> Option<String>) -> Option<S
 
 /// `environment` gives the variables that are already set.
 pub fn parse(text: &str, environment: impl Fn(&str) -> Option<String>) -> Parsed {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     let mut parsed = Parsed::default();
     let mut rest = text.as_str();
     let mut line_number = 1;
@@ -115,11 +161,18 @@ pub fn parse(text: &str, environment: impl Fn(&str) -> Option<String>) -> Parsed
         if !is_blank_or_comment(&rest[..length]) {
             let found = assignment(rest);
             length = found.as_ref().map_or(length, |found| found.length);
-            let value_of = |name: &str| environment(name).or_else(|| parsed.variables.get(name).cloned());
-            let variable = found.filter(|found| is_name(found.name) && !found.value.contains('\0')).and_then(|found| {
-                let value = if found.is_literal { found.value } else { expand(&found.value, value_of)? };
-                Some((found.name.to_owned(), value))
-            });
+            let value_of =
+                |name: &str| environment(name).or_else(|| parsed.variables.get(name).cloned());
+            let variable = found
+                .filter(|found| is_name(found.name) && !found.value.contains('\0'))
+                .and_then(|found| {
+                    let value = if found.is_literal {
+                        found.value
+                    } else {
+                        expand(&found.value, value_of)?
+                    };
+                    Some((found.name.to_owned(), value))
+                });
             match variable {
                 Some(variable) => parsed.variables.extend([variable]),
                 None => parsed.bad_lines.push(line_number),
@@ -136,7 +189,9 @@ mod tests {
     use super::*;
 
     fn value_of_a(text: &str) -> Option<String> {
-        parse(text, |name| (name == "SET").then(|| "outside".to_owned())).variables.remove("A")
+        parse(text, |name| (name == "SET").then(|| "outside".to_owned()))
+            .variables
+            .remove("A")
     }
 
     #[test]
@@ -166,7 +221,10 @@ mod tests {
         for (text, value) in [
             ("A=pass#word", "pass#word"),
             (r#"A="say \"hi\"""#, r#"say "hi""#),
-            ("B=b\nSET=inside\nA=${B}/${SET}/${NONE}/${NONE:-usual}", "b/outside//usual"),
+            (
+                "B=b\nSET=inside\nA=${B}/${SET}/${NONE}/${NONE:-usual}",
+                "b/outside//usual",
+            ),
             ("A='${SET}'", "${SET}"),
         ] {
             assert_eq!(value_of_a(text).as_deref(), Some(value), "{text}");
@@ -175,7 +233,10 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_named_and_costs_no_other() {
-        let parsed = parse("A='two\nlines'\nB=\"open\nC=1\n\n=2\nD=\0\nE=\"x\" y\nF=3", |_| None);
+        let parsed = parse(
+            "A='two\nlines'\nB=\"open\nC=1\n\n=2\nD=\0\nE=\"x\" y\nF=3",
+            |_| None,
+        );
         assert_eq!(parsed.bad_lines, [3, 6, 7, 8]);
         assert!(parsed.variables.keys().eq(["A", "C", "F"]));
         let doubling = parse(&format!("A=x\n{}", "A=${A}${A}\n".repeat(100)), |_| None);
@@ -184,12 +245,22 @@ mod tests {
 
     #[test]
     fn any_text_gives_only_variables_that_can_be_set() {
-        let pieces = ["A", "é", "=", "\"", "'", "\\", "\n", "\r", " ", "#", "${", "}", "\0", "export ", "\nB="];
+        let pieces = [
+            "A", "é", "=", "\"", "'", "\\", "\n", "\r", " ", "#", "${", "}", "\0", "export ",
+            "\nB=",
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let text: String = (0..random.usize(..16)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let text: String = (0..random.usize(..16))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             let variables = parse(&text, |_| None).variables;
-            assert!(variables.iter().all(|(name, value)| is_name(name) && !value.contains('\0')), "{text:?}");
+            assert!(
+                variables
+                    .iter()
+                    .all(|(name, value)| is_name(name) && !value.contains('\0')),
+                "{text:?}"
+            );
         }
     }
 }

@@ -30,12 +30,21 @@ const COLUMNS: [&str; 17] = [
 ];
 
 fn jobs(farm: &Farm, run_id: u64) -> impl Stream<Item = Result<JobResult>> {
-    super::results(farm, ListResultsRequest { run_id, ..Default::default() })
+    super::results(
+        farm,
+        ListResultsRequest {
+            run_id,
+            ..Default::default()
+        },
+    )
 }
 
 /// A spreadsheet would run a cell that begins like a formula, even after spaces.
 fn inert(text: String) -> String {
-    if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+    if text
+        .trim_start()
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    {
         format!("'{text}")
     } else {
         text
@@ -44,9 +53,12 @@ fn inert(text: String) -> String {
 
 pub async fn csv(farm: &Farm, run_id: u64, mut out: impl Write) -> Result<()> {
     // Without a byte order mark, Excel does not read UTF-8.
-    out.write_all("\u{feff}".as_bytes()).map_err(Error::Output)?;
+    out.write_all("\u{feff}".as_bytes())
+        .map_err(Error::Output)?;
     // Texts are all quoted, since some locales split cells at a semicolon.
-    let mut table = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(out);
+    let mut table = csv::WriterBuilder::new()
+        .quote_style(csv::QuoteStyle::NonNumeric)
+        .from_writer(out);
     let failed = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => Error::Output(error),
         other => Error::Output(std::io::Error::other(format!("{other:?}"))),
@@ -55,7 +67,14 @@ pub async fn csv(farm: &Farm, run_id: u64, mut out: impl Write) -> Result<()> {
     let mut jobs = pin!(jobs(farm, run_id));
     while let Some(job) = jobs.try_next().await? {
         let spend = job.spend.unwrap_or_default();
-        let figures = (run_id, job.job, job.repeat, job.score, job.latency_ms, job.tool_calls);
+        let figures = (
+            run_id,
+            job.job,
+            job.repeat,
+            job.score,
+            job.latency_ms,
+            job.tool_calls,
+        );
         let texts = [
             job.case_id,
             job.agent,
@@ -67,9 +86,11 @@ pub async fn csv(farm: &Farm, run_id: u64, mut out: impl Write) -> Result<()> {
             job.extracted_json,
         ];
         // An empty cell is unknown, where a number would pass for the whole.
-        let tokens =
-            [spend.input_tokens, spend.output_tokens].map(|count| (spend.calls_without_usage == 0).then_some(count));
-        table.serialize((figures, tokens, spend.cost_usd, texts.map(inert))).map_err(failed)?;
+        let tokens = [spend.input_tokens, spend.output_tokens]
+            .map(|count| (spend.calls_without_usage == 0).then_some(count));
+        table
+            .serialize((figures, tokens, spend.cost_usd, texts.map(inert)))
+            .map_err(failed)?;
     }
     table.flush().map_err(Error::Output)
 }
@@ -83,9 +104,14 @@ pub async fn json_lines(farm: &Farm, run_id: u64, mut out: impl Write) -> Result
 }
 
 pub async fn traces(farm: &Farm, run_id: u64, mut out: impl Write) -> Result<()> {
-    let mut pieces = farm.client().export_traces(RunRequest { run_id }).await?.into_inner();
+    let mut pieces = farm
+        .client()
+        .export_traces(RunRequest { run_id })
+        .await?
+        .into_inner();
     while let Some(piece) = pieces.message().await? {
-        out.write_all(piece.text.as_bytes()).map_err(Error::Output)?;
+        out.write_all(piece.text.as_bytes())
+            .map_err(Error::Output)?;
     }
     Ok(())
 }

@@ -63,7 +63,9 @@ fn read<T: DeserializeOwned>(file: &Path) -> Option<T> {
 /// Of two writers that come at once, one leaves its marker and the other leaves none.
 fn try_to_mark(folder: &Path, run: &Identity) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
-    let marker = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+    let marker = tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o666))
+        .tempfile_in(folder)?;
     serde_json::to_writer(&marker, run)?;
     match marker.persist_noclobber(folder.join(MARKER)) {
         Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error),
@@ -77,7 +79,10 @@ fn take(folder: &Path, run: &Identity) -> io::Result<bool> {
     if !marker.exists() {
         // A CI system's artifacts often come back without their hidden files.
         let has_files = WRITTEN.iter().any(|name| folder.join(name).exists());
-        let is_own = || read(&folder.join("results.json")).is_some_and(|results: ResultsJson| results.run.is(run));
+        let is_own = || {
+            read(&folder.join("results.json"))
+                .is_some_and(|results: ResultsJson| results.run.is(run))
+        };
         if has_files && !is_own() {
             return Ok(false);
         }

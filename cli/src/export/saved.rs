@@ -53,7 +53,10 @@ struct Totals {
 
 impl Totals {
     fn add(&mut self, pair: Pair) {
-        let (tally, mut trials) = (self.agents.entry(pair.agent.clone()).or_default(), Trials::default());
+        let (tally, mut trials) = (
+            self.agents.entry(pair.agent.clone()).or_default(),
+            Trials::default(),
+        );
         for job in pair.runs {
             self.jobs += 1;
             tally.planned += 1;
@@ -63,7 +66,9 @@ impl Totals {
                 None if job.error.is_some() => "errored",
                 _ => {
                     trials = trials + Trials::new(job.pass.into(), 1);
-                    job.run_duration_ms.into_iter().for_each(|ms| tally.latencies.add(ms as u64));
+                    job.run_duration_ms
+                        .into_iter()
+                        .for_each(|ms| tally.latencies.add(ms as u64));
                     "failed"
                 }
             };
@@ -74,7 +79,13 @@ impl Totals {
                     case_id: excerpt(&pair.scenario_id, 200),
                     agent: excerpt(&pair.agent, 200),
                     outcome: outcome.to_owned(),
-                    cause: excerpt(job.error.as_ref().or(job.failures.first()).map_or("", String::as_str), 600),
+                    cause: excerpt(
+                        job.error
+                            .as_ref()
+                            .or(job.failures.first())
+                            .map_or("", String::as_str),
+                        600,
+                    ),
                     ..JobResult::default()
                 });
             }
@@ -88,7 +99,13 @@ impl Totals {
         let text = |key: &str| excerpt(metadata[key].as_str().unwrap_or_default(), 600);
         let agents = self.agents.iter().map(|(agent, tally)| AgentSummary {
             spend: None,
-            ..AgentSummary::new(excerpt(agent, 200), String::new(), String::new(), tally, true)
+            ..AgentSummary::new(
+                excerpt(agent, 200),
+                String::new(),
+                String::new(),
+                tally,
+                true,
+            )
         });
         Run {
             name: text("run_id"),
@@ -127,16 +144,28 @@ impl<'de> Deserialize<'de> for Totals {
 
 /// The run, and the first of its jobs that did not pass.
 pub fn read(path: &Path) -> Result<(Run, Vec<JobResult>)> {
-    let unreadable =
-        |why: String| Error::Usage(format!("cannot read {}: {why}. --input takes a run's folder", path.display()));
+    let unreadable = |why: String| {
+        Error::Usage(format!(
+            "cannot read {}: {why}. --input takes a run's folder",
+            path.display()
+        ))
+    };
     let file = std::fs::File::open(path).map_err(|error| unreadable(error.to_string()))?;
-    let Saved { version, run, metadata, scenarios } =
-        serde_json::from_reader(BufReader::new(file)).map_err(|error| unreadable(error.to_string()))?;
+    let Saved {
+        version,
+        run,
+        metadata,
+        scenarios,
+    } = serde_json::from_reader(BufReader::new(file))
+        .map_err(|error| unreadable(error.to_string()))?;
     if let Some(version) = version.filter(|&version| version > RESULTS_VERSION) {
         let path = path.display();
         return Err(Error::Usage(format!(
             "{path} was written in format {version} by a newer evalfarm. Upgrade this one"
         )));
     }
-    Ok((run.unwrap_or_else(|| scenarios.run(&metadata)), scenarios.not_passed))
+    Ok((
+        run.unwrap_or_else(|| scenarios.run(&metadata)),
+        scenarios.not_passed,
+    ))
 }

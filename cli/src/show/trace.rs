@@ -9,13 +9,28 @@ use evalfarm_report::requests::{model_detail, retry_detail};
 
 /// Text from outside is indented, so that it cannot pass for one of our headings.
 fn block(heading: &str, detail: &str, text: &str) -> String {
-    let body: String = printable(text).lines().map(|line| format!("    {line}\n")).collect();
-    format!("\n{} {}\n{body}", style(excerpt(heading, 300)).bold(), style(excerpt(detail, 1000)).dim())
+    let body: String = printable(text)
+        .lines()
+        .map(|line| format!("    {line}\n"))
+        .collect();
+    format!(
+        "\n{} {}\n{body}",
+        style(excerpt(heading, 300)).bold(),
+        style(excerpt(detail, 1000)).dim()
+    )
 }
 
 fn tool_call(kind: &str, call: &ToolCall) -> String {
-    let heading = format!("{kind} {}{}", call.tool, if call.is_error { " (error)" } else { "" });
-    let detail = format!("{}, {}", call.server.as_deref().unwrap_or("no server"), duration(call.duration_ms as u64));
+    let heading = format!(
+        "{kind} {}{}",
+        call.tool,
+        if call.is_error { " (error)" } else { "" }
+    );
+    let detail = format!(
+        "{}, {}",
+        call.server.as_deref().unwrap_or("no server"),
+        duration(call.duration_ms as u64)
+    );
     let mut text = format!("{}\n→ {}", call.arguments, call.text);
     if !call.stderr.is_empty() {
         text += &format!("\nstderr:\n{}", call.stderr);
@@ -24,15 +39,23 @@ fn tool_call(kind: &str, call: &ToolCall) -> String {
 }
 
 fn model_call(who: &str, call: &ModelCall) -> String {
-    let reasoning = call.reasoning.as_deref().filter(|reasoning| !reasoning.is_empty());
-    let reasoning = reasoning.map(|reasoning| block("Reasoning", "no part of the answer", reasoning));
+    let reasoning = call
+        .reasoning
+        .as_deref()
+        .filter(|reasoning| !reasoning.is_empty());
+    let reasoning =
+        reasoning.map(|reasoning| block("Reasoning", "no part of the answer", reasoning));
     reasoning.unwrap_or_default() + &block(who, &model_detail(call), &call.text)
 }
 
 fn result(result: &JobResult) -> String {
     let mut lines = String::new();
     for check in &result.grade.checks {
-        lines += &format!("{} {}\n", if check.passed { "pass" } else { "FAIL" }, excerpt(&check.label, 300));
+        lines += &format!(
+            "{} {}\n",
+            if check.passed { "pass" } else { "FAIL" },
+            excerpt(&check.label, 300)
+        );
         if !check.passed {
             lines += &format!(
                 "       expected {}\n       actual   {}\n",
@@ -47,27 +70,50 @@ fn result(result: &JobResult) -> String {
     if let Some(error) = &result.error {
         lines += &format!("{} error: {error}\n", error.origin.name());
     }
-    let score = if result.outcome.is_scored() { format!("score {:.2}, ", result.grade.score()) } else { String::new() };
-    block(&format!("Result: {}", result.outcome.name()), &format!("{score}{}", duration(result.latency_ms)), &lines)
+    let score = if result.outcome.is_scored() {
+        format!("score {:.2}, ", result.grade.score())
+    } else {
+        String::new()
+    };
+    block(
+        &format!("Result: {}", result.outcome.name()),
+        &format!("{score}{}", duration(result.latency_ms)),
+        &lines,
+    )
 }
 
 pub fn event(event: &Event) -> String {
     match event {
         Event::Start(start) => {
             let (run, job, model) = (start.run, start.job, start.provider.qualify(&start.model));
-            let line =
-                format!("Run {run}, job {job}: {}, by {} ({model}), repeat {}", start.case, start.agent, start.repeat);
+            let line = format!(
+                "Run {run}, job {job}: {}, by {} ({model}), repeat {}",
+                start.case, start.agent, start.repeat
+            );
             excerpt(&line, 1000) + "\n"
         }
         Event::Session(session) => {
-            let lines: Vec<_> =
-                session.instructions.lines().chain(session.repairs.iter().map(String::as_str)).collect();
-            block(&format!("Server {}", session.server), &figures::session(session), &lines.join("\n"))
+            let lines: Vec<_> = session
+                .instructions
+                .lines()
+                .chain(session.repairs.iter().map(String::as_str))
+                .collect();
+            block(
+                &format!("Server {}", session.server),
+                &figures::session(session),
+                &lines.join("\n"),
+            )
         }
         Event::Prompt(prompt) => {
-            let attached: Vec<_> =
-                prompt.attachments.iter().map(|attachment| format!("+ {}", attachment.name)).collect();
-            let system = prompt.system.as_deref().map(|system| block("System", "", system));
+            let attached: Vec<_> = prompt
+                .attachments
+                .iter()
+                .map(|attachment| format!("+ {}", attachment.name))
+                .collect();
+            let system = prompt
+                .system
+                .as_deref()
+                .map(|system| block("System", "", system));
             system.unwrap_or_default() + &block("User", &attached.join(" "), &prompt.text)
         }
         Event::ModelCall(call) => model_call("Model", call),
@@ -76,7 +122,11 @@ pub fn event(event: &Event) -> String {
         Event::Step(step) => tool_call(&format!("Scenario's {}:", step.phase.name()), &step.call),
         Event::End(_) => String::new(),
         Event::JudgeCall(judged) => model_call(&format!("Judge {}", judged.judge), &judged.call),
-        Event::Restart(restart) => block("Attempt given up", "the job starts again", &restart.error.message),
+        Event::Restart(restart) => block(
+            "Attempt given up",
+            "the job starts again",
+            &restart.error.message,
+        ),
         Event::Result(ended) => result(ended),
     }
 }

@@ -50,12 +50,17 @@ struct Progress {
 }
 
 fn all_passed(run: &StoredRun) -> bool {
-    run.agents.iter().all(|agent| agent.tally.passed == agent.tally.planned)
+    run.agents
+        .iter()
+        .all(|agent| agent.tally.passed == agent.tally.planned)
 }
 
 /// What the run's own results say, whatever the baseline did.
 fn verdict_by_itself(run: &StoredRun) -> Verdict {
-    Verdict::of(run.agents.iter().map(|agent| &agent.tally), run.row.options.min_pass_rate.or(Some(0.0)))
+    Verdict::of(
+        run.agents.iter().map(|agent| &agent.tally),
+        run.row.options.min_pass_rate.or(Some(0.0)),
+    )
 }
 
 impl Coordinator {
@@ -78,10 +83,17 @@ impl Coordinator {
         progress.retain(|of, _| gated.iter().any(|row| row.run_round() == *of));
         let mut outcome = Ok(());
         for run in self.store.completed(gated).await? {
-            let decided = match self.decide(&run, progress.entry(run.row.run_round()).or_default()).await {
+            let decided = match self
+                .decide(&run, progress.entry(run.row.run_round()).or_default())
+                .await
+            {
                 // Asking again cannot help, and the run must not hang.
                 Err(error) if error.code() != tonic::Code::Unavailable && run.unfinished() == 0 => {
-                    Ok(Some(uncompared(&run, Verdict::Incomplete, format!("The gate could not decide: {error}."))))
+                    Ok(Some(uncompared(
+                        &run,
+                        Verdict::Incomplete,
+                        format!("The gate could not decide: {error}."),
+                    )))
                 }
                 decided => decided,
             };
@@ -108,38 +120,61 @@ impl Coordinator {
         if (is_open && !options.stop_early) || self.is_confirming(run).await? {
             return Ok(None);
         }
-        let baseline = match self.store.run(run.row.baseline_id.unwrap_or_default()).await {
+        let baseline = match self
+            .store
+            .run(run.row.baseline_id.unwrap_or_default())
+            .await
+        {
             Err(Error::NoRun(_)) if is_open => return Ok(None),
             Err(Error::NoRun(_)) => return self.without_baseline(run, &options).await.map(Some),
             baseline => baseline?,
         };
         let pair = Match::of_runs(&baseline, run, &agent_pairs(&options.agent_pairs)?);
         if progress.untried.is_none() {
-            progress.untried = self.untried_gate(&pair, &options, &mut progress.watches).await?;
+            progress.untried = self
+                .untried_gate(&pair, &options, &mut progress.watches)
+                .await?;
         }
-        let Some((mut gate, mut details)) = progress.untried.clone() else { return Ok(None) };
-        if !self.add_fresh_trials(&pair, &mut gate, &mut details).await? {
+        let Some((mut gate, mut details)) = progress.untried.clone() else {
+            return Ok(None);
+        };
+        if !self
+            .add_fresh_trials(&pair, &mut gate, &mut details)
+            .await?
+        {
             return Ok(None);
         }
         let batch = self.batch_of(&run.row, options.batch).await?;
         gate.pool = batch.pool;
         let wave = gate.next_wave();
-        let is_settled = self.join_pool(&run.row, &gate, &batch, wave.is_some()).await?;
+        let is_settled = self
+            .join_pool(&run.row, &gate, &batch, wave.is_some())
+            .await?;
         if let Some(wave) = wave {
-            return self.start_wave(&pair, &options, &gate, &wave).await.map(|()| None);
+            return self
+                .start_wave(&pair, &options, &gate, &wave)
+                .await
+                .map(|()| None);
         }
         if !is_settled {
             return Ok(None);
         }
-        let is_uncompared =
-            pair.is_ambiguous() || gate.agents.iter().any(|agent| agent.pairing.leaves_too_many_unpaired());
-        details.may_hide_regression = !gate.unsettled_suspects().is_empty() || (is_uncompared && !all_passed(run));
+        let is_uncompared = pair.is_ambiguous()
+            || gate
+                .agents
+                .iter()
+                .any(|agent| agent.pairing.leaves_too_many_unpaired());
+        details.may_hide_regression =
+            !gate.unsettled_suspects().is_empty() || (is_uncompared && !all_passed(run));
         let mut report = self.report(&pair, &gate, true).await?;
         let compared = Verdict::named(&report.verdict).unwrap_or(Verdict::Incomplete);
         report.verdict = compared.max(verdict_by_itself(run)).name().to_owned();
         let slides = slides(&pair, &gate, details.older_run).join(" ");
         report.reason = format!("{slides} {}", report.reason).trim().to_owned();
-        Ok(Some(Comparison { gate: Some(details), ..report }))
+        Ok(Some(Comparison {
+            gate: Some(details),
+            ..report
+        }))
     }
 
     /// `None` while the run has jobs left and has not clearly regressed.
@@ -152,14 +187,25 @@ impl Coordinator {
         let rules = rules(options, pair.after);
         let is_open = pair.after.unfinished() > 0;
         // Also at the end, so that the verdict does not depend on how quickly the last jobs came.
-        let stopped = if options.stop_early { self.regressed_so_far(pair, rules, watches).await? } else { Vec::new() };
+        let stopped = if options.stop_early {
+            self.regressed_so_far(pair, rules, watches).await?
+        } else {
+            Vec::new()
+        };
         if is_open && stopped.is_empty() {
             return Ok(None);
         }
         let mut evidence = self.evidence(pair).await?;
-        stopped.iter().for_each(|&agent| evidence[agent].stopped_early = true);
-        self.add_lapsed_cases(pair, &options.baseline, &mut evidence).await?;
-        let older = if is_open { None } else { self.older_run(pair.before, &options.baseline).await? };
+        stopped
+            .iter()
+            .for_each(|&agent| evidence[agent].stopped_early = true);
+        self.add_lapsed_cases(pair, &options.baseline, &mut evidence)
+            .await?;
+        let older = if is_open {
+            None
+        } else {
+            self.older_run(pair.before, &options.baseline).await?
+        };
         if let Some(older) = &older {
             self.add_older_run(older, pair, &mut evidence).await?;
         }
@@ -175,10 +221,22 @@ impl Coordinator {
         Ok(Some((gate, details)))
     }
 
-    async fn add_older_run(&self, older: &StoredRun, pair: &Match<'_>, evidence: &mut [Evidence]) -> Result<()> {
+    async fn add_older_run(
+        &self,
+        older: &StoredRun,
+        pair: &Match<'_>,
+        evidence: &mut [Evidence],
+    ) -> Result<()> {
         let since_older = Match::of_runs(older, pair.after, &[]);
-        for (agents, found) in since_older.agents.iter().zip(self.evidence(&since_older).await?) {
-            let place = pair.agents.iter().position(|own| own.after.agent_index == agents.after.agent_index);
+        for (agents, found) in since_older
+            .agents
+            .iter()
+            .zip(self.evidence(&since_older).await?)
+        {
+            let place = pair
+                .agents
+                .iter()
+                .position(|own| own.after.agent_index == agents.after.agent_index);
             place.inspect(|&place| evidence[place].since_older_run = Some(found.pairing.pairs));
         }
         Ok(())
@@ -190,12 +248,16 @@ impl Coordinator {
             Some(id) => format!("The baseline, run {id}, was deleted."),
             None => baseline::none_yet(&options.baseline),
         };
-        Ok(match all_passed(run) && self.store.is_reference(&options.baseline).await? {
-            true => {
-                uncompared(run, Verdict::Passed, format!("{missing} Every job passed, so nothing can have regressed."))
-            }
-            false => uncompared(run, Verdict::Inconclusive, missing),
-        })
+        Ok(
+            match all_passed(run) && self.store.is_reference(&options.baseline).await? {
+                true => uncompared(
+                    run,
+                    Verdict::Passed,
+                    format!("{missing} Every job passed, so nothing can have regressed."),
+                ),
+                false => uncompared(run, Verdict::Inconclusive, missing),
+            },
+        )
     }
 }
 
@@ -203,7 +265,10 @@ impl Coordinator {
 fn slides(pair: &Match, gate: &Gate, older_run: Option<u64>) -> Vec<String> {
     let sentence = |place: usize| {
         let pairs = gate.agents[place].since_older_run.as_ref()?;
-        let (before, after) = (pairs.rate_before()?.value, pairs.reversed().rate_before()?.value);
+        let (before, after) = (
+            pairs.rate_before()?.value,
+            pairs.reversed().rate_before()?.value,
+        );
         Some(format!(
             "{} has slid from {:.1}% to {:.1}% since run {}, too slowly to show from one run to the next.",
             pair.agents[place].after.agent,
@@ -220,5 +285,10 @@ fn slides(pair: &Match, gate: &Gate, older_run: Option<u64>) -> Vec<String> {
 
 fn uncompared(run: &StoredRun, verdict: Verdict, reason: String) -> Comparison {
     let verdict = verdict.max(verdict_by_itself(run)).name().to_owned();
-    Comparison { run_id: run.row.id, verdict, reason, ..Comparison::default() }
+    Comparison {
+        run_id: run.row.id,
+        verdict,
+        reason,
+        ..Comparison::default()
+    }
 }

@@ -1,7 +1,8 @@
 //! What a run's rollups say about it: why jobs went wrong, and what each agent did.
 
 use evalfarm_proto::{
-    AgentDetail, ExtractedValue, FailureGroup, FlakyCase, RunSummary, ToolSequence, ToolUsage, Tries,
+    AgentDetail, ExtractedValue, FailureGroup, FlakyCase, RunSummary, ToolSequence, ToolUsage,
+    Tries,
 };
 use evalfarm_stats::rollup::{CountRow, Kind};
 
@@ -29,8 +30,18 @@ pub fn tool_usage(count: &CountRow) -> ToolUsage {
 
 fn tries(agent: &AgentRow, repeats: u32) -> Vec<Tries> {
     let counts = &agent.tally.case_counts;
-    let ks = USUAL_TRIES.into_iter().filter(|&k| k < repeats).chain([repeats]);
-    ks.filter_map(|k| Some(Tries { k, any_passes: counts.pass_at(k)?, all_pass: counts.pass_all(k)? })).collect()
+    let ks = USUAL_TRIES
+        .into_iter()
+        .filter(|&k| k < repeats)
+        .chain([repeats]);
+    ks.filter_map(|k| {
+        Some(Tries {
+            k,
+            any_passes: counts.pass_at(k)?,
+            all_pass: counts.pass_all(k)?,
+        })
+    })
+    .collect()
 }
 
 impl Coordinator {
@@ -39,8 +50,16 @@ impl Coordinator {
         for group in self.store.causes(run).await?.commonest(FAILURE_GROUPS) {
             groups.push(FailureGroup {
                 jobs: group.jobs,
-                example: self.store.result(run.id, group.example_job).await?.map(Into::into),
-                began_in_run: self.store.cause_began(run, group.kind, group.label_key).await?.unwrap_or(run.id),
+                example: self
+                    .store
+                    .result(run.id, group.example_job)
+                    .await?
+                    .map(Into::into),
+                began_in_run: self
+                    .store
+                    .cause_began(run, group.kind, group.label_key)
+                    .await?
+                    .unwrap_or(run.id),
                 divergence: group.divergence,
                 signature: group.signature,
             });
@@ -53,15 +72,25 @@ impl Coordinator {
         let mut agents = Vec::new();
         for agent in &stored.agents {
             let has_flaky = agent.tally.case_counts.flaky() > 0;
-            let flaky =
-                if has_flaky { store.flaky_cases(id, agent.agent_index, FLAKY_CASES).await? } else { Vec::new() };
+            let flaky = if has_flaky {
+                store
+                    .flaky_cases(id, agent.agent_index, FLAKY_CASES)
+                    .await?
+            } else {
+                Vec::new()
+            };
             let flaky = flaky.into_iter().map(|case| FlakyCase {
                 trials: Some(case.trials().into()),
                 job: case.first_job,
                 case_id: case.case_id,
             });
             let (tries, agent) = (tries(agent, stored.row.repeats), agent.agent.clone());
-            agents.push(AgentDetail { agent, tries, flaky: flaky.collect(), ..AgentDetail::default() });
+            agents.push(AgentDetail {
+                agent,
+                tries,
+                flaky: flaky.collect(),
+                ..AgentDetail::default()
+            });
         }
         for count in store.commonest(id, Kind::Tool, TOOLS).await? {
             agents[count.agent_index].tools.push(tool_usage(&count));
@@ -81,11 +110,23 @@ impl Coordinator {
                 example_job: count.example_job,
             });
         }
-        for CountRow { agent_index, label, detail, jobs, .. } in
-            store.commonest(id, Kind::Value, VALUES_OF_A_NAME).await?
+        for CountRow {
+            agent_index,
+            label,
+            detail,
+            jobs,
+            ..
+        } in store.commonest(id, Kind::Value, VALUES_OF_A_NAME).await?
         {
-            agents[agent_index].values.push(ExtractedValue { name: label, value_json: detail, jobs: jobs as u64 });
+            agents[agent_index].values.push(ExtractedValue {
+                name: label,
+                value_json: detail,
+                jobs: jobs as u64,
+            });
         }
-        Ok(RunSummary { run: Some(self.view(id).await?), agents })
+        Ok(RunSummary {
+            run: Some(self.view(id).await?),
+            agents,
+        })
     }
 }

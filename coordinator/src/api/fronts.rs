@@ -22,7 +22,10 @@ impl Coordinator {
             async move {
                 if let (Some(caller), Some(needed)) = (caller, role_for(call.uri().path())) {
                     if caller.role < needed {
-                        let refusal = Error::Forbidden { needed: needed.name(), held: caller.role.name() };
+                        let refusal = Error::Forbidden {
+                            needed: needed.name(),
+                            held: caller.role.name(),
+                        };
                         return Ok(Status::from(refusal).into_http());
                     }
                     call.extensions_mut().insert(caller);
@@ -34,16 +37,25 @@ impl Coordinator {
 }
 
 /// Runs behind the guard.
-pub async fn lend_client(State(coordinator): State<Coordinator>, mut request: Request, next: Next) -> Response {
+pub async fn lend_client(
+    State(coordinator): State<Coordinator>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let caller = request.extensions().get::<Caller>().cloned();
-    request.extensions_mut().insert(coordinator.client_for(caller));
+    request
+        .extensions_mut()
+        .insert(coordinator.client_for(caller));
     next.run(request).await
 }
 
 #[tonic::async_trait]
 impl Authenticator for Guard {
     async fn admit(&self, secret: Option<&str>) -> Result<(Client, Option<Caller>), Status> {
-        let caller = self.identify(secret, Role::Read).await.map_err(crate::auth::guard::to_stranger)?;
+        let caller = self
+            .identify(secret, Role::Read)
+            .await
+            .map_err(crate::auth::guard::to_stranger)?;
         Ok((self.coordinator.clone().client_for(caller.clone()), caller))
     }
 }

@@ -57,7 +57,10 @@ impl Listener {
             true => format!("localhost:{}", self.address.port()),
             false => self.address.to_string(),
         };
-        format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" })
+        format!(
+            "{}://{address}",
+            if self.tls.is_some() { "https" } else { "http" }
+        )
     }
 }
 
@@ -65,22 +68,39 @@ impl Coordinator {
     /// Beyond loopback, this is refused until a token is in use.
     pub async fn listen(&self, address: SocketAddr, tls: Option<Tls>) -> Result<Listener> {
         if !address.ip().is_loopback() {
-            if self.store.tokens().await?.iter().all(|token| token.revoked_at_ms.is_some()) {
+            if self
+                .store
+                .tokens()
+                .await?
+                .iter()
+                .all(|token| token.revoked_at_ms.is_some())
+            {
                 return Err(Error::NeedsTokens(address));
             }
             if tls.is_none() {
-                tracing::warn!("serving without TLS: tokens cross the network in the clear unless a proxy adds it");
+                tracing::warn!(
+                    "serving without TLS: tokens cross the network in the clear unless a proxy adds it"
+                );
             }
         }
         let tls = match tls {
-            Some(tls) => Some(RustlsConfig::from_pem_file(tls.certificate, tls.key).await.map_err(Error::Tls)?),
+            Some(tls) => Some(
+                RustlsConfig::from_pem_file(tls.certificate, tls.key)
+                    .await
+                    .map_err(Error::Tls)?,
+            ),
             None => None,
         };
         let owner_token = (!self.store.has_tokens().await?).then(OwnerToken::generate);
         let bind = || {
             let socket = TcpListener::bind(address)?;
             socket.set_nonblocking(true)?;
-            Ok(Listener { address: socket.local_addr()?, socket, tls, owner_token })
+            Ok(Listener {
+                address: socket.local_addr()?,
+                socket,
+                tls,
+                owner_token,
+            })
         };
         bind().map_err(|error| Error::Listen(address, error))
     }
@@ -93,7 +113,12 @@ impl Coordinator {
         pages: impl FnOnce(Arc<dyn Authenticator>) -> Router,
         shutdown: CancellationToken,
     ) -> Result<()> {
-        let Listener { socket, address, tls, owner_token } = listener;
+        let Listener {
+            socket,
+            address,
+            tls,
+            owner_token,
+        } = listener;
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -103,35 +128,61 @@ impl Coordinator {
         let grpc = Routes::new(self.service())
             .add_service(health_service)
             .add_service(reflection().build_v1().expect("the descriptors are valid"))
-            .add_service(reflection().build_v1alpha().expect("the descriptors are valid"));
-        let guard = Guard { coordinator: self.clone(), owner_token };
+            .add_service(
+                reflection()
+                    .build_v1alpha()
+                    .expect("the descriptors are valid"),
+            );
+        let guard = Guard {
+            coordinator: self.clone(),
+            owner_token,
+        };
         let app = Router::new()
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))
-            .route("/api/{call}", post(json_api::call).layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES)))
+            .route(
+                "/api/{call}",
+                post(json_api::call).layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES)),
+            )
             .with_state(self.clone())
-            .merge(fronts.route_layer(middleware::from_fn_with_state(self.clone(), crate::api::fronts::lend_client)))
+            .merge(fronts.route_layer(middleware::from_fn_with_state(
+                self.clone(),
+                crate::api::fronts::lend_client,
+            )))
             .merge(grpc.into_axum_router())
-            .layer(middleware::from_fn_with_state(guard.clone(), guard::for_calls))
+            .layer(middleware::from_fn_with_state(
+                guard.clone(),
+                guard::for_calls,
+            ))
             .fallback_service(
-                pages(Arc::new(guard.clone())).layer(middleware::from_fn_with_state(guard, guard::for_pages)),
+                pages(Arc::new(guard.clone()))
+                    .layer(middleware::from_fn_with_state(guard, guard::for_pages)),
             )
             .into_make_service();
 
         let handle = axum_server::Handle::new();
-        let server =
-            axum_server::from_tcp(socket).map_err(|error| Error::Listen(address, error))?.handle(handle.clone());
+        let server = axum_server::from_tcp(socket)
+            .map_err(|error| Error::Listen(address, error))?
+            .handle(handle.clone());
         let serving = async {
             match tls {
-                Some(tls) => server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor)).serve(app).await,
+                Some(tls) => {
+                    server
+                        .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor))
+                        .serve(app)
+                        .await
+                }
                 None => server.acceptor(NoDelayAcceptor).serve(app).await,
             }
         };
         let reporting_health = async {
             loop {
-                let status =
-                    if self.readiness().await.is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
+                let status = if self.readiness().await.is_ok() {
+                    ServingStatus::Serving
+                } else {
+                    ServingStatus::NotServing
+                };
                 for service in ["", <FarmServer<Self> as tonic::server::NamedService>::NAME] {
                     health.set_service_status(service, status).await;
                 }
@@ -150,16 +201,23 @@ impl Coordinator {
     }
 
     async fn readiness(&self) -> std::result::Result<(), &'static str> {
-        self.store.ping().await.map_err(|_| "Postgres does not answer\n")?;
-        if self.queue.is_connected() { Ok(()) } else { Err("NATS is not connected\n") }
+        self.store
+            .ping()
+            .await
+            .map_err(|_| "Postgres does not answer\n")?;
+        if self.queue.is_connected() {
+            Ok(())
+        } else {
+            Err("NATS is not connected\n")
+        }
     }
 }
 
 async fn ready(State(coordinator): State<Coordinator>) -> (StatusCode, &'static str) {
-    coordinator
-        .readiness()
-        .await
-        .map_or_else(|why| (StatusCode::SERVICE_UNAVAILABLE, why), |()| (StatusCode::OK, "ok\n"))
+    coordinator.readiness().await.map_or_else(
+        |why| (StatusCode::SERVICE_UNAVAILABLE, why),
+        |()| (StatusCode::OK, "ok\n"),
+    )
 }
 
 async fn metrics(State(coordinator): State<Coordinator>) -> impl IntoResponse {

@@ -27,13 +27,19 @@ fn replies<T>(stream: impl Stream<Item = crate::Result<T>> + Send + 'static) -> 
 }
 
 fn caller<T>(request: &Request<T>) -> String {
-    request.extensions().get::<Caller>().map(|caller| caller.name.clone()).unwrap_or_default()
+    request
+        .extensions()
+        .get::<Caller>()
+        .map(|caller| caller.name.clone())
+        .unwrap_or_default()
 }
 
 /// A version's number would be given out again, and an eval file that names it would then run other content.
 fn name_to_delete(request: &SavedRequest) -> crate::Result<&str> {
     match request.version {
-        Some(_) => Err(Error::Request("one `version` cannot be deleted. Leave it out to delete all".to_owned())),
+        Some(_) => Err(Error::Request(
+            "one `version` cannot be deleted. Leave it out to delete all".to_owned(),
+        )),
         None => Ok(&request.name),
     }
 }
@@ -43,8 +49,14 @@ impl Coordinator {
         FarmServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    async fn submit_upload(&self, upload: Upload, request: SubmitRunRequest, caller: String) -> crate::Result<Run> {
-        self.submit(spawn_blocking(|| upload.finish(request, caller)).await??).await
+    async fn submit_upload(
+        &self,
+        upload: Upload,
+        request: SubmitRunRequest,
+        caller: String,
+    ) -> crate::Result<Run> {
+        self.submit(spawn_blocking(|| upload.finish(request, caller)).await??)
+            .await
     }
 }
 
@@ -56,19 +68,30 @@ impl Farm for Coordinator {
 
     async fn submit_run(&self, request: Request<SubmitRunRequest>) -> Reply<Run> {
         let caller = caller(&request);
-        reply(self.submit_upload(Upload::new()?, request.into_inner(), caller).await)
+        reply(
+            self.submit_upload(Upload::new()?, request.into_inner(), caller)
+                .await,
+        )
     }
 
     async fn upload_run(&self, request: Request<Streaming<UploadRunRequest>>) -> Reply<Run> {
-        let (caller, mut parts, mut upload) = (caller(&request), request.into_inner(), Upload::new()?);
+        let (caller, mut parts, mut upload) =
+            (caller(&request), request.into_inner(), Upload::new()?);
         loop {
             let next = tokio::time::timeout(UPLOAD_SILENCE, parts.message()).await;
-            match next.map_err(|_| Status::deadline_exceeded("the upload has stalled"))??.and_then(|next| next.part) {
+            match next
+                .map_err(|_| Status::deadline_exceeded("the upload has stalled"))??
+                .and_then(|next| next.part)
+            {
                 Some(Part::Chunk(chunk)) => {
-                    let appending = spawn_blocking(move || upload.append(&chunk.path, &chunk.data).map(|()| upload));
+                    let appending = spawn_blocking(move || {
+                        upload.append(&chunk.path, &chunk.data).map(|()| upload)
+                    });
                     upload = appending.await.map_err(Error::from)??;
                 }
-                Some(Part::Submit(request)) => return reply(self.submit_upload(upload, request, caller).await),
+                Some(Part::Submit(request)) => {
+                    return reply(self.submit_upload(upload, request, caller).await);
+                }
                 None => return Err(Status::invalid_argument("an upload must end with `submit`")),
             }
         }
@@ -83,11 +106,20 @@ impl Farm for Coordinator {
     }
 
     async fn wait_run(&self, request: Request<RunRequest>) -> Reply<Run> {
-        reply(self.clone().watch(request.get_ref().run_id).try_fold(Run::default(), async |_, run| Ok(run)).await)
+        reply(
+            self.clone()
+                .watch(request.get_ref().run_id)
+                .try_fold(Run::default(), async |_, run| Ok(run))
+                .await,
+        )
     }
 
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
-        reply(self.runs(request.into_inner()).await.map(|runs| ListRunsResponse { runs }))
+        reply(
+            self.runs(request.into_inner())
+                .await
+                .map(|runs| ListRunsResponse { runs }),
+        )
     }
 
     async fn list_labels(&self, _: Request<ListLabelsRequest>) -> Reply<Labels> {
@@ -106,14 +138,25 @@ impl Farm for Coordinator {
 
     async fn delete_run(&self, request: Request<RunRequest>) -> Reply<DeletedRuns> {
         let id = request.get_ref().run_id;
-        reply(self.delete(id).await.map(|()| DeletedRuns { run_ids: vec![id] }))
+        reply(
+            self.delete(id)
+                .await
+                .map(|()| DeletedRuns { run_ids: vec![id] }),
+        )
     }
 
     async fn prune_runs(&self, request: Request<PruneRunsRequest>) -> Reply<DeletedRuns> {
-        reply(self.prune(request.into_inner()).await.map(|run_ids| DeletedRuns { run_ids }))
+        reply(
+            self.prune(request.into_inner())
+                .await
+                .map(|run_ids| DeletedRuns { run_ids }),
+        )
     }
 
-    async fn list_results(&self, request: Request<ListResultsRequest>) -> Reply<ListResultsResponse> {
+    async fn list_results(
+        &self,
+        request: Request<ListResultsRequest>,
+    ) -> Reply<ListResultsResponse> {
         reply(self.results(request.into_inner()).await)
     }
 
@@ -122,11 +165,18 @@ impl Farm for Coordinator {
     }
 
     async fn get_run_tools(&self, request: Request<RunRequest>) -> Reply<RunTools> {
-        reply(self.tools_of_run(request.get_ref().run_id).await.map(|servers| RunTools { servers }))
+        reply(
+            self.tools_of_run(request.get_ref().run_id)
+                .await
+                .map(|servers| RunTools { servers }),
+        )
     }
 
     async fn get_trace(&self, request: Request<GetTraceRequest>) -> Reply<Replies<TraceText>> {
-        replies(self.clone().trace(request.get_ref().run_id, request.get_ref().job))
+        replies(
+            self.clone()
+                .trace(request.get_ref().run_id, request.get_ref().job),
+        )
     }
 
     async fn export_traces(&self, request: Request<RunRequest>) -> Reply<Replies<TraceText>> {
@@ -171,7 +221,11 @@ impl Farm for Coordinator {
     }
 
     async fn check_text(&self, request: Request<CheckTextRequest>) -> Reply<CheckTextResponse> {
-        reply(spawn_blocking(move || crate::analysis::check::check_text(request.get_ref())).await.map_err(Error::from)?)
+        reply(
+            spawn_blocking(move || crate::analysis::check::check_text(request.get_ref()))
+                .await
+                .map_err(Error::from)?,
+        )
     }
 
     async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ServerTools> {
@@ -181,7 +235,9 @@ impl Farm for Coordinator {
         if eval.config_yaml.is_empty() && !eval.files.contains_key(&eval.config_path) {
             eval.config_yaml = "scenarios: []".to_owned();
         }
-        let submission = spawn_blocking(|| Upload::new()?.finish(eval, caller)).await.map_err(Error::from)??;
+        let submission = spawn_blocking(|| Upload::new()?.finish(eval, caller))
+            .await
+            .map_err(Error::from)??;
         reply(self.tools(submission, server).await)
     }
 
@@ -199,11 +255,18 @@ impl Farm for Coordinator {
     }
 
     async fn list_prompts(&self, request: Request<ListSavedRequest>) -> Reply<SavedPrompts> {
-        reply(self.list_saved(request.into_inner()).await.map(|(prompts, total)| SavedPrompts { prompts, total }))
+        reply(
+            self.list_saved(request.into_inner())
+                .await
+                .map(|(prompts, total)| SavedPrompts { prompts, total }),
+        )
     }
 
     async fn delete_prompt(&self, request: Request<SavedRequest>) -> Reply<DeletedVersions> {
-        reply(self.delete_saved::<SavedPrompt>(name_to_delete(request.get_ref())?).await)
+        reply(
+            self.delete_saved::<SavedPrompt>(name_to_delete(request.get_ref())?)
+                .await,
+        )
     }
 
     async fn save_dataset(&self, request: Request<SavedDataset>) -> Reply<SavedDataset> {
@@ -216,14 +279,24 @@ impl Farm for Coordinator {
     }
 
     async fn list_datasets(&self, request: Request<ListSavedRequest>) -> Reply<SavedDatasets> {
-        reply(self.list_saved(request.into_inner()).await.map(|(datasets, total)| SavedDatasets { datasets, total }))
+        reply(
+            self.list_saved(request.into_inner())
+                .await
+                .map(|(datasets, total)| SavedDatasets { datasets, total }),
+        )
     }
 
     async fn delete_dataset(&self, request: Request<SavedRequest>) -> Reply<DeletedVersions> {
-        reply(self.delete_saved::<SavedDataset>(name_to_delete(request.get_ref())?).await)
+        reply(
+            self.delete_saved::<SavedDataset>(name_to_delete(request.get_ref())?)
+                .await,
+        )
     }
 
-    async fn generate_dataset(&self, request: Request<GenerateDatasetRequest>) -> Reply<SavedDataset> {
+    async fn generate_dataset(
+        &self,
+        request: Request<GenerateDatasetRequest>,
+    ) -> Reply<SavedDataset> {
         let caller = caller(&request);
         reply(self.write_dataset(request.into_inner(), &caller).await)
     }
@@ -232,11 +305,17 @@ impl Farm for Coordinator {
         reply(self.grade_text(request.into_inner()).await)
     }
 
-    async fn suggest_checks(&self, request: Request<SuggestChecksRequest>) -> Reply<SuggestedChecks> {
+    async fn suggest_checks(
+        &self,
+        request: Request<SuggestChecksRequest>,
+    ) -> Reply<SuggestedChecks> {
         reply(self.checks_from_trace(request.into_inner()).await)
     }
 
-    async fn draft_test_cases(&self, request: Request<CatalogueRequest>) -> Reply<DraftedTestCases> {
+    async fn draft_test_cases(
+        &self,
+        request: Request<CatalogueRequest>,
+    ) -> Reply<DraftedTestCases> {
         reply(self.draft_cases(request.into_inner()).await)
     }
 
@@ -249,7 +328,10 @@ impl Farm for Coordinator {
         reply(self.review(request.into_inner(), &caller).await)
     }
 
-    async fn search_tool_reviews(&self, request: Request<SearchToolReviewsRequest>) -> Reply<ToolReviews> {
+    async fn search_tool_reviews(
+        &self,
+        request: Request<SearchToolReviewsRequest>,
+    ) -> Reply<ToolReviews> {
         reply(self.reviews(request.into_inner()).await)
     }
 
@@ -258,11 +340,20 @@ impl Farm for Coordinator {
     }
 
     async fn create_token(&self, request: Request<CreateTokenRequest>) -> Reply<Token> {
-        reply(self.tokens().create(&request.get_ref().name, &request.get_ref().role).await)
+        reply(
+            self.tokens()
+                .create(&request.get_ref().name, &request.get_ref().role)
+                .await,
+        )
     }
 
     async fn list_tokens(&self, _: Request<ListTokensRequest>) -> Reply<ListTokensResponse> {
-        reply(self.tokens().list().await.map(|tokens| ListTokensResponse { tokens }))
+        reply(
+            self.tokens()
+                .list()
+                .await
+                .map(|tokens| ListTokensResponse { tokens }),
+        )
     }
 
     async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Reply<Token> {

@@ -20,10 +20,16 @@ left out of pass rates. Call a difference real only when `compare` does. After e
 /// Each `[run N]` and `[run N, case ID]`, once.
 fn cited(text: &str) -> Vec<(u64, &str)> {
     let mut cited = Vec::new();
-    for (inside, _) in text.split("[run ").skip(1).filter_map(|rest| rest.split_once(']')) {
+    for (inside, _) in text
+        .split("[run ")
+        .skip(1)
+        .filter_map(|rest| rest.split_once(']'))
+    {
         let (run, case) = inside.split_once(", case ").unwrap_or((inside, ""));
         let citation = run.trim().parse().ok().map(|run| (run, case.trim()));
-        cited.extend(citation.filter(|citation| !cited.contains(citation) && cited.len() < MAX_CITATIONS));
+        cited.extend(
+            citation.filter(|citation| !cited.contains(citation) && cited.len() < MAX_CITATIONS),
+        );
     }
     cited
 }
@@ -35,43 +41,73 @@ impl Coordinator {
             return Err(Error::Request("ask a question".to_owned()));
         }
         let prompt = match request.run_id {
-            Some(run) => format!("This is about run {}.\n{}", self.store.run_row(run).await?.id, request.question),
+            Some(run) => format!(
+                "This is about run {}.\n{}",
+                self.store.run_row(run).await?.id,
+                request.question
+            ),
             None => request.question,
         };
-        let mut worker_request =
-            NextTurn { agent, prompt, tools: queries::offered(request.run_id), earlier: Vec::new() };
+        let mut worker_request = NextTurn {
+            agent,
+            prompt,
+            tools: queries::offered(request.run_id),
+            earlier: Vec::new(),
+        };
         let mut made = Vec::new();
         for _ in 0..MAX_TURNS {
             let mut turn = self.reach_model(&worker_request).await?;
             if turn.calls.is_empty() {
                 let citations = self.citations(&turn.text).await?;
-                return Ok(Answer { text: turn.text, written_by_model: request.model, citations, queries: made });
+                return Ok(Answer {
+                    text: turn.text,
+                    written_by_model: request.model,
+                    citations,
+                    queries: made,
+                });
             }
             for (place, call) in turn.calls.iter_mut().enumerate() {
                 let answered = if place < MAX_CALLS_A_TURN {
                     made.push(excerpt(&format!("{} {}", call.tool, call.arguments), 200));
-                    self.query(&call.tool, call.arguments.get(), request.run_id).await
+                    self.query(&call.tool, call.arguments.get(), request.run_id)
+                        .await
                 } else {
-                    Err(Error::Request(format!("make at most {MAX_CALLS_A_TURN} calls at a time")))
+                    Err(Error::Request(format!(
+                        "make at most {MAX_CALLS_A_TURN} calls at a time"
+                    )))
                 };
                 call.is_error = answered.is_err();
                 call.text = answered.unwrap_or_else(|error| error.to_string());
             }
             worker_request.earlier.push(turn);
         }
-        Err(Error::Model(format!("{} had no answer after {MAX_TURNS} turns. Ask a narrower question", request.model)))
+        Err(Error::Model(format!(
+            "{} had no answer after {MAX_TURNS} turns. Ask a narrower question",
+            request.model
+        )))
     }
 
     async fn citations(&self, text: &str) -> Result<Vec<Citation>> {
         let mut citations = Vec::new();
         for (run_id, case) in cited(text) {
             let case_id = printable(case).into_owned();
-            let filter = ResultFilter { case_id: &case_id, limit: 1, ..ResultFilter::default() };
+            let filter = ResultFilter {
+                case_id: &case_id,
+                limit: 1,
+                ..ResultFilter::default()
+            };
             let exists = match self.store.run_row(run_id).await {
                 Err(Error::NoRun(_)) => false,
-                found => found.map(|_| case.is_empty())? || !self.store.results(run_id, &filter).await?.is_empty(),
+                found => {
+                    found.map(|_| case.is_empty())?
+                        || !self.store.results(run_id, &filter).await?.is_empty()
+                }
             };
-            citations.push(Citation { run_id, case_id, exists });
+            citations.push(Citation {
+                run_id,
+                case_id,
+                exists,
+            });
         }
         Ok(citations)
     }

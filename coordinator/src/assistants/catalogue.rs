@@ -47,23 +47,45 @@ fn offers(server: &ServerTools, tool: &str) -> bool {
 
 /// The server, and the prompt that shows its tools.
 fn briefing(request: &CatalogueRequest) -> Result<(&ServerTools, String)> {
-    let server = request.server.as_ref().filter(|server| !server.tools.is_empty());
-    let server = server.ok_or_else(|| Error::Request("the server has no tools to work from".to_owned()))?;
+    let server = request
+        .server
+        .as_ref()
+        .filter(|server| !server.tools.is_empty());
+    let server =
+        server.ok_or_else(|| Error::Request("the server has no tools to work from".to_owned()))?;
     let tools = server.tools.iter().map(|tool| {
         let schema: Value = serde_json::from_str(&tool.input_schema_json).unwrap_or_default();
         json!({ "name": tool.name, "description": tool.description, "input_schema": schema })
     });
-    Ok((server, format!("{}\nThe catalogue:\n{}", request.guidance, tools.collect::<Value>())))
+    Ok((
+        server,
+        format!(
+            "{}\nThe catalogue:\n{}",
+            request.guidance,
+            tools.collect::<Value>()
+        ),
+    ))
 }
 
 impl Draft {
     fn fault(&self, server: &ServerTools) -> Option<String> {
         let is_id = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-        if let Some(tool) = self.required_tools.iter().chain(&self.forbidden_tools).find(|tool| !offers(server, tool)) {
+        if let Some(tool) = self
+            .required_tools
+            .iter()
+            .chain(&self.forbidden_tools)
+            .find(|tool| !offers(server, tool))
+        {
             Some(format!("the server has no tool `{}`", excerpt(tool, 100)))
-        } else if self.required_tools.iter().any(|tool| self.forbidden_tools.contains(tool)) {
+        } else if self
+            .required_tools
+            .iter()
+            .any(|tool| self.forbidden_tools.contains(tool))
+        {
             Some("it both requires and forbids a tool".to_owned())
-        } else if self.prompt.trim().is_empty() || self.required_tools.len() + self.forbidden_tools.len() == 0 {
+        } else if self.prompt.trim().is_empty()
+            || self.required_tools.len() + self.forbidden_tools.len() == 0
+        {
             Some("it has no prompt, or no check".to_owned())
         } else {
             (!(1..=100).contains(&self.id.len()) || !self.id.chars().all(is_id))
@@ -72,8 +94,13 @@ impl Draft {
     }
 
     fn test_case(&self, server: &str, model: &str) -> Value {
-        let constraints = [("required_tools", &self.required_tools), ("forbidden_tools", &self.forbidden_tools)];
-        let constraints = constraints.into_iter().filter(|(_, tools)| !tools.is_empty());
+        let constraints = [
+            ("required_tools", &self.required_tools),
+            ("forbidden_tools", &self.forbidden_tools),
+        ];
+        let constraints = constraints
+            .into_iter()
+            .filter(|(_, tools)| !tools.is_empty());
         json!({
             "id": self.id,
             "description": format!("Model-written by {model}. {}", self.tests),
@@ -91,30 +118,59 @@ impl Coordinator {
             "id": text(), "tests": text(), "prompt": text(),
             "required_tools": list_of(text()), "forbidden_tools": list_of(text()),
         }));
-        let (prompt, schema) = (format!("Write {count} cases.\n{briefing}"), object(json!({ "cases": list_of(case) })));
-        let drafts: Drafts = self.consult(&request.model, DRAFTING, prompt, schema).await?;
-        let mut drafted = DraftedTestCases { written_by_model: request.model.clone(), ..Default::default() };
+        let (prompt, schema) = (
+            format!("Write {count} cases.\n{briefing}"),
+            object(json!({ "cases": list_of(case) })),
+        );
+        let drafts: Drafts = self
+            .consult(&request.model, DRAFTING, prompt, schema)
+            .await?;
+        let mut drafted = DraftedTestCases {
+            written_by_model: request.model.clone(),
+            ..Default::default()
+        };
         let mut ids = HashSet::new();
         for draft in drafts.cases.iter().take(count) {
-            match draft.fault(server).or_else(|| (!ids.insert(&draft.id)).then(|| "its id is taken".to_owned())) {
-                Some(fault) => drafted.notes.push(format!("`{}` is left out: {fault}.", excerpt(&draft.id, 100))),
-                None => drafted.yaml.push(yaml(&draft.test_case(&server.server, &request.model))),
+            match draft
+                .fault(server)
+                .or_else(|| (!ids.insert(&draft.id)).then(|| "its id is taken".to_owned()))
+            {
+                Some(fault) => drafted.notes.push(format!(
+                    "`{}` is left out: {fault}.",
+                    excerpt(&draft.id, 100)
+                )),
+                None => drafted
+                    .yaml
+                    .push(yaml(&draft.test_case(&server.server, &request.model))),
             }
         }
         Ok(drafted)
     }
 
-    pub(crate) async fn review(&self, request: CatalogueRequest, caller: &str) -> Result<ToolReview> {
+    pub(crate) async fn review(
+        &self,
+        request: CatalogueRequest,
+        caller: &str,
+    ) -> Result<ToolReview> {
         let (server, briefing) = briefing(&request)?;
         verify_name(&server.server)?;
         let severity = json!({ "type": "string", "enum": ["high", "medium", "low"] });
-        let finding = object(json!({ "tool": text(), "severity": severity, "problem": text(), "suggestion": text() }));
+        let finding = object(
+            json!({ "tool": text(), "severity": severity, "problem": text(), "suggestion": text() }),
+        );
         let schema = object(json!({ "findings": list_of(finding), "summary": text() }));
-        let mut written: ToolReview = self.consult(&request.model, REVIEWING, briefing, schema).await?;
+        let mut written: ToolReview = self
+            .consult(&request.model, REVIEWING, briefing, schema)
+            .await?;
         if written.summary.trim().is_empty() {
-            return Err(Error::Model(format!("{} wrote no review. Try again, or name another model", request.model)));
+            return Err(Error::Model(format!(
+                "{} wrote no review. Try again, or name another model",
+                request.model
+            )));
         }
-        written.findings.retain(|finding| offers(server, &finding.tool));
+        written
+            .findings
+            .retain(|finding| offers(server, &finding.tool));
         let review = ToolReview {
             server: server.server.clone(),
             server_version: format!("{} {}", server.name, server.version),
@@ -126,17 +182,34 @@ impl Coordinator {
     }
 
     pub(crate) async fn reviews(&self, request: SearchToolReviewsRequest) -> Result<ToolReviews> {
-        let (query, limit) = (request.query.to_lowercase(), page_size(request.limit, 20, 200) as usize);
+        let (query, limit) = (
+            request.query.to_lowercase(),
+            page_size(request.limit, 20, 200) as usize,
+        );
         let mut reviews = Vec::new();
         for offset in (0..).step_by(REVIEWS_A_READ as usize) {
-            let rows = self.store.saved_history(ToolReview::KIND, REVIEWS_A_READ, offset).await?;
+            let rows = self
+                .store
+                .saved_history(ToolReview::KIND, REVIEWS_A_READ, offset)
+                .await?;
             for row in &rows {
                 let review: ToolReview = serde_json::from_str(&row.body)?;
-                let findings =
-                    review.findings.iter().flat_map(|one| [&one.tool, &one.severity, &one.problem, &one.suggestion]);
-                let texts = [&review.server, &review.server_version, &review.summary].into_iter().chain(findings);
-                let words = texts.map(|text| text.to_lowercase() + " ").collect::<String>();
-                reviews.extend(query.split_whitespace().all(|word| words.contains(word)).then_some(review));
+                let findings = review
+                    .findings
+                    .iter()
+                    .flat_map(|one| [&one.tool, &one.severity, &one.problem, &one.suggestion]);
+                let texts = [&review.server, &review.server_version, &review.summary]
+                    .into_iter()
+                    .chain(findings);
+                let words = texts
+                    .map(|text| text.to_lowercase() + " ")
+                    .collect::<String>();
+                reviews.extend(
+                    query
+                        .split_whitespace()
+                        .all(|word| words.contains(word))
+                        .then_some(review),
+                );
             }
             if rows.is_empty() || reviews.len() >= limit {
                 break;

@@ -35,9 +35,24 @@ struct Variable {
 }
 
 impl Coordinator {
-    pub(crate) async fn write_dataset(&self, request: GenerateDatasetRequest, caller: &str) -> Result<SavedDataset> {
-        let GenerateDatasetRequest { model, prompt_description, count, name, variables: mut names, tags } = request;
-        let name = if name.is_empty() { format!("generated-{}", now_ms()) } else { name };
+    pub(crate) async fn write_dataset(
+        &self,
+        request: GenerateDatasetRequest,
+        caller: &str,
+    ) -> Result<SavedDataset> {
+        let GenerateDatasetRequest {
+            model,
+            prompt_description,
+            count,
+            name,
+            variables: mut names,
+            tags,
+        } = request;
+        let name = if name.is_empty() {
+            format!("generated-{}", now_ms())
+        } else {
+            name
+        };
         let count = draft_count(count)?;
         verify_name(&name)?;
         if prompt_description.trim().is_empty() {
@@ -47,29 +62,60 @@ impl Coordinator {
             names = variables(&prompt_description);
         }
         if names.is_empty() {
-            names = self.find_saved::<SavedPrompt>(&name, None).await?.unwrap_or_default().variables;
+            names = self
+                .find_saved::<SavedPrompt>(&name, None)
+                .await?
+                .unwrap_or_default()
+                .variables;
         }
-        let wanted = if names.is_empty() { "yours to name".to_owned() } else { json!(names).to_string() };
-        let prompt =
-            format!("Write {count} cases. The variables are {wanted}. What the prompt does:\n{prompt_description}");
+        let wanted = if names.is_empty() {
+            "yours to name".to_owned()
+        } else {
+            json!(names).to_string()
+        };
+        let prompt = format!(
+            "Write {count} cases. The variables are {wanted}. What the prompt does:\n{prompt_description}"
+        );
         let variable = object(json!({ "name": text(), "value": text() }));
-        let case = object(json!({ "description": text(), "vars": list_of(variable), "expected": text() }));
-        let written: Written = self.consult(&model, SYSTEM, prompt, object(json!({ "cases": list_of(case) }))).await?;
+        let case =
+            object(json!({ "description": text(), "vars": list_of(variable), "expected": text() }));
+        let written: Written = self
+            .consult(
+                &model,
+                SYSTEM,
+                prompt,
+                object(json!({ "cases": list_of(case) })),
+            )
+            .await?;
 
         let cases = written.cases.into_iter().map(|case| DatasetCase {
-            vars: case.vars.into_iter().map(|variable| (variable.name, variable.value)).collect(),
+            vars: case
+                .vars
+                .into_iter()
+                .map(|variable| (variable.name, variable.value))
+                .collect(),
             expected: Some(case.expected).filter(|expected| !expected.is_empty()),
             description: case.description,
         });
-        let is_whole =
-            |case: &DatasetCase| !case.vars.is_empty() && names.iter().all(|name| case.vars.contains_key(name));
+        let is_whole = |case: &DatasetCase| {
+            !case.vars.is_empty() && names.iter().all(|name| case.vars.contains_key(name))
+        };
         let cases: Vec<_> = cases.filter(is_whole).take(count).collect();
         if cases.is_empty() {
             return Err(Error::Model(format!(
                 "{model} wrote no case with all variables. Try again, or name another model"
             )));
         }
-        self.store_dataset(SavedDataset { name, cases, tags, written_by_model: model, ..Default::default() }, caller)
-            .await
+        self.store_dataset(
+            SavedDataset {
+                name,
+                cases,
+                tags,
+                written_by_model: model,
+                ..Default::default()
+            },
+            caller,
+        )
+        .await
     }
 }

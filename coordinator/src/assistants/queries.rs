@@ -54,7 +54,9 @@ pub fn offered(only_run: Option<u64>) -> Vec<ToolInfo> {
             json!({ "run_ids": { "type": "array", "items": number } }),
         ),
     ];
-    let tools = tools.into_iter().filter(|(name, ..)| only_run.is_none() || !ACROSS_RUNS.contains(name));
+    let tools = tools
+        .into_iter()
+        .filter(|(name, ..)| only_run.is_none() || !ACROSS_RUNS.contains(name));
     let tool = |(name, description, properties): (&str, &str, Value)| ToolInfo {
         name: name.to_owned(),
         description: description.to_owned(),
@@ -64,28 +66,51 @@ pub fn offered(only_run: Option<u64>) -> Vec<ToolInfo> {
 }
 
 fn read<T: DeserializeOwned>(arguments: Value) -> Result<T> {
-    serde_json::from_value(arguments).map_err(|error| Error::Request(format!("the arguments do not fit: {error}")))
+    serde_json::from_value(arguments)
+        .map_err(|error| Error::Request(format!("the arguments do not fit: {error}")))
 }
 
 impl Coordinator {
-    pub(super) async fn query(&self, tool: &str, arguments: &str, only_run: Option<u64>) -> Result<String> {
-        let mut arguments: Value = read::<serde_json::Map<_, _>>(serde_json::from_str(arguments)?)?.into();
+    pub(super) async fn query(
+        &self,
+        tool: &str,
+        arguments: &str,
+        only_run: Option<u64>,
+    ) -> Result<String> {
+        let mut arguments: Value =
+            read::<serde_json::Map<_, _>>(serde_json::from_str(arguments)?)?.into();
         if let Some(run) = only_run {
             (arguments["run_id"], arguments["run_ids"]) = (json!(run), json!([run]));
         }
         let found = match tool {
             "list_runs" if only_run.is_none() => json!(self.runs(read(arguments)?).await?),
             "trends" if only_run.is_none() => json!(self.trends(read(arguments)?).await?),
-            "run_summary" => json!(self.run_summary(read::<RunRequest>(arguments)?.run_id).await?),
-            "list_results" => json!(self.results(ListResultsRequest { limit: ROWS, ..read(arguments)? }).await?),
+            "run_summary" => json!(
+                self.run_summary(read::<RunRequest>(arguments)?.run_id)
+                    .await?
+            ),
+            "list_results" => json!(
+                self.results(ListResultsRequest {
+                    limit: ROWS,
+                    ..read(arguments)?
+                })
+                .await?
+            ),
             "search" => json!(self.search(read(arguments)?).await?),
             "read_job" => json!(self.context(read(arguments)?).await?),
             "compare" => {
                 let compared = self.compare(read::<CompareRequest>(arguments)?).await?;
                 json!({ "comparisons": compared.comparisons, "leaderboard": compared.leaderboard })
             }
-            _ => return Err(Error::Request(format!("there is no tool `{tool}`. Call one of those offered"))),
+            _ => {
+                return Err(Error::Request(format!(
+                    "there is no tool `{tool}`. Call one of those offered"
+                )));
+            }
         };
-        Ok(excerpt(&without_blanks(found).to_string(), MAX_RESULT_CHARS))
+        Ok(excerpt(
+            &without_blanks(found).to_string(),
+            MAX_RESULT_CHARS,
+        ))
     }
 }

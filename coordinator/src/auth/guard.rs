@@ -19,7 +19,10 @@ pub struct Guard {
 }
 
 fn header_text(request: &Parts, name: HeaderName) -> Option<&str> {
-    request.headers.get(name).map(|value| value.to_str().unwrap_or_default())
+    request
+        .headers
+        .get(name)
+        .map(|value| value.to_str().unwrap_or_default())
 }
 
 impl Guard {
@@ -36,28 +39,46 @@ impl Guard {
         match self.valid_owner_token().await? {
             Some(token) if secret.is_some_and(|secret| token.matches(secret)) => Ok(None),
             Some(_) => Err(Error::Unauthenticated),
-            None => self.coordinator.tokens().authorize(secret, needed).await.map(Some),
+            None => self
+                .coordinator
+                .tokens()
+                .authorize(secret, needed)
+                .await
+                .map(Some),
         }
     }
 
     async fn shut_out_other_sites(&self, request: &Parts, needs_token: bool) -> Result<()> {
         let authority = request.uri.authority().map(|authority| authority.as_str());
-        let host = authority.or(header_text(request, header::HOST)).unwrap_or_default();
-        let is_foreign = header_text(request, header::ORIGIN).is_some_and(|origin| !is_same_origin(origin, host))
+        let host = authority
+            .or(header_text(request, header::HOST))
+            .unwrap_or_default();
+        let is_foreign = header_text(request, header::ORIGIN)
+            .is_some_and(|origin| !is_same_origin(origin, host))
             || (needs_token && !names_loopback(host) && self.valid_owner_token().await?.is_some());
-        if is_foreign { Err(Error::Foreign) } else { Ok(()) }
+        if is_foreign {
+            Err(Error::Foreign)
+        } else {
+            Ok(())
+        }
     }
 
     async fn caller_of(&self, request: &Parts) -> Result<Option<Caller>> {
         let needed = role_for(request.uri.path());
         self.shut_out_other_sites(request, needed.is_some()).await?;
-        let Some(needed) = needed else { return Ok(None) };
-        let credentials = header_text(request, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let secret =
-            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, secret)| secret.trim());
+        let Some(needed) = needed else {
+            return Ok(None);
+        };
+        let credentials =
+            header_text(request, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+        let secret = credentials
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, secret)| secret.trim());
         let caller = self.identify(secret, needed).await?;
         // A local worker has no trust file, so an eval file can do all that the owner can.
-        let is_admin = caller.as_ref().is_none_or(|caller| caller.role == Role::Admin);
+        let is_admin = caller
+            .as_ref()
+            .is_none_or(|caller| caller.role == Role::Admin);
         if self.coordinator.is_local() && brings_own_files(request.uri.path()) && !is_admin {
             return Err(Error::RunsAsOwner);
         }
@@ -75,14 +96,21 @@ pub fn to_stranger(error: Error) -> Status {
 
 fn refusal(request: &Parts, error: Error) -> Response {
     let status = to_stranger(error);
-    if header_text(request, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/grpc")) {
+    if header_text(request, header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.starts_with("application/grpc"))
+    {
         return status.into_http();
     }
     let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
     if request.uri.path().starts_with("/api/") {
         return (challenge, json_api::refusal(&status)).into_response();
     }
-    (http_status(&status), challenge, format!("{}\n", status.message())).into_response()
+    (
+        http_status(&status),
+        challenge,
+        format!("{}\n", status.message()),
+    )
+        .into_response()
 }
 
 pub async fn for_calls(State(guard): State<Guard>, request: Request, next: Next) -> Response {

@@ -44,7 +44,11 @@ fn read_or_make(file: &Path) -> io::Result<String> {
 
 impl Logins {
     pub fn new(secret: Option<String>, key_file: Option<PathBuf>) -> Self {
-        Self { secret, key_file, requests: Arc::new(Semaphore::new(REQUESTS_AT_ONCE as usize)) }
+        Self {
+            secret,
+            key_file,
+            requests: Arc::new(Semaphore::new(REQUESTS_AT_ONCE as usize)),
+        }
     }
 
     /// A process that left in mid-renewal would lose the only refresh token that still works.
@@ -54,7 +58,9 @@ impl Logins {
 
     fn key(&self) -> Result<Key> {
         let secret = match (&self.secret, &self.key_file) {
-            (None, Some(file)) => Some(read_or_make(file).map_err(|error| Error::File(file.clone(), error))?),
+            (None, Some(file)) => {
+                Some(read_or_make(file).map_err(|error| Error::File(file.clone(), error))?)
+            }
             (secret, _) => secret.clone(),
         };
         secret
@@ -67,7 +73,11 @@ impl Logins {
 fn no_token(may_pass: bool, message: impl ToString) -> JobError {
     JobError::new(
         ErrorSource::Server,
-        if may_pass { ErrorKind::Unreachable } else { ErrorKind::Credentials },
+        if may_pass {
+            ErrorKind::Unreachable
+        } else {
+            ErrorKind::Credentials
+        },
         message.to_string(),
     )
 }
@@ -80,12 +90,23 @@ impl From<Error> for JobError {
 
 impl Coordinator {
     pub(crate) async fn set_login(&self, request: SetLoginRequest) -> Result<SetLoginResponse> {
-        let SetLoginRequest { id, login_json, dry_run } = request;
-        if id.len() > 64 || !id.bytes().all(|byte| byte.is_ascii_graphic()) || login_json.len() > MAX_LOGIN_BYTES {
-            return Err(Error::Request("this is not a sign-in that `evalfarm login` made".to_owned()));
+        let SetLoginRequest {
+            id,
+            login_json,
+            dry_run,
+        } = request;
+        if id.len() > 64
+            || !id.bytes().all(|byte| byte.is_ascii_graphic())
+            || login_json.len() > MAX_LOGIN_BYTES
+        {
+            return Err(Error::Request(
+                "this is not a sign-in that `evalfarm login` made".to_owned(),
+            ));
         }
         if login_json.is_empty() && !dry_run {
-            return Ok(SetLoginResponse { existed: self.store.delete_login(&id).await? });
+            return Ok(SetLoginResponse {
+                existed: self.store.delete_login(&id).await?,
+            });
         }
         let (key, existed) = (self.logins.key()?, self.store.login(&id).await?.is_some());
         if !dry_run {
@@ -99,11 +120,34 @@ impl Coordinator {
     }
 
     /// Every coordinator answers, and the worker takes the first answer.
-    pub(crate) fn hand_out_token(&self, TokenRequest { worker, login, refused, public_key }: TokenRequest) {
-        let (coordinator, Ok(place)) = (self.clone(), self.logins.requests.clone().try_acquire_owned()) else { return };
+    pub(crate) fn hand_out_token(
+        &self,
+        TokenRequest {
+            worker,
+            login,
+            refused,
+            public_key,
+        }: TokenRequest,
+    ) {
+        let (coordinator, Ok(place)) = (
+            self.clone(),
+            self.logins.requests.clone().try_acquire_owned(),
+        ) else {
+            return;
+        };
         tokio::spawn(async move {
-            if let Some(sealed) = Sealed::to(&public_key, &coordinator.token(&login, refused.as_deref()).await) {
-                coordinator.queue.broadcast(Control::Token { worker, public_key, sealed }).await;
+            if let Some(sealed) = Sealed::to(
+                &public_key,
+                &coordinator.token(&login, refused.as_deref()).await,
+            ) {
+                coordinator
+                    .queue
+                    .broadcast(Control::Token {
+                        worker,
+                        public_key,
+                        sealed,
+                    })
+                    .await;
             }
             drop(place);
         });
@@ -112,11 +156,18 @@ impl Coordinator {
     async fn token(&self, id: &str, refused: Option<&str>) -> std::result::Result<Token, JobError> {
         let (key, asked_at) = (self.logins.key()?, now_ms());
         loop {
-            let stored =
-                self.store.login(id).await?.ok_or_else(|| no_token(false, "nobody has signed in to its URL"))?;
+            let stored = self
+                .store
+                .login(id)
+                .await?
+                .ok_or_else(|| no_token(false, "nobody has signed in to its URL"))?;
             let login = key.decrypt::<Login>(&stored, id);
-            let mut login =
-                login.ok_or_else(|| no_token(false, "its sign-in was stored with another EVALFARM_LOGIN_KEY"))?;
+            let mut login = login.ok_or_else(|| {
+                no_token(
+                    false,
+                    "its sign-in was stored with another EVALFARM_LOGIN_KEY",
+                )
+            })?;
             let token = login.token(now_ms());
             if !login.has_token(refused) && !token.renew_in.is_zero() {
                 return Ok(token);
@@ -125,17 +176,27 @@ impl Coordinator {
                 let renewed = login.renew(now_ms()).await;
                 self.save(id, &stored, &key.encrypt(&login, id)).await?;
                 let failed = |error: evalfarm_oauth::Error| {
-                    no_token(error.may_pass(), format!("its sign-in cannot be renewed: {error}"))
+                    no_token(
+                        error.may_pass(),
+                        format!("its sign-in cannot be renewed: {error}"),
+                    )
                 };
                 return renewed.map(|()| login.token(now_ms())).or_else(|error| {
                     // The old token serves until it expires, and the worker asks again shortly.
                     let is_usable = !login.has_token(refused) && !token.expires_in.is_zero();
                     let renew_in = token.expires_in.min(RETRY_RENEWAL_IN);
-                    if is_usable { Ok(Token { renew_in, ..token }) } else { Err(failed(error)) }
+                    if is_usable {
+                        Ok(Token { renew_in, ..token })
+                    } else {
+                        Err(failed(error))
+                    }
                 });
             }
             if now_ms() - asked_at > LOCK_MS / 6 {
-                return Err(no_token(true, "another process is still renewing its sign-in"));
+                return Err(no_token(
+                    true,
+                    "another process is still renewing its sign-in",
+                ));
             }
             sleep(LOOK_EVERY).await;
         }

@@ -39,11 +39,19 @@ impl Coordinator {
 
     /// Only the stored state counts. The message just makes workers stop sooner than the leader would.
     async fn end_round(&self, row: &RunRow, state: &'static str, reason: &str) -> Result<()> {
-        if self.store.end_round(row, state, &excerpt(reason, 2000)).await? {
+        if self
+            .store
+            .end_round(row, state, &excerpt(reason, 2000))
+            .await?
+        {
             tracing::info!(run = row.id, reason, "run {state}");
             self.queue.broadcast(Control::Stop(row.run_round())).await;
             self.changed();
-            for trials in if row.awaits_gate() { self.store.confirmation_runs(row.id).await? } else { Vec::new() } {
+            for trials in if row.awaits_gate() {
+                self.store.confirmation_runs(row.id).await?
+            } else {
+                Vec::new()
+            } {
                 Box::pin(self.end_round(&trials, state, reason)).await?;
             }
         }
@@ -52,20 +60,35 @@ impl Coordinator {
 
     /// Best effort: whatever comes later is still recorded.
     pub(crate) async fn await_last_traces(&self, row: &RunRow) {
-        let age = Duration::from_millis(row.ended_at_ms.map_or(0, |ended| (now_ms() - ended).max(0) as u64));
+        let age = Duration::from_millis(
+            row.ended_at_ms
+                .map_or(0, |ended| (now_ms() - ended).max(0) as u64),
+        );
         if age < STOPPING {
             let ended = std::time::Instant::now() - age;
-            soon(|| Ok(self.registry.has_heard_all_since(ended) && !self.registry.holds_before(row.id, row.round + 1)))
+            soon(|| {
+                Ok(self.registry.has_heard_all_since(ended)
+                    && !self.registry.holds_before(row.id, row.round + 1))
+            })
+            .await
+            .ok();
+            tokio::time::timeout(STOPPING, self.recover_packs(&row.run_round()))
                 .await
                 .ok();
-            tokio::time::timeout(STOPPING, self.recover_packs(&row.run_round())).await.ok();
         }
     }
 
     /// Cancels the older runs that have the same key.
     pub(crate) async fn supersede(&self, id: u64, key: &str) -> Result<()> {
-        for older in self.store.running_runs().await?.iter().filter(|row| row.id < id && row.options.supersede == key) {
-            self.cancel_round(older, &format!("run {id} supersedes it")).await?;
+        for older in self
+            .store
+            .running_runs()
+            .await?
+            .iter()
+            .filter(|row| row.id < id && row.options.supersede == key)
+        {
+            self.cancel_round(older, &format!("run {id} supersedes it"))
+                .await?;
         }
         Ok(())
     }
@@ -84,7 +107,11 @@ impl Coordinator {
         if self.is_running(&row) {
             return Err(Error::StillRunning(row.id));
         }
-        let context = if self.is_local() { Some(self.context_again(&row).await?) } else { None };
+        let context = if self.is_local() {
+            Some(self.context_again(&row).await?)
+        } else {
+            None
+        };
         let _resuming = self.resuming.read().await;
         // An interrupted run must not be fed in its old round, between taking its lock and beginning the next.
         self.cancel_round(&row, "").await?;
@@ -126,9 +153,15 @@ impl Coordinator {
             Box::pin(self.delete(trials.id)).await?;
         }
         let Some(folder) = self.store.begin_deleting(id).await? else {
-            return self.store.run_row(id).await.and(Err(Error::StillRunning(id)));
+            return self
+                .store
+                .run_row(id)
+                .await
+                .and(Err(Error::StillRunning(id)));
         };
-        self.storage.delete(self.store.packs_only_of(id).await?).await?;
+        self.storage
+            .delete(self.store.packs_only_of(id).await?)
+            .await?;
         self.storage.delete_plan(&folder).await?;
         self.store.finish_deleting(id).await?;
         if let Size::Local { locks, .. } = &self.size {
@@ -142,12 +175,23 @@ impl Coordinator {
         if self.is_running(row) {
             return Err(Error::StillRunning(row.id));
         }
-        if let Some(baseline) = self.store.baselines().await?.into_iter().find(|baseline| baseline.run_id == row.id) {
-            return Err(Error::AcceptedBaseline { run: row.id, reference: baseline.reference });
+        if let Some(baseline) = self
+            .store
+            .baselines()
+            .await?
+            .into_iter()
+            .find(|baseline| baseline.run_id == row.id)
+        {
+            return Err(Error::AcceptedBaseline {
+                run: row.id,
+                reference: baseline.reference,
+            });
         }
         self.cancel_round(row, "").await?;
         let has_stopped = || match &self.size {
-            Size::Local { locks, .. } if row.state != RunState::Completed => Ok(!locks.is_taken(&row.folder)),
+            Size::Local { locks, .. } if row.state != RunState::Completed => {
+                Ok(!locks.is_taken(&row.folder))
+            }
             _ => Ok(!self.registry.holds_before(row.id, u32::MAX)),
         };
         if !soon(has_stopped).await? {
@@ -158,16 +202,30 @@ impl Coordinator {
 
     pub(crate) async fn prune(&self, request: PruneRunsRequest) -> Result<Vec<u64>> {
         if request.older_than_seconds == 0 {
-            return Err(Error::Request("give the age of the runs to delete, of at least one second".to_owned()));
+            return Err(Error::Request(
+                "give the age of the runs to delete, of at least one second".to_owned(),
+            ));
         }
-        let age_ms = i64::try_from(request.older_than_seconds.saturating_mul(1000)).unwrap_or(i64::MAX);
+        let age_ms =
+            i64::try_from(request.older_than_seconds.saturating_mul(1000)).unwrap_or(i64::MAX);
         let mut pruned = Vec::new();
-        for id in self.store.runs_to_prune(now_ms().saturating_sub(age_ms)).await? {
-            match if request.dry_run { Ok(()) } else { self.delete(id).await } {
+        for id in self
+            .store
+            .runs_to_prune(now_ms().saturating_sub(age_ms))
+            .await?
+        {
+            match if request.dry_run {
+                Ok(())
+            } else {
+                self.delete(id).await
+            } {
                 Ok(()) => pruned.push(id),
                 // Resumed, accepted or deleted meanwhile.
                 Err(
-                    Error::StillRunning(_) | Error::StillStopping(_) | Error::AcceptedBaseline { .. } | Error::NoRun(_),
+                    Error::StillRunning(_)
+                    | Error::StillStopping(_)
+                    | Error::AcceptedBaseline { .. }
+                    | Error::NoRun(_),
                 ) => {}
                 Err(error) => return Err(error),
             }

@@ -35,13 +35,21 @@ pub struct Submission {
 
 pub fn label(what: &'static str, text: &str, most_bytes: usize) -> Result<String> {
     if text.len() > most_bytes {
-        return Err(Error::TooLarge { what, limit: format!("{most_bytes} bytes") });
+        return Err(Error::TooLarge {
+            what,
+            limit: format!("{most_bytes} bytes"),
+        });
     }
     Ok(printable(text).into_owned())
 }
 
 pub fn demand_prices(spec: &Spec) -> Result<()> {
-    match spec.agents.iter().chain(&spec.judge).find(|agent| agent.price.is_none()) {
+    match spec
+        .agents
+        .iter()
+        .chain(&spec.judge)
+        .find(|agent| agent.price.is_none())
+    {
         Some(agent) => Err(Error::Unpriced(agent.provider.qualify(&agent.model))),
         None => Ok(()),
     }
@@ -49,9 +57,13 @@ pub fn demand_prices(spec: &Spec) -> Result<()> {
 
 /// Only the URL of a server that the run uses has been searched for secrets, and only the last one given for it.
 fn may_be_stored(option: &str, loaded: &Loaded) -> bool {
-    let Some((id, url)) = option.split_once('=') else { return false };
+    let Some((id, url)) = option.split_once('=') else {
+        return false;
+    };
     let is_plainly_used = |server: &Server| match &server.transport {
-        Transport::Http { url: used, .. } => server.id == id.trim() && used.shown() == url.trim() && !has_literal(used),
+        Transport::Http { url: used, .. } => {
+            server.id == id.trim() && used.shown() == url.trim() && !has_literal(used)
+        }
         Transport::Stdio { .. } => false,
     };
     loaded.spec.servers.iter().any(is_plainly_used)
@@ -60,7 +72,9 @@ fn may_be_stored(option: &str, loaded: &Loaded) -> bool {
 /// The run that a loaded file describes, before it has an id or a folder.
 fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
     let (spec, mut options) = (&loaded.spec, submission.options.clone());
-    options.server_urls.retain(|option| may_be_stored(option, loaded));
+    options
+        .server_urls
+        .retain(|option| may_be_stored(option, loaded));
     options.note = label("the note", &options.note, MAX_NOTE_BYTES)?;
     options.git_commit = label("the git commit", &options.git_commit, MAX_LABEL_BYTES)?;
     options.git_branch = label("the git branch", &options.git_branch, MAX_LABEL_BYTES)?;
@@ -70,15 +84,24 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
         gate.batch_key = label("the batch's key", &gate.batch_key, MAX_LABEL_BYTES)?;
     }
     if options.priority.is_empty() {
-        options.priority = Priority::for_run_of(loaded.jobs_by_agent.iter().sum()).name().to_owned();
+        options.priority = Priority::for_run_of(loaded.jobs_by_agent.iter().sum())
+            .name()
+            .to_owned();
     }
     if options.budget_usd.is_some() {
         demand_prices(spec)?;
     }
     if spec.tags.len() > MAX_TAGS {
-        return Err(Error::TooLarge { what: "the number of tags", limit: MAX_TAGS.to_string() });
+        return Err(Error::TooLarge {
+            what: "the number of tags",
+            limit: MAX_TAGS.to_string(),
+        });
     }
-    let key = label("the idempotency key", &submission.idempotency_key, MAX_LABEL_BYTES)?;
+    let key = label(
+        "the idempotency key",
+        &submission.idempotency_key,
+        MAX_LABEL_BYTES,
+    )?;
     let row = RunRow {
         id: 0,
         folder: String::new(),
@@ -103,7 +126,11 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
         git_branch: options.git_branch.clone(),
         baseline_id: None,
         gate_verdict: String::new(),
-        batch_key: options.gate.as_ref().map(|gate| gate.batch_key.clone()).unwrap_or_default(),
+        batch_key: options
+            .gate
+            .as_ref()
+            .map(|gate| gate.batch_key.clone())
+            .unwrap_or_default(),
         pool_entry: None,
         history_verdict: None,
         history_run_id: None,
@@ -115,28 +142,56 @@ fn describe(submission: &Submission, loaded: &Loaded) -> Result<StoredRun> {
         round_began_at_ms: now_ms(),
         ended_at_ms: None,
     };
-    let agents =
-        spec.agents.iter().zip(&loaded.jobs_by_agent).enumerate().map(|(agent_index, (agent, &planned))| AgentRow {
+    let agents = spec
+        .agents
+        .iter()
+        .zip(&loaded.jobs_by_agent)
+        .enumerate()
+        .map(|(agent_index, (agent, &planned))| AgentRow {
             run_id: 0,
             agent_index,
             agent: printable(&agent.id).into_owned(),
             provider: agent.provider.name().to_owned(),
             model: printable(&agent.model).into_owned(),
-            tally: Tally { planned, ..Tally::default() },
+            tally: Tally {
+                planned,
+                ..Tally::default()
+            },
         });
-    let tags = spec.tags.iter().map(|tag| label("a tag", tag, MAX_LABEL_BYTES)).collect::<Result<_>>()?;
-    Ok(StoredRun { row, agents: agents.collect(), tags })
+    let tags = spec
+        .tags
+        .iter()
+        .map(|tag| label("a tag", tag, MAX_LABEL_BYTES))
+        .collect::<Result<_>>()?;
+    Ok(StoredRun {
+        row,
+        agents: agents.collect(),
+        tags,
+    })
 }
 
 impl Coordinator {
     pub async fn submit(&self, submission: Submission) -> Result<Run> {
-        let options = Options { refuse_literal_secrets: !self.is_local(), ..submission.options.for_loading()? };
-        let (files, config, is_dry) =
-            (self.with_saved(submission.files.clone()), submission.config.clone(), submission.options.dry_run);
+        let options = Options {
+            refuse_literal_secrets: !self.is_local(),
+            ..submission.options.for_loading()?
+        };
+        let (files, config, is_dry) = (
+            self.with_saved(submission.files.clone()),
+            submission.config.clone(),
+            submission.options.dry_run,
+        );
         let loading = self.loads.acquire().await;
         let regraded = submission.options.regrade_run;
         let stored_agents = match regraded {
-            Some(run) => self.store.run(run).await?.agents.into_iter().map(|agent| agent.agent).collect(),
+            Some(run) => self
+                .store
+                .run(run)
+                .await?
+                .agents
+                .into_iter()
+                .map(|agent| agent.agent)
+                .collect(),
             None => Vec::new(),
         };
         let (mut loaded, mut draft, new_cases) = tokio::task::spawn_blocking(move || {
@@ -162,9 +217,15 @@ impl Coordinator {
         let mut run = describe(&submission, &loaded)?;
         let on_baseline = self.choose_baseline(&mut run).await?;
         let base = folder_of(&submission.config);
-        let of_file = loaded.notices.into_iter().map(|notice| notice.relative_to(&base).to_string());
+        let of_file = loaded
+            .notices
+            .into_iter()
+            .map(|notice| notice.relative_to(&base).to_string());
         let notices = of_file.chain(on_regrade).chain(on_baseline).collect();
-        let context = LocalContext { literals: loaded.literals, folder: base };
+        let context = LocalContext {
+            literals: loaded.literals,
+            folder: base,
+        };
         if is_dry {
             drop(loading);
             let preflight = match submission.options.connect {
@@ -173,16 +234,27 @@ impl Coordinator {
             };
             let estimate = Some(self.estimate(&run, &loaded.spec).await?);
             let gate = run.row.options.gate.as_ref();
-            let confirmation_cap = gate.map(|gate| crate::analysis::gate::rules(gate, &run).confirmation_jobs);
-            return Ok(Run { notices, estimate, preflight, confirmation_cap, ..views::summary(run, state::DRY_RUN) });
+            let confirmation_cap =
+                gate.map(|gate| crate::analysis::gate::rules(gate, &run).confirmation_jobs);
+            return Ok(Run {
+                notices,
+                estimate,
+                preflight,
+                confirmation_cap,
+                ..views::summary(run, state::DRY_RUN)
+            });
         }
         // On its own task, so that a client that hangs up leaves no plan without a run.
         let id = tokio::spawn(self.clone().store_run(run, draft, loaded.spec, context)).await??;
         self.wake_feeder.notify_one();
         if !submission.options.supersede.is_empty() {
-            self.supersede(id, &printable(&submission.options.supersede)).await?;
+            self.supersede(id, &printable(&submission.options.supersede))
+                .await?;
         }
-        Ok(Run { notices, ..self.view(id).await? })
+        Ok(Run {
+            notices,
+            ..self.view(id).await?
+        })
     }
 
     pub(crate) async fn store_run(
@@ -195,10 +267,18 @@ impl Coordinator {
         if let Some(id) = self.submitted_before(&run.row).await? {
             return Ok(id);
         }
-        (run.row.folder, _) = self.storage.store_plan(draft, spec, run.row.seed.into()).await?;
+        (run.row.folder, _) = self
+            .storage
+            .store_plan(draft, spec, run.row.seed.into())
+            .await?;
         if let Some(source) = run.row.options.regrade_run {
-            let catalogues = self.storage.catalogues(&self.store.run_row(source).await?.folder).await?;
-            self.storage.store_catalogues(&run.row.folder, &catalogues).await?;
+            let catalogues = self
+                .storage
+                .catalogues(&self.store.run_row(source).await?.folder)
+                .await?;
+            self.storage
+                .store_catalogues(&run.row.folder, &catalogues)
+                .await?;
         }
         if let Size::Local { locks, contexts } = &self.size {
             locks.take(&run.row.folder)?;
@@ -206,7 +286,12 @@ impl Coordinator {
         }
         loop {
             if let Some(id) = self.store.insert_run(&run).await? {
-                tracing::info!(run = id, jobs = run.unfinished(), by = run.row.submitted_by, "run submitted");
+                tracing::info!(
+                    run = id,
+                    jobs = run.unfinished(),
+                    by = run.row.submitted_by,
+                    "run submitted"
+                );
                 return Ok(id);
             }
             if let Some(id) = self.submitted_before(&run.row).await? {
@@ -217,9 +302,13 @@ impl Coordinator {
     }
 
     async fn submitted_before(&self, row: &RunRow) -> Result<Option<u64>> {
-        let Some(key) = &row.idempotency_key else { return Ok(None) };
+        let Some(key) = &row.idempotency_key else {
+            return Ok(None);
+        };
         match self.store.run_with_key(key).await? {
-            Some(earlier) if earlier.config_hash != row.config_hash => Err(Error::KeyReused(earlier.id)),
+            Some(earlier) if earlier.config_hash != row.config_hash => {
+                Err(Error::KeyReused(earlier.id))
+            }
             earlier => Ok(earlier.map(|earlier| earlier.id)),
         }
     }

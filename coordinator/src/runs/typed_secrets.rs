@@ -13,7 +13,10 @@ use crate::store::{RunKind, RunRow};
 use crate::{Coordinator, Error, Result};
 
 pub fn has_literal(setting: &Setting) -> bool {
-    setting.0.iter().any(|part| matches!(part, Part::Literal(_)))
+    setting
+        .0
+        .iter()
+        .any(|part| matches!(part, Part::Literal(_)))
 }
 
 /// The disk, with an eval file that refers to one test case where a pasted eval seemed to lie.
@@ -27,7 +30,9 @@ impl Files for WithTestCase<'_> {
         if path != self.config {
             return Disk.open(path);
         }
-        Ok(Box::new(io::Cursor::new(serde_json::json!({ "scenarios": [{ "ref": self.id }] }).to_string())))
+        Ok(Box::new(io::Cursor::new(
+            serde_json::json!({ "scenarios": [{ "ref": self.id }] }).to_string(),
+        )))
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -41,7 +46,12 @@ impl Files for WithTestCase<'_> {
 
 /// `None` unless the server is still described exactly as it was. Otherwise a new server's secret would go to the old
 /// server's address.
-fn secrets_of(server: &Server, files: &dyn Files, config: &Path, options: &Options) -> Option<Literals> {
+fn secrets_of(
+    server: &Server,
+    files: &dyn Files,
+    config: &Path,
+    options: &Options,
+) -> Option<Literals> {
     let mut options = options.clone();
     options.server_urls.retain(|(id, _)| *id == server.id);
     let found = load_server(files, config, &server.id, &options).ok()?;
@@ -55,8 +65,21 @@ fn read_again(spec: &Spec, config: &Path, options: &Options) -> Result<Literals>
             continue;
         }
         let in_test_case = || {
-            let mut users = spec.scenarios.iter().filter(|scenario| scenario.servers.contains(&index));
-            users.find_map(|user| secrets_of(server, &WithTestCase { config, id: &user.id }, config, options))
+            let mut users = spec
+                .scenarios
+                .iter()
+                .filter(|scenario| scenario.servers.contains(&index));
+            users.find_map(|user| {
+                secrets_of(
+                    server,
+                    &WithTestCase {
+                        config,
+                        id: &user.id,
+                    },
+                    config,
+                    options,
+                )
+            })
         };
         let found = secrets_of(server, &Disk, config, options).or_else(in_test_case).ok_or_else(|| {
             let place = if config.is_file() { config.display().to_string() } else { "its library".to_owned() };
@@ -77,12 +100,25 @@ impl Coordinator {
         let config = PathBuf::from(&row.config_path);
         let folder = folder_of(&config);
         if row.kind == RunKind::Regrade {
-            return Ok(LocalContext { literals: Literals::new(), folder });
+            return Ok(LocalContext {
+                literals: Literals::new(),
+                folder,
+            });
         }
         let plan = self.storage.plan(&row.folder).await?;
-        let Options { libraries_dir, server_urls, .. } = row.options.for_loading()?;
-        let options = Options { libraries_dir, server_urls, ..Options::default() };
-        let literals = tokio::task::spawn_blocking(move || read_again(&plan.spec, &config, &options)).await??;
+        let Options {
+            libraries_dir,
+            server_urls,
+            ..
+        } = row.options.for_loading()?;
+        let options = Options {
+            libraries_dir,
+            server_urls,
+            ..Options::default()
+        };
+        let literals =
+            tokio::task::spawn_blocking(move || read_again(&plan.spec, &config, &options))
+                .await??;
         Ok(LocalContext { literals, folder })
     }
 }

@@ -9,7 +9,8 @@ use evalfarm_model::result::Outcome;
 use evalfarm_model::row::{ResultRow, TraceLocation};
 use evalfarm_model::text::printable;
 use evalfarm_proto::{
-    AgentSummary, Counts, ListResultsRequest, ListResultsResponse, ListRunsRequest, Run, TraceText, state,
+    AgentSummary, Counts, ListResultsRequest, ListResultsResponse, ListRunsRequest, Run, TraceText,
+    state,
 };
 use evalfarm_stats::CaseCounts;
 use evalfarm_stats::tally::Verdict;
@@ -40,7 +41,10 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
     });
     let mut cases = CaseCounts::default();
     tallies().for_each(|tally| cases.merge(&tally.case_counts));
-    let is_faulty = row.preflight.as_ref().is_some_and(|preflight| !preflight.faults.is_empty());
+    let is_faulty = row
+        .preflight
+        .as_ref()
+        .is_some_and(|preflight| !preflight.faults.is_empty());
     let is_cancelled = state == state::CANCELLED;
     let history_verdict = row.history_verdict.unwrap_or_default();
     Run {
@@ -56,17 +60,31 @@ pub fn summary(run: StoredRun, state: &str) -> Run {
         name: row.name,
         suite: row.suite,
         state: state.to_owned(),
-        verdict: verdict.map(|verdict| verdict.name().to_owned()).unwrap_or_default(),
-        exit_code: verdict
-            .map(|verdict| if is_faulty { evalfarm_proto::FAULTY_EVAL } else { verdict.exit_code() }.into()),
+        verdict: verdict
+            .map(|verdict| verdict.name().to_owned())
+            .unwrap_or_default(),
+        exit_code: verdict.map(|verdict| {
+            if is_faulty {
+                evalfarm_proto::FAULTY_EVAL
+            } else {
+                verdict.exit_code()
+            }
+            .into()
+        }),
         preflight: row.preflight,
         jobs: Some(Counts::of(tallies(), is_cancelled)),
         agents: agents
             .into_iter()
-            .map(|row| AgentSummary::new(row.agent, row.provider, row.model, &row.tally, is_cancelled))
+            .map(|row| {
+                AgentSummary::new(row.agent, row.provider, row.model, &row.tally, is_cancelled)
+            })
             .collect(),
         spend,
-        reason: if has_ended && state != state::INTERRUPTED { row.reason } else { String::new() },
+        reason: if has_ended && state != state::INTERRUPTED {
+            row.reason
+        } else {
+            String::new()
+        },
         priority: row.options.priority,
         cases: row.cases,
         repeats: row.repeats,
@@ -95,23 +113,36 @@ impl Coordinator {
             RunState::Running if self.is_running(&run.row) => state::RUNNING,
             // Its process may have completed it and gone since the row was read.
             RunState::Running => match self.store.run(run.row.id).await? {
-                run if run.row.state == RunState::Running => return Ok(summary(run, state::INTERRUPTED)),
+                run if run.row.state == RunState::Running => {
+                    return Ok(summary(run, state::INTERRUPTED));
+                }
                 run => return Box::pin(self.summary(run)).await,
             },
             RunState::Paused => state::PAUSED,
             RunState::Completed => state::COMPLETED,
             RunState::Cancelled | RunState::Deleting => state::CANCELLED,
         };
-        let mut waiting_for = if state == state::RUNNING { self.waiting_for(&run.row).await? } else { String::new() };
+        let mut waiting_for = if state == state::RUNNING {
+            self.waiting_for(&run.row).await?
+        } else {
+            String::new()
+        };
         if waiting_for.is_empty() && state == state::RUNNING && self.is_confirming(&run).await? {
             waiting_for = "fresh trials of its suspect cases".to_owned();
         }
-        Ok(Run { waiting_for, ..summary(run, state) })
+        Ok(Run {
+            waiting_for,
+            ..summary(run, state)
+        })
     }
 
     pub(crate) async fn summaries(&self, runs: Vec<StoredRun>) -> Result<Vec<Run>> {
         let has_ended = runs.iter().any(|run| run.row.state != RunState::Running);
-        let accepted = if has_ended { self.accepted_runs().await? } else { HashSet::new() };
+        let accepted = if has_ended {
+            self.accepted_runs().await?
+        } else {
+            HashSet::new()
+        };
         let mut summaries = Vec::new();
         // Oldest first, since a run's standing in its history builds on that of the run before.
         for mut run in runs.into_iter().rev() {
@@ -121,7 +152,10 @@ impl Coordinator {
                 Err(_) => run.row.history_verdict = Some(Verdict::Inconclusive.name().to_owned()),
                 Ok(()) => {}
             }
-            summaries.push(Run { is_accepted: accepted.contains(&run.row.id), ..self.summary(run).await? });
+            summaries.push(Run {
+                is_accepted: accepted.contains(&run.row.id),
+                ..self.summary(run).await?
+            });
         }
         summaries.reverse();
         Ok(summaries)
@@ -129,9 +163,19 @@ impl Coordinator {
 
     async fn must_pass_cases(&self, row: &RunRow) -> Result<Vec<String>> {
         let plan = self.storage.plan(&row.folder).await?;
-        let scenarios = plan.spec.scenarios.iter().filter(|scenario| scenario.must_pass);
+        let scenarios = plan
+            .spec
+            .scenarios
+            .iter()
+            .filter(|scenario| scenario.must_pass);
         let ids: HashSet<_> = scenarios.map(|scenario| printable(&scenario.id)).collect();
-        self.store.failed_cases(row.id, |case| ids.contains(scenario_of(case)), MUST_PASS_CASES_NAMED).await
+        self.store
+            .failed_cases(
+                row.id,
+                |case| ids.contains(scenario_of(case)),
+                MUST_PASS_CASES_NAMED,
+            )
+            .await
     }
 
     /// What the farm lacks, if it cannot work on the run.
@@ -147,10 +191,20 @@ impl Coordinator {
             ));
         }
         let all_troubled = workers.iter().all(|worker| worker.trouble.is_some());
-        let mut needed = workers.iter().filter(|worker| all_troubled || worker.held.iter().any(|held| held.of == of));
-        let of_worker =
-            needed.find_map(|worker| Some(format!("worker {} {}", worker.worker, worker.trouble.as_ref()?)));
-        Some(format!("a repair: {}", of_worker.or_else(|| Some(format!("the coordinator {}", self.trouble()?)))?))
+        let mut needed = workers
+            .iter()
+            .filter(|worker| all_troubled || worker.held.iter().any(|held| held.of == of));
+        let of_worker = needed.find_map(|worker| {
+            Some(format!(
+                "worker {} {}",
+                worker.worker,
+                worker.trouble.as_ref()?
+            ))
+        });
+        Some(format!(
+            "a repair: {}",
+            of_worker.or_else(|| Some(format!("the coordinator {}", self.trouble()?)))?
+        ))
     }
 
     async fn waiting_for(&self, row: &RunRow) -> Result<String> {
@@ -167,7 +221,11 @@ impl Coordinator {
     pub(crate) async fn view(&self, id: u64) -> Result<Run> {
         let stored = self.store.run(id).await?;
         let row = stored.row.clone();
-        let mut run = self.summaries(vec![stored]).await?.pop().ok_or(Error::NoRun(id))?;
+        let mut run = self
+            .summaries(vec![stored])
+            .await?
+            .pop()
+            .ok_or(Error::NoRun(id))?;
         if !run.is_running() && run.must_pass_failed > 0 {
             run.must_pass_cases = self.must_pass_cases(&row).await?;
         }
@@ -214,17 +272,26 @@ impl Coordinator {
     }
 
     pub(crate) async fn runs(&self, mut request: ListRunsRequest) -> Result<Vec<Run>> {
-        let statuses = || state::OF_STORED_RUNS.into_iter().chain(Verdict::ALL.map(Verdict::name));
+        let statuses = || {
+            state::OF_STORED_RUNS
+                .into_iter()
+                .chain(Verdict::ALL.map(Verdict::name))
+        };
         if !request.status.is_empty() && !statuses().any(|status| status == request.status) {
             return Err(Error::not_one_of("a status", &request.status, statuses()));
         }
         request.limit = page_size(request.limit, 20, 1000);
         let (limit, mut found) = (request.limit as usize, Vec::new());
         while found.len() < limit {
-            let page = self.summaries(self.store.list_runs(&request).await?).await?;
+            let page = self
+                .summaries(self.store.list_runs(&request).await?)
+                .await?;
             let is_last = page.len() < limit;
             request.before_id = page.last().map(|run| run.id);
-            found.extend(page.into_iter().filter(|run| ["", &run.state, &run.verdict].contains(&&*request.status)));
+            found.extend(
+                page.into_iter()
+                    .filter(|run| ["", &run.state, &run.verdict].contains(&&*request.status)),
+            );
             if is_last {
                 break;
             }
@@ -241,8 +308,16 @@ impl Coordinator {
             }
             Err(Error::not_one_of(&format!("an {what} here"), given, known))
         };
-        one_of("outcome", &request.outcome, Outcome::ALL.map(Outcome::name).into())?;
-        one_of("agent", &request.agent, run.agents.iter().map(|agent| &*agent.agent).collect())?;
+        one_of(
+            "outcome",
+            &request.outcome,
+            Outcome::ALL.map(Outcome::name).into(),
+        )?;
+        one_of(
+            "agent",
+            &request.agent,
+            run.agents.iter().map(|agent| &*agent.agent).collect(),
+        )?;
         let limit = page_size(request.limit, 100, 500);
         let filter = ResultFilter {
             from_job: request.from_job,
@@ -254,7 +329,10 @@ impl Coordinator {
         let mut rows = self.store.results(request.run_id, &filter).await?;
         let next_job = rows.get(limit as usize).map(|row| row.job);
         rows.truncate(limit as usize);
-        Ok(ListResultsResponse { results: rows.into_iter().map(Into::into).collect(), next_job })
+        Ok(ListResultsResponse {
+            results: rows.into_iter().map(Into::into).collect(),
+            next_job,
+        })
     }
 
     pub(crate) fn trace(self, run: u64, job: u64) -> impl Stream<Item = Result<TraceText>> {
@@ -291,7 +369,13 @@ impl Coordinator {
             bytes += row.trace.pack_length;
             bytes - row.trace.pack_length <= EXPORT_BYTES
         };
-        Ok(self.store.results(run, filter).await?.into_iter().take_while(fits).collect())
+        Ok(self
+            .store
+            .results(run, filter)
+            .await?
+            .into_iter()
+            .take_while(fits)
+            .collect())
     }
 
     fn trace_text(&self, wanted: &[TraceLocation]) -> impl Stream<Item = Result<TraceText>> {

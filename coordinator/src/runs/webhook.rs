@@ -32,19 +32,34 @@ fn payload(event: &str, run: &Run) -> serde_json::Value {
             run.state, run.verdict, jobs.passed, jobs.planned, run.reason
         ),
     };
-    let text = excerpt(format!("Run {}, {}, {what}", run.id, run.name).trim_end(), 1000);
+    let text = excerpt(
+        format!("Run {}, {}, {what}", run.id, run.name).trim_end(),
+        1000,
+    );
     json!({ "event": event, "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "run": run })
 }
 
 impl Webhook {
     pub fn new(url: Url) -> Self {
-        Self { url, client: OnceCell::new() }
+        Self {
+            url,
+            client: OnceCell::new(),
+        }
     }
 
     async fn post(&self, event: &str, run: &Run) -> reqwest::Result<()> {
-        let build =
-            async || reqwest::Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none()).build();
-        let request = self.client.get_or_try_init(build).await?.post(self.url.clone()).json(&payload(event, run));
+        let build = async || {
+            reqwest::Client::builder()
+                .timeout(PATIENCE)
+                .redirect(reqwest::redirect::Policy::none())
+                .build()
+        };
+        let request = self
+            .client
+            .get_or_try_init(build)
+            .await?
+            .post(self.url.clone())
+            .json(&payload(event, run));
         request.send().await?.error_for_status().map(drop)
     }
 
@@ -56,9 +71,13 @@ impl Webhook {
             }
             tokio::time::sleep(Duration::from_millis(250) * tried).await;
         }
-        self.post(event, run)
-            .await
-            .map_err(|error| format!("the webhook was not told of run {}: {}", run.id, error.without_url()))
+        self.post(event, run).await.map_err(|error| {
+            format!(
+                "the webhook was not told of run {}: {}",
+                run.id,
+                error.without_url()
+            )
+        })
     }
 }
 
@@ -78,15 +97,29 @@ impl Coordinator {
 
     /// Tells of each end at least once. Gives what went wrong with the webhook.
     pub async fn announce_ends(&self) -> Result<Option<String>> {
-        let Some(webhook) = &self.webhook else { return Ok(None) };
+        let Some(webhook) = &self.webhook else {
+            return Ok(None);
+        };
         let mut failure = None;
-        for row in self.store.unannounced_ends(now_ms() - TOLD_WITHIN_MS).await? {
+        for row in self
+            .store
+            .unannounced_ends(now_ms() - TOLD_WITHIN_MS)
+            .await?
+        {
             if matches!(&self.size, Size::Local { locks, .. } if !locks.is_mine(&row.folder)) {
                 continue;
             }
             let run = self.settled_view(row.id).await?;
-            let event = if run.state == state::PAUSED { "run.paused" } else { "run.ended" };
-            match if run.is_running() { Ok(()) } else { webhook.tell(event, &run).await } {
+            let event = if run.state == state::PAUSED {
+                "run.paused"
+            } else {
+                "run.ended"
+            };
+            match if run.is_running() {
+                Ok(())
+            } else {
+                webhook.tell(event, &run).await
+            } {
                 Ok(()) => self.store.announced(&row).await?,
                 Err(error) => failure = Some(error),
             }
@@ -97,8 +130,18 @@ impl Coordinator {
     /// A local process tells of its runs as it stops instead.
     pub(crate) async fn keep_announcing(self) {
         while self.webhook.is_some() && !self.is_local() {
-            let failure = self.announce_ends().await.ok().flatten().inspect(|error| tracing::warn!("{error}"));
-            tokio::time::sleep(if failure.is_some() { LOOK_EVERY * 15 } else { LOOK_EVERY }).await;
+            let failure = self
+                .announce_ends()
+                .await
+                .ok()
+                .flatten()
+                .inspect(|error| tracing::warn!("{error}"));
+            tokio::time::sleep(if failure.is_some() {
+                LOOK_EVERY * 15
+            } else {
+                LOOK_EVERY
+            })
+            .await;
         }
         std::future::pending().await
     }

@@ -35,7 +35,11 @@ pub struct Feeder {
 }
 
 impl Feeder {
-    pub fn new(coordinator: Coordinator, term: u64, lanes_in_use: watch::Sender<Vec<Lane>>) -> Self {
+    pub fn new(
+        coordinator: Coordinator,
+        term: u64,
+        lanes_in_use: watch::Sender<Vec<Lane>>,
+    ) -> Self {
         Self {
             coordinator,
             term,
@@ -58,14 +62,19 @@ impl Feeder {
             };
             for news in all_news {
                 // What finished an earlier round may have been opened again by `retry`.
-                if let Some(feed) = self.runs.get_mut(&news.run).filter(|feed| feed.of.round == news.round) {
+                if let Some(feed) = self
+                    .runs
+                    .get_mut(&news.run)
+                    .filter(|feed| feed.of.round == news.round)
+                {
                     feed.learn(&self.coordinator, news);
                 }
             }
             let polled = if is_poll { self.poll().await } else { Ok(()) };
             let outcome = polled.and(self.top_up().await);
             if is_poll {
-                self.coordinator.note(|troubles| &mut troubles.feeding, "feed jobs", outcome);
+                self.coordinator
+                    .note(|troubles| &mut troubles.feeding, "feed jobs", outcome);
             }
         }
     }
@@ -76,15 +85,24 @@ impl Feeder {
         let workers = self.coordinator.registry.workers();
         let running = self.coordinator.store.running_runs().await?;
         let rounds: HashSet<RunRound> = running.iter().map(RunRow::run_round).collect();
-        let held = workers.iter().flat_map(|heard| &heard.presence.held).map(|held| held.of.clone());
+        let held = workers
+            .iter()
+            .flat_map(|heard| &heard.presence.held)
+            .map(|held| held.of.clone());
         let stopped: HashSet<_> = held.filter(|of| !rounds.contains(of)).collect();
         for of in stopped {
             self.coordinator.queue.broadcast(Control::Stop(of)).await;
         }
-        let ended: Vec<_> = self.runs.extract_if(.., |_, feed| !rounds.contains(&feed.of)).collect();
+        let ended: Vec<_> = self
+            .runs
+            .extract_if(.., |_, feed| !rounds.contains(&feed.of))
+            .collect();
         for (run, feed) in ended.into_iter().filter(|(_, feed)| feed.outstanding() > 0) {
             self.coordinator.queue.withdraw(run).await.ok();
-            self.coordinator.queue.broadcast(Control::Stop(feed.of)).await;
+            self.coordinator
+                .queue
+                .broadcast(Control::Stop(feed.of))
+                .await;
         }
 
         self.wait_monitor.retain(|of, _| rounds.contains(of));
@@ -103,7 +121,8 @@ impl Feeder {
 
     async fn tend(&mut self, row: &RunRow) -> Result<Fed> {
         let coordinator = &self.coordinator;
-        let is_ours = !matches!(&coordinator.size, Size::Local { locks, .. } if !locks.is_mine(&row.folder));
+        let is_ours =
+            !matches!(&coordinator.size, Size::Local { locks, .. } if !locks.is_mine(&row.folder));
         if is_ours && !enforce_deadline(coordinator, row).await? {
             self.wait_monitor
                 .entry(row.run_round())
@@ -132,12 +151,20 @@ impl Feeder {
     async fn reconcile(&mut self, beat: u64) -> Result<()> {
         for heard in self.coordinator.registry.workers() {
             for held in &heard.presence.held {
-                if let Some(feed) = self.runs.get_mut(&held.of.run).filter(|feed| feed.of == held.of) {
+                if let Some(feed) = self
+                    .runs
+                    .get_mut(&held.of.run)
+                    .filter(|feed| feed.of == held.of)
+                {
                     feed.hear_of(&held.jobs, heard.beat);
                 }
             }
         }
-        let lanes: BTreeSet<Lane> = self.runs.values().flat_map(RunFeed::lanes_with_jobs).collect();
+        let lanes: BTreeSet<Lane> = self
+            .runs
+            .values()
+            .flat_map(RunFeed::lanes_with_jobs)
+            .collect();
         let mut handed_out = HashMap::new();
         for lane in &lanes {
             handed_out.insert(lane.clone(), self.coordinator.queue.handed_out(lane).await?);
@@ -145,21 +172,40 @@ impl Feeder {
         self.lanes_in_use.send_replace(lanes.into_iter().collect());
         let mut fed = Vec::new();
         for (&run, feed) in &mut self.runs {
-            fed.push((run, feed.reconcile(&self.coordinator, &handed_out, beat).await));
+            fed.push((
+                run,
+                feed.reconcile(&self.coordinator, &handed_out, beat).await,
+            ));
         }
         self.conclude(fed).await
     }
 
     async fn top_up(&mut self) -> Result<()> {
         let mut demands = Demands::new();
-        for (lane, finishes_a_second) in
-            self.runs.values().filter(|feed| feed.preflight_task.is_given()).flat_map(RunFeed::demands)
+        for (lane, finishes_a_second) in self
+            .runs
+            .values()
+            .filter(|feed| feed.preflight_task.is_given())
+            .flat_map(RunFeed::demands)
         {
-            let slots = || self.coordinator.registry.serving(&lane.pool).map(|worker| worker.slots).sum();
-            demands.entry(sharers_of(lane)).or_insert_with(|| Demand::new(slots())).add(finishes_a_second);
+            let slots = || {
+                self.coordinator
+                    .registry
+                    .serving(&lane.pool)
+                    .map(|worker| worker.slots)
+                    .sum()
+            };
+            demands
+                .entry(sharers_of(lane))
+                .or_insert_with(|| Demand::new(slots()))
+                .add(finishes_a_second);
         }
         let mut fed = Vec::new();
-        for (&run, feed) in self.runs.iter_mut().filter(|(_, feed)| feed.preflight_task.is_given()) {
+        for (&run, feed) in self
+            .runs
+            .iter_mut()
+            .filter(|(_, feed)| feed.preflight_task.is_given())
+        {
             fed.push((run, feed.top_up(&self.coordinator, &demands).await));
         }
         self.conclude(fed).await
@@ -176,7 +222,10 @@ impl Feeder {
             }
         }
         if !lanes.is_empty() {
-            self.coordinator.queue.broadcast(Control::Fed(lanes.into_iter().collect())).await;
+            self.coordinator
+                .queue
+                .broadcast(Control::Fed(lanes.into_iter().collect()))
+                .await;
         }
         outcome
     }

@@ -15,13 +15,22 @@ const LOCAL_TERM: u64 = 0;
 
 impl Coordinator {
     /// Begins to listen to workers. The future that it gives does the coordinator's work until `shutdown`.
-    pub async fn start(&self, shutdown: CancellationToken) -> Result<impl Future<Output = ()> + use<>> {
-        let listening = self.clone().keep_registry(self.queue.signals().await?, self.queue.controls("").await?);
+    pub async fn start(
+        &self,
+        shutdown: CancellationToken,
+    ) -> Result<impl Future<Output = ()> + use<>> {
+        let listening = self
+            .clone()
+            .keep_registry(self.queue.signals().await?, self.queue.controls("").await?);
         let listening = AbortOnDropHandle::new(tokio::spawn(listening));
         let coordinator = self.clone();
         Ok(async move {
             match &coordinator.size {
-                Size::Local { .. } => drop(shutdown.run_until_cancelled(coordinator.lead(LOCAL_TERM)).await),
+                Size::Local { .. } => drop(
+                    shutdown
+                        .run_until_cancelled(coordinator.lead(LOCAL_TERM))
+                        .await,
+                ),
                 Size::Farm { name } => coordinator.stand_for_election(name, &shutdown).await,
             }
             drop(listening);
@@ -40,7 +49,12 @@ impl Coordinator {
             }
             self.metrics.is_leader.set(0);
             *self.troubles.lock() = Default::default();
-            timeout(self.lease / 5, self.store.renew_lease(term, std::time::Duration::ZERO)).await.ok();
+            timeout(
+                self.lease / 5,
+                self.store.renew_lease(term, std::time::Duration::ZERO),
+            )
+            .await
+            .ok();
         }
     }
 
@@ -61,7 +75,9 @@ impl Coordinator {
         loop {
             sleep(self.lease / 5).await;
             let asked = Instant::now();
-            match tokio::time::timeout_at(safe_until, self.store.renew_lease(term, self.lease)).await {
+            match tokio::time::timeout_at(safe_until, self.store.renew_lease(term, self.lease))
+                .await
+            {
                 Ok(Ok(true)) => safe_until = asked + self.lease,
                 Ok(Err(_)) if Instant::now() < safe_until => {}
                 _ => return,
@@ -76,17 +92,27 @@ impl Coordinator {
         let beating = async {
             loop {
                 let lanes = lanes_in_use.borrow().clone();
-                self.queue.broadcast(evalfarm_queue::Control::Beat { leader: self.registry.id, lanes }).await;
+                self.queue
+                    .broadcast(evalfarm_queue::Control::Beat {
+                        leader: self.registry.id,
+                        lanes,
+                    })
+                    .await;
                 sleep(self.lease / BEATS_A_LEASE).await;
             }
         };
-        let sharing = AbortOnDropHandle::new(tokio::spawn(Sharing::new(self.clone()).run(self.demands.subscribe())));
+        let sharing = AbortOnDropHandle::new(tokio::spawn(
+            Sharing::new(self.clone()).run(self.demands.subscribe()),
+        ));
         let announcing = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_announcing()));
         let gating = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_gates()));
         let index = (!self.is_local()).then(|| self.clone().keep_index());
-        let indexing = OptionFuture::from(index.map(|index| AbortOnDropHandle::new(tokio::spawn(index))));
+        let indexing =
+            OptionFuture::from(index.map(|index| AbortOnDropHandle::new(tokio::spawn(index))));
         let recording = AbortOnDropHandle::new(tokio::spawn(self.clone().record_reports(finished)));
-        let feeding = AbortOnDropHandle::new(tokio::spawn(Feeder::new(self.clone(), term, lanes).run(finishes)));
+        let feeding = AbortOnDropHandle::new(tokio::spawn(
+            Feeder::new(self.clone(), term, lanes).run(finishes),
+        ));
         let ended = tokio::select! {
             ended = recording => ended,
             ended = feeding => ended,
@@ -96,6 +122,10 @@ impl Coordinator {
             ended = announcing => ended,
             never = beating => never,
         };
-        self.note(|troubles| &mut troubles.feeding, "go on", ended.map_err(Into::into));
+        self.note(
+            |troubles| &mut troubles.feeding,
+            "go on",
+            ended.map_err(Into::into),
+        );
     }
 }

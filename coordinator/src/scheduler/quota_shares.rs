@@ -69,18 +69,46 @@ impl Sharing {
         let (worker, now) = (&demand.worker, Instant::now());
         let account = self.workers.entry(worker.clone()).or_insert_with(|| {
             let (grants, allowances, waiting) = Default::default();
-            Account { heard_at: now, version: fastrand::u64(1..1 << 52), sent_at: now, grants, allowances, waiting }
+            Account {
+                heard_at: now,
+                version: fastrand::u64(1..1 << 52),
+                sent_at: now,
+                grants,
+                allowances,
+                waiting,
+            }
         });
         let is_current = demand.version == account.version;
         let is_overdue = !is_current && account.sent_at.elapsed() > SWEEP_EVERY;
         account.heard_at = now;
-        account.waiting = demand.claims.iter().map(|(resource, _, runs)| (resource.clone(), runs.clone())).collect();
-        let is_claimed = |resource: &Resource| demand.claims.iter().any(|(claimed, ..)| claimed == resource);
-        for (given_back, _) in account.grants.extract_if(.., |resource, _| !is_claimed(resource)) {
-            let pool = self.pools.get_mut(&self.coordinator.settings.limits_for(&given_back).0);
-            pool.into_iter().for_each(|pool| pool.retain(|(name, resource)| name != worker || *resource != given_back));
+        account.waiting = demand
+            .claims
+            .iter()
+            .map(|(resource, _, runs)| (resource.clone(), runs.clone()))
+            .collect();
+        let is_claimed = |resource: &Resource| {
+            demand
+                .claims
+                .iter()
+                .any(|(claimed, ..)| claimed == resource)
+        };
+        for (given_back, _) in account
+            .grants
+            .extract_if(.., |resource, _| !is_claimed(resource))
+        {
+            let pool = self
+                .pools
+                .get_mut(&self.coordinator.settings.limits_for(&given_back).0);
+            pool.into_iter().for_each(|pool| {
+                pool.retain(|(name, resource)| name != worker || *resource != given_back)
+            });
         }
-        account.allowances.retain(|of, _| demand.budget_leases.iter().any(|(claimed, _)| claimed == of));
+        account.allowances.retain(|of, _| {
+            demand
+                .budget_leases
+                .iter()
+                .any(|(claimed, _)| claimed == of)
+        });
 
         for (resource, claim, _) in &demand.claims {
             let (name, limits) = self.coordinator.settings.limits_for(resource);
@@ -100,7 +128,10 @@ impl Sharing {
             {
                 tracing::debug!(run = of.run, "cannot read the budget: {error}");
             }
-            self.budgets.get_mut(of).into_iter().for_each(|(_, budget)| budget.claim(worker, *claim, is_current));
+            self.budgets
+                .get_mut(of)
+                .into_iter()
+                .for_each(|(_, budget)| budget.claim(worker, *claim, is_current));
         }
         is_overdue.then(|| worker.clone())
     }
@@ -117,24 +148,39 @@ impl Sharing {
 
     async fn rebalance(&mut self, mut due: BTreeSet<String>) {
         let now = self.start.elapsed().as_secs_f64();
-        for ((worker, resource), grant) in self.pools.values_mut().flat_map(|pool| pool.rebalance(now)) {
-            self.workers.get_mut(&worker).map(|account| account.grants.insert(resource, grant));
+        for ((worker, resource), grant) in
+            self.pools.values_mut().flat_map(|pool| pool.rebalance(now))
+        {
+            self.workers
+                .get_mut(&worker)
+                .map(|account| account.grants.insert(resource, grant));
             due.insert(worker);
         }
         for (of, (_, budget)) in &mut self.budgets {
             for (worker, allowance) in budget.rebalance() {
-                self.workers.get_mut(&worker).map(|account| account.allowances.insert(of.clone(), allowance));
+                self.workers
+                    .get_mut(&worker)
+                    .map(|account| account.allowances.insert(of.clone(), allowance));
                 due.insert(worker);
             }
         }
         for worker in due {
-            let Some(account) = self.workers.get_mut(&worker) else { continue };
+            let Some(account) = self.workers.get_mut(&worker) else {
+                continue;
+            };
             (account.version, account.sent_at) = (account.version + 1, Instant::now());
-            let (grants, allowances) =
-                (account.grants.clone().into_iter().collect(), account.allowances.clone().into_iter().collect());
+            let (grants, allowances) = (
+                account.grants.clone().into_iter().collect(),
+                account.allowances.clone().into_iter().collect(),
+            );
             self.coordinator
                 .queue
-                .broadcast(Control::Shares(Shares { worker, version: account.version, grants, allowances }))
+                .broadcast(Control::Shares(Shares {
+                    worker,
+                    version: account.version,
+                    grants,
+                    allowances,
+                }))
                 .await;
         }
     }
@@ -147,25 +193,44 @@ impl Sharing {
         };
         // While NATS is away nobody is heard, and every worker still uses its shares.
         if !coordinator.queue.is_connected() {
-            return self.workers.values_mut().for_each(|account| account.heard_at = Instant::now());
+            return self
+                .workers
+                .values_mut()
+                .for_each(|account| account.heard_at = Instant::now());
         }
-        for (worker, _) in self.workers.extract_if(|name, account| has_gone(name, account)) {
-            self.pools.values_mut().for_each(|pool| pool.retain(|(name, _)| *name != worker));
-            self.budgets.values_mut().for_each(|(_, budget)| budget.leave(&worker));
+        for (worker, _) in self
+            .workers
+            .extract_if(|name, account| has_gone(name, account))
+        {
+            self.pools
+                .values_mut()
+                .for_each(|pool| pool.retain(|(name, _)| *name != worker));
+            self.budgets
+                .values_mut()
+                .for_each(|(_, budget)| budget.leave(&worker));
         }
         self.pools.retain(|_, pool| !pool.is_empty());
 
         let mut waits = HashMap::new();
-        for (resource, runs) in
-            self.workers.values().flat_map(|account| &account.waiting).filter(|(_, runs)| !runs.is_empty())
+        for (resource, runs) in self
+            .workers
+            .values()
+            .flat_map(|account| &account.waiting)
+            .filter(|(_, runs)| !runs.is_empty())
         {
-            let limit = self.pools.get(&coordinator.settings.limits_for(resource).0).and_then(Pool::binding_limit);
+            let limit = self
+                .pools
+                .get(&coordinator.settings.limits_for(resource).0)
+                .and_then(Pool::binding_limit);
             let key = if let Resource::Model { credential, .. } = resource {
                 format!(" with key {credential}")
             } else {
                 String::new()
             };
-            for (&run, limit) in runs.iter().zip(std::iter::repeat_with(|| limit.as_ref()).map_while(|limit| limit)) {
+            for (&run, limit) in runs
+                .iter()
+                .zip(std::iter::repeat_with(|| limit.as_ref()).map_while(|limit| limit))
+            {
                 waits
                     .entry(run)
                     .or_insert_with(BTreeSet::new)

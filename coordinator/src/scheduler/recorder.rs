@@ -38,7 +38,11 @@ impl Coordinator {
             for (run, reports) in by_run {
                 let news = loop {
                     let recorded = self.record(run, &reports).await;
-                    match self.note(|troubles| &mut troubles.recording, "record results", recorded) {
+                    match self.note(
+                        |troubles| &mut troubles.recording,
+                        "record results",
+                        recorded,
+                    ) {
                         Some(news) => break news,
                         None => sleep(AFTER_FAILURE).await,
                     }
@@ -52,7 +56,9 @@ impl Coordinator {
     async fn record(&self, run: u64, reports: &[Report]) -> Result<News> {
         let news = self.store.record(run, reports).await?;
         self.progress.send_replace(());
-        news.finished.iter().for_each(|&(_, outcome)| self.metrics.recorded(outcome));
+        news.finished
+            .iter()
+            .for_each(|&(_, outcome)| self.metrics.recorded(outcome));
         Ok(news)
     }
 
@@ -64,13 +70,20 @@ impl Coordinator {
         for pack in stored.into_iter().filter(|pack| !recorded.contains(pack)) {
             match self.storage.rows(&pack).await {
                 Ok(rows) => {
-                    let report = Report { run: of.run, folder: of.folder.clone(), pack, rows };
+                    let report = Report {
+                        run: of.run,
+                        folder: of.folder.clone(),
+                        pack,
+                        rows,
+                    };
                     let news = self.record(of.run, &[report]).await?;
                     all.finished.extend(news.finished);
                     all.turned_back.extend(news.turned_back);
                     self.metrics.packs_recovered.inc();
                 }
-                Err(error) if error.is_final() => tracing::warn!(run = of.run, "passing over a pack: {error}"),
+                Err(error) if error.is_final() => {
+                    tracing::warn!(run = of.run, "passing over a pack: {error}")
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -79,6 +92,8 @@ impl Coordinator {
 
     /// Records what a run's workers have stored, without waiting for their reports.
     pub async fn settle(&self, run: u64) -> Result<()> {
-        self.recover_packs(&self.store.run_row(run).await?.run_round()).await.map(drop)
+        self.recover_packs(&self.store.run_row(run).await?.run_round())
+            .await
+            .map(drop)
     }
 }

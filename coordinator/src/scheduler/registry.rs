@@ -65,7 +65,9 @@ impl WorkerRegistry {
 
     pub fn workers(&self) -> Vec<Heard> {
         let mut state = self.state.lock();
-        state.workers.retain(|_, heard| heard.at.elapsed() < self.lease.max(ROLL_CALL));
+        state
+            .workers
+            .retain(|_, heard| heard.at.elapsed() < self.lease.max(ROLL_CALL));
         state.workers.values().cloned().collect()
     }
 
@@ -90,12 +92,20 @@ impl WorkerRegistry {
     pub fn recent_demands(&self) -> Vec<Arc<Demand>> {
         let mut state = self.state.lock();
         state.demands.retain(|_, (_, at)| at.elapsed() < ROLL_CALL);
-        state.demands.values().map(|(demand, _)| demand.clone()).collect()
+        state
+            .demands
+            .values()
+            .map(|(demand, _)| demand.clone())
+            .collect()
     }
 
     fn hear_demand(&self, demand: Arc<Demand>) {
         let mut state = self.state.lock();
-        if state.demands.insert(demand.worker.clone(), (demand, Instant::now())).is_none() {
+        if state
+            .demands
+            .insert(demand.worker.clone(), (demand, Instant::now()))
+            .is_none()
+        {
             state.demands.retain(|_, (_, at)| at.elapsed() < ROLL_CALL);
         }
     }
@@ -114,7 +124,17 @@ impl WorkerRegistry {
             return false;
         }
         let (name, beat) = (presence.worker.clone(), state.beats);
-        state.workers.insert(name, Heard { presence: presence.into(), beat, at: Instant::now() }).is_none()
+        state
+            .workers
+            .insert(
+                name,
+                Heard {
+                    presence: presence.into(),
+                    beat,
+                    at: Instant::now(),
+                },
+            )
+            .is_none()
     }
 }
 

@@ -18,13 +18,19 @@ impl Coordinator {
     }
 
     pub async fn release_ended(&self) -> Result<()> {
-        let Size::Local { locks, contexts } = &self.size else { return Ok(()) };
+        let Size::Local { locks, contexts } = &self.size else {
+            return Ok(());
+        };
         for folder in locks.mine() {
             let _none_resuming = self.resuming.write().await;
             let ended = self.store.ended_run_in(&folder).await?;
-            let Some(run) = ended.filter(|&run| !self.registry.holds_before(run, u32::MAX)) else { continue };
+            let Some(run) = ended.filter(|&run| !self.registry.holds_before(run, u32::MAX)) else {
+                continue;
+            };
             self.settle(run).await?;
-            self.announce_ends().await?.inspect(|failure| tracing::warn!("{failure}"));
+            self.announce_ends()
+                .await?
+                .inspect(|failure| tracing::warn!("{failure}"));
             contexts.remove(&folder);
             locks.release(&folder);
         }

@@ -16,12 +16,24 @@ pub struct RunLocks {
 impl RunLocks {
     pub fn in_folder(folder: PathBuf) -> Result<Self> {
         std::fs::create_dir_all(&folder).map_err(|error| Error::File(folder.clone(), error))?;
-        Ok(Self { folder, held: Mutex::default() })
+        Ok(Self {
+            folder,
+            held: Mutex::default(),
+        })
     }
 
-    fn with_file<T>(&self, name: &str, action: impl FnOnce(File) -> std::io::Result<T>) -> Result<T> {
+    fn with_file<T>(
+        &self,
+        name: &str,
+        action: impl FnOnce(File) -> std::io::Result<T>,
+    ) -> Result<T> {
         let path = self.folder.join(name);
-        File::options().create(true).append(true).open(&path).and_then(action).map_err(|error| Error::File(path, error))
+        File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .and_then(action)
+            .map_err(|error| Error::File(path, error))
     }
 
     /// Keeps two processes from creating or migrating the history at once.
@@ -35,7 +47,11 @@ impl RunLocks {
             return Ok(true);
         }
         self.with_file(run_folder, |file| match file.try_lock() {
-            Ok(()) => Ok(self.held.lock().insert(run_folder.to_owned(), file).is_none()),
+            Ok(()) => Ok(self
+                .held
+                .lock()
+                .insert(run_folder.to_owned(), file)
+                .is_none()),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
         })

@@ -28,11 +28,15 @@ pub struct Awaited(Mutex<HashMap<u64, oneshot::Sender<Answer>>>);
 impl Awaited {
     /// Every coordinator hears every answer.
     pub fn hear(&self, id: u64, answer: Answer) {
-        self.0.lock().remove(&id).map(|waiting| waiting.send(answer));
+        self.0
+            .lock()
+            .remove(&id)
+            .map(|waiting| waiting.send(answer));
     }
 
     fn expect(&self) -> (u64, oneshot::Receiver<Answer>) {
-        let (id, (sender, receiver), mut waiting) = (fastrand::u64(..), oneshot::channel(), self.0.lock());
+        let (id, (sender, receiver), mut waiting) =
+            (fastrand::u64(..), oneshot::channel(), self.0.lock());
         waiting.retain(|_, sender| !sender.is_closed());
         waiting.insert(id, sender);
         (id, receiver)
@@ -52,7 +56,9 @@ impl Coordinator {
         };
         let key = format!("errand-{}", fastrand::u64(..));
         contexts.insert(&key, context);
-        let answer = self.worker_request_for_run(worker_request, pool, &key).await;
+        let answer = self
+            .worker_request_for_run(worker_request, pool, &key)
+            .await;
         contexts.remove(&key);
         answer
     }
@@ -64,13 +70,17 @@ impl Coordinator {
         folder: &str,
     ) -> Result<E::Answer> {
         let pool = if self.is_local() { LOCAL_POOL } else { pool };
-        let (limit, mut worker) = (worker_request.time_limit() + LEEWAY, self.any_worker(pool).await?);
+        let (limit, mut worker) = (
+            worker_request.time_limit() + LEEWAY,
+            self.any_worker(pool).await?,
+        );
         let payload = self.storage.payload(worker_request).await?;
         let (id, mut answered) = self.worker_requests.expect();
         let asking = async {
             let mut deaths = 0;
             loop {
-                let (kind, context, worker_request) = (E::KIND.to_owned(), folder.to_owned(), payload.clone());
+                let (kind, context, worker_request) =
+                    (E::KIND.to_owned(), folder.to_owned(), payload.clone());
                 self.queue
                     .broadcast(Control::WorkerRequest(Assignment {
                         id,
@@ -83,8 +93,16 @@ impl Coordinator {
                 if let Ok(Ok(answer)) = timeout(ASK_EVERY, &mut answered).await {
                     return Ok(answer);
                 }
-                if !self.registry.serving(pool).any(|serving| serving.worker == worker) {
-                    let is_alive = self.registry.workers().iter().any(|heard| heard.presence.worker == worker);
+                if !self
+                    .registry
+                    .serving(pool)
+                    .any(|serving| serving.worker == worker)
+                {
+                    let is_alive = self
+                        .registry
+                        .workers()
+                        .iter()
+                        .any(|heard| heard.presence.worker == worker);
                     deaths += u32::from(!is_alive && !self.registry.has_left(&worker));
                     if deaths == MAX_DEATHS {
                         return Err(Error::WorkersDied(deaths));
@@ -93,8 +111,9 @@ impl Coordinator {
                 }
             }
         };
-        let answer: Result<Answer> =
-            timeout(limit, asking).await.unwrap_or_else(|_| Ok(Err(format!("no answer came in {limit:?}"))));
+        let answer: Result<Answer> = timeout(limit, asking)
+            .await
+            .unwrap_or_else(|_| Ok(Err(format!("no answer came in {limit:?}"))));
         self.storage.discard(&payload).await;
         let answer = answer?.map_err(|problem| Error::WorkerRequest { worker, problem })?;
         let unpacked = self.storage.unpack(&answer).await;
@@ -117,9 +136,14 @@ impl Coordinator {
         loop {
             let newcomer = self.registry.newcomer.notified();
             let workers: Vec<_> = self.registry.serving(pool).collect();
-            match workers.iter().min_by_key(|worker| (worker.trouble.is_some(), fastrand::u32(..))) {
+            match workers
+                .iter()
+                .min_by_key(|worker| (worker.trouble.is_some(), fastrand::u32(..)))
+            {
                 Some(worker) => return Ok(worker.worker.clone()),
-                None if self.registry.is_complete() => return Err(Error::NoWorker(pool.to_owned())),
+                None if self.registry.is_complete() => {
+                    return Err(Error::NoWorker(pool.to_owned()));
+                }
                 None => _ = timeout(ASK_EVERY, newcomer).await,
             }
         }

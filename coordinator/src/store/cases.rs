@@ -20,11 +20,27 @@ fn case(fields: &str) -> Option<CaseResult> {
     // The fields are too short for a search by `char` to pay.
     let mut fields = fields.split([BETWEEN_FIELDS]);
     let mut number = || fields.next()?.parse::<u64>().ok();
-    let (key, first_job, passed, failed) = (number()?, number()?, number()? as u32, number()? as u32);
-    let (errored, server_errors, trials) = (number()? as u32, number()? as u32, Trials::new(passed, passed + failed));
-    let (checks_hash, id) =
-        (fields.next().unwrap_or_default().to_owned(), fields.next().unwrap_or_default().to_owned());
-    Some(CaseResult { key, id, first_job, checks_hash, trials, errored, server_errors, counted_checks: None })
+    let (key, first_job, passed, failed) =
+        (number()?, number()?, number()? as u32, number()? as u32);
+    let (errored, server_errors, trials) = (
+        number()? as u32,
+        number()? as u32,
+        Trials::new(passed, passed + failed),
+    );
+    let (checks_hash, id) = (
+        fields.next().unwrap_or_default().to_owned(),
+        fields.next().unwrap_or_default().to_owned(),
+    );
+    Some(CaseResult {
+        key,
+        id,
+        first_job,
+        checks_hash,
+        trials,
+        errored,
+        server_errors,
+        counted_checks: None,
+    })
 }
 
 impl Store {
@@ -35,11 +51,15 @@ impl Store {
              checks_hash, case_id), '{BETWEEN_CASES}') FROM run_cases WHERE run_id = {} AND agent_index = {} AND {condition}",
             agent.run_id, agent.agent_index
         );
-        let select = sqlx::query_scalar::<_, Option<String>>(sqlx::AssertSqlSafe(sql)).persistent(false);
+        let select =
+            sqlx::query_scalar::<_, Option<String>>(sqlx::AssertSqlSafe(sql)).persistent(false);
         let text = select.fetch_one(&self.pool).await?.unwrap_or_default();
         let unreadable = || sqlx::Error::Decode("a case's totals are not numbers".into());
-        let mut cases: Vec<_> =
-            text.split_terminator(BETWEEN_CASES).map(case).collect::<Option<_>>().ok_or_else(unreadable)?;
+        let mut cases: Vec<_> = text
+            .split_terminator(BETWEEN_CASES)
+            .map(case)
+            .collect::<Option<_>>()
+            .ok_or_else(unreadable)?;
         cases.sort_by_key(|case| case.key);
         Ok(cases)
     }
@@ -58,9 +78,14 @@ impl Store {
         let read = async |range: u64| {
             let last = ((range + 1) * width - 1).min(i64::MAX as u64);
             let within = format!("case_key BETWEEN {} AND {last}", range * width);
-            futures::try_join!(self.cases_where(before, &within), self.cases_where(after, &within))
+            futures::try_join!(
+                self.cases_where(before, &within),
+                self.cases_where(after, &within)
+            )
         };
-        let mut ranges = futures::stream::iter(0..ranges).map(read).buffered(RANGES_AT_ONCE);
+        let mut ranges = futures::stream::iter(0..ranges)
+            .map(read)
+            .buffered(RANGES_AT_ONCE);
         while let Some((before, after)) = ranges.try_next().await? {
             let mut before = before.into_iter().peekable();
             for case in after {
@@ -81,8 +106,11 @@ impl Store {
         is_wanted: impl Fn(&str) -> bool,
         most: usize,
     ) -> Result<Vec<String>> {
-        let sql = "SELECT case_id FROM run_cases WHERE run_id = $1 AND failed > 0 ORDER BY first_job";
-        let mut ids = sqlx::query_scalar::<_, String>(sql).bind(run as i64).fetch(&self.pool);
+        let sql =
+            "SELECT case_id FROM run_cases WHERE run_id = $1 AND failed > 0 ORDER BY first_job";
+        let mut ids = sqlx::query_scalar::<_, String>(sql)
+            .bind(run as i64)
+            .fetch(&self.pool);
         let mut found = Vec::new();
         while let Some(id) = ids.try_next().await?.filter(|_| found.len() < most) {
             if is_wanted(&id) && !found.contains(&id) {
@@ -92,8 +120,17 @@ impl Store {
         Ok(found)
     }
 
-    pub(crate) async fn cases(&self, agent: &AgentRow, keys: &[u64]) -> Result<HashMap<u64, CaseResult>> {
-        let cases = self.cases_where(agent, &format!("case_key IN ({})", number_list(keys.iter().copied()))).await?;
+    pub(crate) async fn cases(
+        &self,
+        agent: &AgentRow,
+        keys: &[u64],
+    ) -> Result<HashMap<u64, CaseResult>> {
+        let cases = self
+            .cases_where(
+                agent,
+                &format!("case_key IN ({})", number_list(keys.iter().copied())),
+            )
+            .await?;
         Ok(cases.into_iter().map(|case| (case.key, case)).collect())
     }
 }

@@ -15,17 +15,34 @@ impl Store {
             "UPDATE leader SET term = term + 1, name = $1, expires_at_ms = {NOW_MS} + $2 \
              WHERE expires_at_ms <= {NOW_MS} RETURNING term"
         );
-        Ok(numbers(statement(sql).bind(name.to_owned()).bind(length.as_millis() as i64), &self.pool).await?.pop())
+        Ok(numbers(
+            statement(sql)
+                .bind(name.to_owned())
+                .bind(length.as_millis() as i64),
+            &self.pool,
+        )
+        .await?
+        .pop())
     }
 
     /// False when another has taken over. A length of zero gives the lease up.
     pub(crate) async fn renew_lease(&self, term: u64, length: Duration) -> Result<bool> {
-        let update = statement(format!("UPDATE leader SET expires_at_ms = {NOW_MS} + $2 WHERE term = $1"));
-        Ok(update.bind(term as i64).bind(length.as_millis() as i64).execute(&self.pool).await?.rows_affected() == 1)
+        let update = statement(format!(
+            "UPDATE leader SET expires_at_ms = {NOW_MS} + $2 WHERE term = $1"
+        ));
+        Ok(update
+            .bind(term as i64)
+            .bind(length.as_millis() as i64)
+            .execute(&self.pool)
+            .await?
+            .rows_affected()
+            == 1)
     }
 
     pub(crate) async fn leader(&self) -> Result<Option<String>> {
-        let sql = sqlx::AssertSqlSafe(format!("SELECT name FROM leader WHERE expires_at_ms > {NOW_MS}"));
+        let sql = sqlx::AssertSqlSafe(format!(
+            "SELECT name FROM leader WHERE expires_at_ms > {NOW_MS}"
+        ));
         Ok(sqlx::query_scalar(sql).fetch_optional(&self.pool).await?)
     }
 

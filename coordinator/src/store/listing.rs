@@ -35,13 +35,25 @@ impl Store {
              AND ($6 = '' OR git_branch = $6) AND ($7 = '' OR {may_have_status}) ORDER BY id DESC LIMIT {}",
             request.limit
         );
-        let ListRunsRequest { suite, config, tag, agent, branch, status, before_id, .. } = request;
-        let before_id = before_id.and_then(|id| i64::try_from(id).ok()).unwrap_or(i64::MAX);
+        let ListRunsRequest {
+            suite,
+            config,
+            tag,
+            agent,
+            branch,
+            status,
+            before_id,
+            ..
+        } = request;
+        let before_id = before_id
+            .and_then(|id| i64::try_from(id).ok())
+            .unwrap_or(i64::MAX);
         let select = [suite.trim_matches('/'), config, tag, agent, branch, status]
             .into_iter()
-            .fold(self.select_with::<RunRow>("id", &rest).bind(before_id), |select, filter| {
-                select.bind(printable(filter).into_owned())
-            });
+            .fold(
+                self.select_with::<RunRow>("id", &rest).bind(before_id),
+                |select, filter| select.bind(printable(filter).into_owned()),
+            );
         self.completed(rows(select, &self.pool).await?).await
     }
 
@@ -51,7 +63,9 @@ impl Store {
                 "SELECT DISTINCT {column} FROM {table} WHERE {column} <> '' \
                  AND {run} > (SELECT max(id) FROM runs) - {RUNS_LABELLED} ORDER BY 1 LIMIT {MAX_LABELS}"
             );
-            sqlx::query_scalar::<_, String>(sqlx::AssertSqlSafe(sql)).fetch_all(&self.pool).await
+            sqlx::query_scalar::<_, String>(sqlx::AssertSqlSafe(sql))
+                .fetch_all(&self.pool)
+                .await
         };
         Ok(Labels {
             suites: distinct("suite", "runs", "id").await?,

@@ -5,15 +5,27 @@ use sqlx::migrate::{Migration, MigrationType, Migrator};
 
 pub fn postgres() -> Migrator {
     in_order(&[
-        ("runs", include_str!("../../../migrations/postgres/0001_runs.sql")),
-        ("gates", include_str!("../../../migrations/postgres/0002_gates.sql")),
+        (
+            "runs",
+            include_str!("../../../migrations/postgres/0001_runs.sql"),
+        ),
+        (
+            "gates",
+            include_str!("../../../migrations/postgres/0002_gates.sql"),
+        ),
     ])
 }
 
 pub fn sqlite() -> Migrator {
     in_order(&[
-        ("runs", include_str!("../../../migrations/sqlite/0001_runs.sql")),
-        ("gates", include_str!("../../../migrations/sqlite/0002_gates.sql")),
+        (
+            "runs",
+            include_str!("../../../migrations/sqlite/0001_runs.sql"),
+        ),
+        (
+            "gates",
+            include_str!("../../../migrations/sqlite/0002_gates.sql"),
+        ),
     ])
 }
 
@@ -38,7 +50,11 @@ mod tests {
     #[test]
     fn every_file_is_listed() {
         for (folder, listed) in [("postgres", postgres()), ("sqlite", sqlite())] {
-            let files = std::fs::read_dir(format!("{}/../migrations/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            let files = std::fs::read_dir(format!(
+                "{}/../migrations/{folder}",
+                env!("CARGO_MANIFEST_DIR")
+            ))
+            .unwrap();
             assert_eq!(files.count(), listed.iter().count(), "{folder}");
         }
     }

@@ -44,9 +44,18 @@ impl ResultFilter<'_> {
         }
     }
 
-    fn applied(&self, run: u64, jobs: Range<i64>, select: impl FnOnce(&str) -> Statement) -> Statement {
+    fn applied(
+        &self,
+        run: u64,
+        jobs: Range<i64>,
+        select: impl FnOnce(&str) -> Statement,
+    ) -> Statement {
         // Spelt out, so that the index of rows that did not pass is used.
-        let not_passed = if matches!(self.outcome, "" | "passed") { "" } else { "AND outcome <> 'passed'" };
+        let not_passed = if matches!(self.outcome, "" | "passed") {
+            ""
+        } else {
+            "AND outcome <> 'passed'"
+        };
         let rest = format!(
             "WHERE run_id = $1 AND {} AND job >= $3 AND job < $4 {not_passed} AND ($5 = '' OR outcome = $5) \
              AND ($6 = '' OR agent = $6) ORDER BY job LIMIT $7",
@@ -55,9 +64,17 @@ impl ResultFilter<'_> {
         select(&rest)
             .bind(run as i64)
             .bind(self.case_id.to_owned())
-            .bind(i64::try_from(self.from_job).unwrap_or(i64::MAX).max(jobs.start))
+            .bind(
+                i64::try_from(self.from_job)
+                    .unwrap_or(i64::MAX)
+                    .max(jobs.start),
+            )
             .bind(jobs.end)
-            .bind(if self.outcome == Self::NOT_PASSED { String::new() } else { self.outcome.to_owned() })
+            .bind(if self.outcome == Self::NOT_PASSED {
+                String::new()
+            } else {
+                self.outcome.to_owned()
+            })
             .bind(self.agent.to_owned())
             .bind(i64::from(self.limit))
     }
@@ -90,20 +107,45 @@ impl Store {
              FROM run_cases WHERE run_id = $1 AND {} {by_key}",
             filter.of_case()
         );
-        let select = sqlx::query_as(sqlx::AssertSqlSafe(sql)).persistent(false).bind(run as i64);
-        let (start, end, unfinished): (i64, i64, i64) =
-            select.bind(filter.case_id.to_owned()).fetch_one(&self.pool).await?;
-        Ok(if unfinished > 0 { 0..i64::MAX } else { start..end })
+        let select = sqlx::query_as(sqlx::AssertSqlSafe(sql))
+            .persistent(false)
+            .bind(run as i64);
+        let (start, end, unfinished): (i64, i64, i64) = select
+            .bind(filter.case_id.to_owned())
+            .fetch_one(&self.pool)
+            .await?;
+        Ok(if unfinished > 0 {
+            0..i64::MAX
+        } else {
+            start..end
+        })
     }
 
-    pub(crate) async fn results(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Vec<ResultRow>> {
-        rows(filter.applied(run, self.stretch(run, filter).await?, |rest| self.select::<ResultRow>(rest)), &self.pool)
-            .await
+    pub(crate) async fn results(
+        &self,
+        run: u64,
+        filter: &ResultFilter<'_>,
+    ) -> Result<Vec<ResultRow>> {
+        rows(
+            filter.applied(run, self.stretch(run, filter).await?, |rest| {
+                self.select::<ResultRow>(rest)
+            }),
+            &self.pool,
+        )
+        .await
     }
 
-    pub(crate) async fn job_numbers(&self, run: u64, filter: &ResultFilter<'_>) -> Result<Vec<u64>> {
+    pub(crate) async fn job_numbers(
+        &self,
+        run: u64,
+        filter: &ResultFilter<'_>,
+    ) -> Result<Vec<u64>> {
         let select = |rest: &str| statement(format!("SELECT job FROM results {rest}"));
-        numbers(filter.applied(run, self.stretch(run, filter).await?, select), &self.pool).await
+        numbers(
+            filter.applied(run, self.stretch(run, filter).await?, select),
+            &self.pool,
+        )
+        .await
     }
 
     /// Of those that have ended, in the order of their numbers.
@@ -116,24 +158,48 @@ impl Store {
             "results WHERE run_id = $1 AND job IN ({}) AND outcome <> 'cancelled' ORDER BY job",
             number_list(jobs)
         );
-        rows(self.select_from("job case_id outcome", &source).persistent(false).bind(run as i64), &self.pool).await
+        rows(
+            self.select_from("job case_id outcome", &source)
+                .persistent(false)
+                .bind(run as i64),
+            &self.pool,
+        )
+        .await
     }
 
     pub(crate) async fn result(&self, run: u64, job: u64) -> Result<Option<ResultRow>> {
-        let select = self.select::<ResultRow>("WHERE run_id = $1 AND job = $2").bind(run as i64).bind(job as i64);
+        let select = self
+            .select::<ResultRow>("WHERE run_id = $1 AND job = $2")
+            .bind(run as i64)
+            .bind(job as i64);
         Ok(rows(select, &self.pool).await?.pop())
     }
 
     /// In the order of their numbers.
     pub(crate) async fn results_among(&self, run: u64, jobs: &[u64]) -> Result<Vec<ResultRow>> {
-        let rest = format!("WHERE run_id = $1 AND job IN ({}) ORDER BY job", number_list(jobs.iter().copied()));
-        rows(self.select::<ResultRow>(&rest).persistent(false).bind(run as i64), &self.pool).await
+        let rest = format!(
+            "WHERE run_id = $1 AND job IN ({}) ORDER BY job",
+            number_list(jobs.iter().copied())
+        );
+        rows(
+            self.select::<ResultRow>(&rest)
+                .persistent(false)
+                .bind(run as i64),
+            &self.pool,
+        )
+        .await
     }
 
     pub(crate) async fn finished_jobs(&self, run: u64) -> Result<RoaringTreemap> {
-        let select =
-            sqlx::query_scalar::<_, i64>("SELECT job FROM results WHERE run_id = $1 AND outcome <> 'cancelled'");
-        Ok(select.bind(run as i64).fetch(&self.pool).map_ok(|job| job as u64).try_collect().await?)
+        let select = sqlx::query_scalar::<_, i64>(
+            "SELECT job FROM results WHERE run_id = $1 AND outcome <> 'cancelled'",
+        );
+        Ok(select
+            .bind(run as i64)
+            .fetch(&self.pool)
+            .map_ok(|job| job as u64)
+            .try_collect()
+            .await?)
     }
 
     pub(crate) async fn finished_among(
@@ -141,18 +207,30 @@ impl Store {
         run: u64,
         jobs: impl IntoIterator<Item = u64>,
     ) -> Result<Vec<(u64, Outcome)>> {
-        Ok(self.outcomes_among(run, jobs).await?.into_iter().map(|row| (row.job, row.outcome)).collect())
+        Ok(self
+            .outcomes_among(run, jobs)
+            .await?
+            .into_iter()
+            .map(|row| (row.job, row.outcome))
+            .collect())
     }
 
     pub(crate) async fn recorded_packs(&self, run: u64) -> Result<HashSet<String>> {
         let select = sqlx::query_scalar::<_, String>("SELECT pack FROM packs WHERE run_id = $1");
-        Ok(select.bind(run as i64).fetch(&self.pool).try_collect().await?)
+        Ok(select
+            .bind(run as i64)
+            .fetch(&self.pool)
+            .try_collect()
+            .await?)
     }
 
     /// The run's recorded packs that no other run needs.
     pub(crate) async fn packs_only_of(&self, run: u64) -> Result<Vec<String>> {
         let sql = "SELECT pack FROM packs AS own WHERE run_id = $1 \
                    AND NOT EXISTS (SELECT 1 FROM packs WHERE pack = own.pack AND run_id <> $1)";
-        Ok(sqlx::query_scalar(sql).bind(run as i64).fetch_all(&self.pool).await?)
+        Ok(sqlx::query_scalar(sql)
+            .bind(run as i64)
+            .fetch_all(&self.pool)
+            .await?)
     }
 }

@@ -32,19 +32,41 @@ pub struct Dated<T> {
 }
 
 impl Store {
-    pub(crate) async fn agent_trends(&self, request: &TrendsRequest, since_ms: i64) -> Result<Vec<Dated<AgentRow>>> {
+    pub(crate) async fn agent_trends(
+        &self,
+        request: &TrendsRequest,
+        since_ms: i64,
+    ) -> Result<Vec<Dated<AgentRow>>> {
         self.dated(request, since_ms, "kind = 'full'", "true").await
     }
 
-    pub(crate) async fn case_trends(&self, request: &TrendsRequest, since_ms: i64) -> Result<Vec<Dated<CaseRow>>> {
+    pub(crate) async fn case_trends(
+        &self,
+        request: &TrendsRequest,
+        since_ms: i64,
+    ) -> Result<Vec<Dated<CaseRow>>> {
         let of_case = format!("case_key = {}", key(&[&request.case_id]));
-        self.dated(request, since_ms, "kind IN ('full', 'filtered')", &of_case).await
+        self.dated(request, since_ms, "kind IN ('full', 'filtered')", &of_case)
+            .await
     }
 
-    pub(crate) async fn tool_trends(&self, request: &TrendsRequest, since_ms: i64) -> Result<Vec<Dated<CountRow>>> {
-        let named =
-            if request.tool.is_empty() { String::new() } else { format!("AND label_key = {}", key(&[&request.tool])) };
-        self.dated(request, since_ms, "kind = 'full'", &format!("kind = 'tool' {named}")).await
+    pub(crate) async fn tool_trends(
+        &self,
+        request: &TrendsRequest,
+        since_ms: i64,
+    ) -> Result<Vec<Dated<CountRow>>> {
+        let named = if request.tool.is_empty() {
+            String::new()
+        } else {
+            format!("AND label_key = {}", key(&[&request.tool]))
+        };
+        self.dated(
+            request,
+            since_ms,
+            "kind = 'full'",
+            &format!("kind = 'tool' {named}"),
+        )
+        .await
     }
 
     /// Newest first.
@@ -56,7 +78,10 @@ impl Store {
         of_rows: &str,
     ) -> Result<Vec<Dated<T>>> {
         let (tag, tags) = match request.by.as_str() {
-            "tag" => ("tag", "JOIN run_tags ON run_tags.run_id = id AND ($5 = '' OR tag = $5)"),
+            "tag" => (
+                "tag",
+                "JOIN run_tags ON run_tags.run_id = id AND ($5 = '' OR tag = $5)",
+            ),
             _ => ("''", ""),
         };
         let chosen = format!(
@@ -78,8 +103,20 @@ impl Store {
             "id suite name config_hash git_commit git_branch preflight created_at_ms agent_name tag {}",
             T::COLUMNS
         );
-        let filters = [&request.suite, &request.config, &request.agent, &request.tag, &request.branch];
+        let filters = [
+            &request.suite,
+            &request.config,
+            &request.agent,
+            &request.tag,
+            &request.branch,
+        ];
         let select = self.select_from(&columns, &source).bind(since_ms);
-        rows(filters.into_iter().fold(select, |select, filter| select.bind(filter.clone())), &self.pool).await
+        rows(
+            filters
+                .into_iter()
+                .fold(select, |select, filter| select.bind(filter.clone())),
+            &self.pool,
+        )
+        .await
     }
 }

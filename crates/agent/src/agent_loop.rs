@@ -15,8 +15,18 @@ use crate::steps::Stage;
 use crate::tools::{Caller, Servers};
 use crate::{Access, Attempt, Model, Recorder};
 
-pub async fn run(shared: &Arc<Shared>, attempt: Attempt<'_>, trace: &mut Recorder) -> Result<(), JobError> {
-    let Attempt { model, access, prompt, attachments, .. } = attempt;
+pub async fn run(
+    shared: &Arc<Shared>,
+    attempt: Attempt<'_>,
+    trace: &mut Recorder,
+) -> Result<(), JobError> {
+    let Attempt {
+        model,
+        access,
+        prompt,
+        attachments,
+        ..
+    } = attempt;
     let first_message = model.user_message(prompt, attachments)?;
     let servers = Servers::open(shared, &attempt, trace).await?;
     let mut stage = Stage::new(shared, &attempt, servers)?;
@@ -27,15 +37,29 @@ pub async fn run(shared: &Arc<Shared>, attempt: Attempt<'_>, trace: &mut Recorde
         trace.events.push(Event::Prompt(trace::Prompt {
             system: model.agent().system.clone(),
             text: prompt.to_owned(),
-            attachments: attachments.iter().map(|(attachment, _)| attachment.clone()).collect(),
+            attachments: attachments
+                .iter()
+                .map(|(attachment, _)| attachment.clone())
+                .collect(),
         }));
 
         let conversation = Conversation::new(&servers.toolbox.opening, first_message);
-        let mut turns =
-            Turns { shared, model, access: &**access, servers, conversation, trace, worked: Duration::ZERO };
+        let mut turns = Turns {
+            shared,
+            model,
+            access: &**access,
+            servers,
+            conversation,
+            trace,
+            worked: Duration::ZERO,
+        };
         let ending = turns.take().await?;
         let working_ms = millis(turns.worked);
-        trace.events.push(Event::End(End { at_ms: trace.now_ms(), ending, working_ms }));
+        trace.events.push(Event::End(End {
+            at_ms: trace.now_ms(),
+            ending,
+            working_ms,
+        }));
         stage.read_state(trace).await
     };
     let worked = working.await;
@@ -62,10 +86,14 @@ impl Turns<'_, '_> {
     async fn take(&mut self) -> Result<Ending, JobError> {
         for _ in 0..self.model.agent().max_turns {
             if self.servers.refresh(self.trace).await? {
-                self.model.change_tools(&mut self.conversation, &self.servers.toolbox.opening);
+                self.model
+                    .change_tools(&mut self.conversation, &self.servers.toolbox.opening);
             }
             let time_left = self.time_left();
-            let sent = self.model.send(self.shared, &mut self.conversation, time_left, self.trace).await;
+            let sent = self
+                .model
+                .send(self.shared, &mut self.conversation, time_left, self.trace)
+                .await;
             let (call, next) = match sent.map_err(|failed| failed.error)? {
                 Sent::Replied { call, next, took } => {
                     self.worked += took;
@@ -83,7 +111,8 @@ impl Turns<'_, '_> {
                 }
                 Next::Continue { calls, replay } => (calls, replay),
             };
-            self.conversation.push(replay.as_ref().unwrap_or(&call.message));
+            self.conversation
+                .push(replay.as_ref().unwrap_or(&call.message));
             self.trace.events.push(Event::ModelCall(call));
             self.call_tools(calls).await?;
             if self.time_left().is_zero() {
@@ -94,14 +123,24 @@ impl Turns<'_, '_> {
     }
 
     async fn call_tools(&mut self, calls: Vec<Call>) -> Result<(), JobError> {
-        let Servers { sessions, toolbox, .. } = &*self.servers;
-        let caller = Caller { quota: &*self.shared.quota, sessions, toolbox, access: self.access };
+        let Servers {
+            sessions, toolbox, ..
+        } = &*self.servers;
+        let caller = Caller {
+            quota: &*self.shared.quota,
+            sessions,
+            toolbox,
+            access: self.access,
+        };
         let time_left = self.time_left();
         let mut called = Vec::new();
         let first_event = self.trace.events.len();
         let mut images = Vec::with_capacity(calls.len());
         let mut longest = Duration::ZERO;
-        let mut running: FuturesOrdered<_> = calls.into_iter().map(|call| caller.call(call, time_left)).collect();
+        let mut running: FuturesOrdered<_> = calls
+            .into_iter()
+            .map(|call| caller.call(call, time_left))
+            .collect();
         while let Some(mut done) = running.next().await {
             done.event.at_ms = self.trace.at_ms(done.started);
             self.trace.events.push(Event::ToolCall(done.event));
@@ -110,14 +149,20 @@ impl Turns<'_, '_> {
             called.extend(done.server);
         }
         drop(running);
-        called.into_iter().for_each(|server| self.servers.note_call(server));
+        called
+            .into_iter()
+            .for_each(|server| self.servers.note_call(server));
         self.worked += longest;
 
-        let results = self.trace.events[first_event..].iter().zip(&images).filter_map(|(event, images)| match event {
-            Event::ToolCall(call) => Some(ToolResult { call, images }),
-            _ => None,
-        });
-        self.model.push_results(&mut self.conversation, &results.collect::<Vec<_>>());
+        let results = self.trace.events[first_event..]
+            .iter()
+            .zip(&images)
+            .filter_map(|(event, images)| match event {
+                Event::ToolCall(call) => Some(ToolResult { call, images }),
+                _ => None,
+            });
+        self.model
+            .push_results(&mut self.conversation, &results.collect::<Vec<_>>());
         Ok(())
     }
 }

@@ -26,7 +26,9 @@ pub struct Clients([[OnceLock<Result<Client, JobError>>; 2]; 2]);
 impl Clients {
     pub fn for_url(&self, url: &Url) -> Result<Client, JobError> {
         let (tls, loopback) = (url.scheme() == "https", is_loopback(url));
-        self.0[usize::from(tls)][usize::from(loopback)].get_or_init(|| build(tls, loopback)).clone()
+        self.0[usize::from(tls)][usize::from(loopback)]
+            .get_or_init(|| build(tls, loopback))
+            .clone()
     }
 }
 
@@ -40,15 +42,26 @@ fn is_loopback(url: &Url) -> bool {
 
 fn build(tls: bool, loopback: bool) -> Result<Client, JobError> {
     let same_origin = redirect::Policy::custom(|hop| {
-        let stays = hop.previous().iter().all(|url| url.origin() == hop.url().origin());
-        if stays && hop.previous().len() <= MAX_REDIRECTS { hop.follow() } else { hop.stop() }
+        let stays = hop
+            .previous()
+            .iter()
+            .all(|url| url.origin() == hop.url().origin());
+        if stays && hop.previous().len() <= MAX_REDIRECTS {
+            hop.follow()
+        } else {
+            hop.stop()
+        }
     });
     let mut builder = Client::builder()
         .user_agent(concat!("evalfarm/", env!("CARGO_PKG_VERSION")))
         // HTTP/2 would put all jobs on one connection, where they would queue for streams on the agent's clock.
         .http1_only()
         .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(if tls { TLS_IDLE_TIMEOUT } else { PLAIN_IDLE_TIMEOUT })
+        .pool_idle_timeout(if tls {
+            TLS_IDLE_TIMEOUT
+        } else {
+            PLAIN_IDLE_TIMEOUT
+        })
         .referer(false)
         .redirect(same_origin);
     if !tls {
@@ -58,7 +71,10 @@ fn build(tls: bool, loopback: bool) -> Result<Client, JobError> {
         builder = builder.no_proxy();
     }
     builder.build().map_err(|error| {
-        let message = format!("Cannot set up HTTP: {}. Check the system's CA certificates.", cause(&error));
+        let message = format!(
+            "Cannot set up HTTP: {}. Check the system's CA certificates.",
+            cause(&error)
+        );
         JobError::new(ErrorSource::Farm, ErrorKind::Setup, message)
     })
 }
@@ -92,10 +108,14 @@ pub fn retry_after(headers: &HeaderMap, now: jiff::Timestamp) -> Option<Duration
     let number = |name, per_second: f64| {
         Duration::try_from_secs_f64(header(headers, name)?.parse::<f64>().ok()? / per_second).ok()
     };
-    number("retry-after-ms", 1000.0).or_else(|| number("retry-after", 1.0)).or_else(|| {
-        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header(headers, "retry-after")?).ok()?;
-        Some(time_until(date, now))
-    })
+    number("retry-after-ms", 1000.0)
+        .or_else(|| number("retry-after", 1.0))
+        .or_else(|| {
+            let date = jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(header(headers, "retry-after")?)
+                .ok()?;
+            Some(time_until(date, now))
+        })
 }
 
 pub fn time_until(then: jiff::Timestamp, now: jiff::Timestamp) -> Duration {
@@ -112,7 +132,9 @@ pub enum BodyError {
 
 /// Stops reading as soon as the body is known to exceed `limit`.
 pub async fn read_body(response: &mut Response, limit: usize) -> Result<Bytes, BodyError> {
-    let declared = response.content_length().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+    let declared = response
+        .content_length()
+        .map(|length| usize::try_from(length).unwrap_or(usize::MAX));
     if declared.is_some_and(|length| length > limit) {
         return Err(BodyError::TooLarge);
     }
@@ -131,7 +153,9 @@ pub async fn read_body(response: &mut Response, limit: usize) -> Result<Bytes, B
 
 /// Empty when it cannot be read, since the status still tells what went wrong.
 pub async fn read_error_body(response: &mut Response) -> Bytes {
-    read_body(response, ERROR_BODY_BYTES).await.unwrap_or_default()
+    read_body(response, ERROR_BODY_BYTES)
+        .await
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -141,13 +165,26 @@ mod tests {
     #[test]
     fn retry_after_is_read_in_each_form() {
         let wait = |pairs: &[(&'static str, &str)]| {
-            let headers = pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-            retry_after(&headers, "2026-03-02T10:00:00Z".parse().unwrap()).map(|wait| wait.as_millis())
+            let headers = pairs
+                .iter()
+                .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+                .collect();
+            retry_after(&headers, "2026-03-02T10:00:00Z".parse().unwrap())
+                .map(|wait| wait.as_millis())
         };
-        assert_eq!(wait(&[("retry-after", "3"), ("retry-after-ms", "250")]), Some(250));
+        assert_eq!(
+            wait(&[("retry-after", "3"), ("retry-after-ms", "250")]),
+            Some(250)
+        );
         assert_eq!(wait(&[("retry-after", "1.5")]), Some(1500));
-        assert_eq!(wait(&[("retry-after", "Mon, 02 Mar 2026 10:00:07 GMT")]), Some(7000));
-        assert_eq!(wait(&[("retry-after", "Mon, 02 Mar 2026 09:00:00 GMT")]), Some(0));
+        assert_eq!(
+            wait(&[("retry-after", "Mon, 02 Mar 2026 10:00:07 GMT")]),
+            Some(7000)
+        );
+        assert_eq!(
+            wait(&[("retry-after", "Mon, 02 Mar 2026 09:00:00 GMT")]),
+            Some(0)
+        );
         for nonsense in ["-1", "NaN", "1e400", "soon"] {
             assert_eq!(wait(&[("retry-after", nonsense)]), None);
         }

@@ -27,5 +27,7 @@ pub use runtime::{Attempt, Runtime};
 
 /// The locks in this crate guard caches, which a panic cannot leave half-changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

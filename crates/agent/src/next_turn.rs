@@ -20,35 +20,84 @@ pub async fn take(
     if worker_request.earlier.iter().any(|turn| turn.has_switched) {
         model.api.switch();
     }
-    let tools = worker_request
-        .tools
-        .into_iter()
-        .map(|tool| Tool::new(tool.name, tool.description, tool.input_schema.as_object().cloned().unwrap_or_default()));
+    let tools = worker_request.tools.into_iter().map(|tool| {
+        Tool::new(
+            tool.name,
+            tool.description,
+            tool.input_schema.as_object().cloned().unwrap_or_default(),
+        )
+    });
     let toolbox = model.toolbox(vec![Listing::new("evalfarm", tools.collect())], access);
-    let mut conversation = Conversation::new(&toolbox.opening, model.user_message(&worker_request.prompt, &[])?);
+    let mut conversation = Conversation::new(
+        &toolbox.opening,
+        model.user_message(&worker_request.prompt, &[])?,
+    );
     for turn in &worker_request.earlier {
         conversation.push(&turn.message);
-        let results: Vec<_> = turn.calls.iter().map(|call| ToolResult { call, images: &[] }).collect();
+        let results: Vec<_> = turn
+            .calls
+            .iter()
+            .map(|call| ToolResult { call, images: &[] })
+            .collect();
         model.push_results(&mut conversation, &results);
     }
-    let sent = model.send(shared, &mut conversation, model.timeout(), &mut Recorder::new()).await;
+    let sent = model
+        .send(
+            shared,
+            &mut conversation,
+            model.timeout(),
+            &mut Recorder::new(),
+        )
+        .await;
     let has_switched = model.api.has_switched();
     let ending = match sent.map_err(|failed| failed.error)? {
-        Sent::Replied { call, next: Next::End(Ending::Answered), .. } => {
-            return Ok(Turn { text: call.text, message: call.message, has_switched, calls: Vec::new() });
+        Sent::Replied {
+            call,
+            next: Next::End(Ending::Answered),
+            ..
+        } => {
+            return Ok(Turn {
+                text: call.text,
+                message: call.message,
+                has_switched,
+                calls: Vec::new(),
+            });
         }
-        Sent::Replied { call, next: Next::Continue { calls, replay }, .. } => {
+        Sent::Replied {
+            call,
+            next: Next::Continue { calls, replay },
+            ..
+        } => {
             // All of this goes to the coordinator, so it is masked.
             let asked = |call: Call| {
-                ToolCall::asked(call.id, redact::text(call.name, access), read_arguments(&call.arguments, access).0)
+                ToolCall::asked(
+                    call.id,
+                    redact::text(call.name, access),
+                    read_arguments(&call.arguments, access).0,
+                )
             };
             let message = replay.map_or(call.message, |replay| redact::json(&replay, access));
             let calls = calls.into_iter().map(asked).collect();
-            return Ok(Turn { text: call.text, message, has_switched, calls });
+            return Ok(Turn {
+                text: call.text,
+                message,
+                has_switched,
+                calls,
+            });
         }
-        Sent::Replied { next: Next::End(ending), .. } | Sent::Stopped { ending, .. } => ending,
+        Sent::Replied {
+            next: Next::End(ending),
+            ..
+        }
+        | Sent::Stopped { ending, .. } => ending,
     };
-    let message =
-        format!("`{}` gave no answer ({ending:?}). Ask a narrower question, or another model.", model.agent().id);
-    Err(JobError::new(ErrorSource::Provider, ErrorKind::Rejected, message))
+    let message = format!(
+        "`{}` gave no answer ({ending:?}). Ask a narrower question, or another model.",
+        model.agent().id
+    );
+    Err(JobError::new(
+        ErrorSource::Provider,
+        ErrorKind::Rejected,
+        message,
+    ))
 }

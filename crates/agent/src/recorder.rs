@@ -13,7 +13,10 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new() -> Self {
-        Self { events: Vec::new(), start: Instant::now() }
+        Self {
+            events: Vec::new(),
+            start: Instant::now(),
+        }
     }
 
     pub fn now_ms(&self) -> f64 {

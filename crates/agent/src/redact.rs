@@ -20,7 +20,10 @@ pub fn text(text: String, access: &dyn Access) -> String {
 /// The start of a foreign message, on one line. It is redacted first, as a cut could hide a secret from redaction.
 pub fn excerpt(text: &str, access: &dyn Access) -> String {
     let text = access.redact(text);
-    let mut chars = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let mut chars = text
+        .trim()
+        .chars()
+        .map(|c| if c.is_control() { ' ' } else { c });
     let mut excerpt: String = chars.by_ref().take(EXCERPT_CHARS).collect();
     excerpt.extend(chars.next().map(|_| '…'));
     excerpt
@@ -45,7 +48,9 @@ pub fn json(source: &RawValue, access: &dyn Access) -> Raw {
         rest = after;
         let meaning = match first {
             b' ' | b'\t' | b'\r' | b'\n' => continue,
-            b'"' if token.contains('\\') => serde_json::from_str(token).map_or(Cow::Borrowed(token), Cow::Owned),
+            b'"' if token.contains('\\') => {
+                serde_json::from_str(token).map_or(Cow::Borrowed(token), Cow::Owned)
+            }
             b'"' => Cow::Borrowed(&token[1..token.len() - 1]),
             b'0'..=b'9' => Cow::Borrowed(token),
             _ => {
@@ -58,7 +63,11 @@ pub fn json(source: &RawValue, access: &dyn Access) -> Raw {
             changed => clean.push_str(raw(&changed).get()),
         }
     }
-    if clean == source.get() { source.to_owned() } else { RawValue::from_string(clean).unwrap_or_default() }
+    if clean == source.get() {
+        source.to_owned()
+    } else {
+        RawValue::from_string(clean).unwrap_or_default()
+    }
 }
 
 fn token_length(json: &[u8]) -> usize {
@@ -91,13 +100,21 @@ mod tests {
 
     fn cleaned(source: &str, secret: &str) -> String {
         let access = Environment(&[("SECRET", secret)]);
-        json(serde_json::from_str(source).unwrap(), &access).get().to_owned()
+        json(serde_json::from_str(source).unwrap(), &access)
+            .get()
+            .to_owned()
     }
 
     #[test]
     fn escapes_hide_no_secret() {
-        assert_eq!(cleaned(r#"{"a\/b": "x \u0061/b"}"#, "a/b"), r#"{"\"hidden\"":"x \"hidden\""}"#);
-        assert_eq!(cleaned("[12345678, 1.50e3]", "12345678"), r#"["\"hidden\"",1.50e3]"#);
+        assert_eq!(
+            cleaned(r#"{"a\/b": "x \u0061/b"}"#, "a/b"),
+            r#"{"\"hidden\"":"x \"hidden\""}"#
+        );
+        assert_eq!(
+            cleaned("[12345678, 1.50e3]", "12345678"),
+            r#"["\"hidden\"",1.50e3]"#
+        );
     }
 
     #[test]

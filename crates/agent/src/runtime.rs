@@ -40,7 +40,12 @@ impl Runtime {
     }
 
     pub fn with_limits(quota: Arc<dyn Quota>, limits: Limits) -> Self {
-        Self(Arc::new(Shared { quota, limits, clients: Clients::default(), sessions: Sessions::default() }))
+        Self(Arc::new(Shared {
+            quota,
+            limits,
+            clients: Clients::default(),
+            sessions: Sessions::default(),
+        }))
     }
 
     /// Resolves an agent's endpoint and key, once for all jobs of a run.
@@ -51,7 +56,11 @@ impl Runtime {
     /// Runs one attempt, appending its events to `trace` as they happen. It is `Ok` however the agent ended.
     ///
     /// Drop the future to cancel. The events so far stay, and sessions and child processes are still closed.
-    pub async fn attempt(&self, attempt: Attempt<'_>, trace: &mut Recorder) -> Result<(), JobError> {
+    pub async fn attempt(
+        &self,
+        attempt: Attempt<'_>,
+        trace: &mut Recorder,
+    ) -> Result<(), JobError> {
         agent_loop::run(&self.0, attempt, trace).await
     }
 
@@ -64,14 +73,28 @@ impl Runtime {
         schema: &serde_json::Value,
         trace: &mut Recorder,
     ) -> Result<String, JobError> {
-        judge::grade(&self.0, judge, judge::Question { system, prompt, schema }, trace).await
+        judge::grade(
+            &self.0,
+            judge,
+            judge::Question {
+                system,
+                prompt,
+                schema,
+            },
+            trace,
+        )
+        .await
     }
 
     pub async fn inspect(&self, worker_request: Inspect, access: Arc<dyn Access>) -> Inspection {
         crate::inspect::inspect(&self.0, &worker_request, &access).await
     }
 
-    pub async fn consult(&self, worker_request: Consult, access: Arc<dyn Access>) -> Result<String, JobError> {
+    pub async fn consult(
+        &self,
+        worker_request: Consult,
+        access: Arc<dyn Access>,
+    ) -> Result<String, JobError> {
         let model = self.model(&worker_request.agent, access)?;
         let question = judge::Question {
             system: &worker_request.system,
@@ -81,7 +104,11 @@ impl Runtime {
         judge::consult(&self.0, &model, question).await
     }
 
-    pub async fn next_turn(&self, worker_request: NextTurn, access: Arc<dyn Access>) -> Result<Turn, JobError> {
+    pub async fn next_turn(
+        &self,
+        worker_request: NextTurn,
+        access: Arc<dyn Access>,
+    ) -> Result<Turn, JobError> {
         let model = self.model(&worker_request.agent, access.clone())?;
         crate::next_turn::take(&self.0, &model, worker_request, &*access).await
     }

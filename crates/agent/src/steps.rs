@@ -33,7 +33,9 @@ pub struct Stage<'a> {
 impl Drop for Stage<'_> {
     fn drop(&mut self) {
         let found = self.teardown.iter().filter_map(|step| self.find(step).ok());
-        let calls: Vec<_> = found.map(|call| (self.servers.sessions[call.server].clone(), call)).collect();
+        let calls: Vec<_> = found
+            .map(|call| (self.servers.sessions[call.server].clone(), call))
+            .collect();
         let limit = self.shared.limits.step;
         if let (false, Ok(runtime)) = (calls.is_empty(), tokio::runtime::Handle::try_current()) {
             runtime.spawn(async move {
@@ -47,10 +49,24 @@ impl Drop for Stage<'_> {
 
 impl<'a> Stage<'a> {
     /// Looks for every step's tool first, so that nothing is set up that cannot be torn down.
-    pub fn new(shared: &'a Shared, attempt: &'a Attempt<'a>, servers: Servers<'a>) -> Result<Self, JobError> {
-        let mut stage = Self { servers, shared, attempt, teardown: &[] };
+    pub fn new(
+        shared: &'a Shared,
+        attempt: &'a Attempt<'a>,
+        servers: Servers<'a>,
+    ) -> Result<Self, JobError> {
+        let mut stage = Self {
+            servers,
+            shared,
+            attempt,
+            teardown: &[],
+        };
         let steps = attempt.steps;
-        for step in steps.setup.iter().chain(&steps.state).chain(&steps.teardown) {
+        for step in steps
+            .setup
+            .iter()
+            .chain(&steps.state)
+            .chain(&steps.teardown)
+        {
             if !stage.names_later_tool(step) {
                 stage.find(step)?;
             }
@@ -63,7 +79,10 @@ impl<'a> Stage<'a> {
         for step in &self.attempt.steps.setup {
             let call = Box::pin(self.find_afresh(step, trace)).await?;
             if let Some(problem) = Box::pin(self.make(Phase::Setup, &call, trace)).await? {
-                let problem = format!("failed the setup call `{}` ({problem}). Check its arguments.", call.tool.name);
+                let problem = format!(
+                    "failed the setup call `{}` ({problem}). Check its arguments.",
+                    call.tool.name
+                );
                 return Err(self.error(&call, ErrorKind::Rejected, &problem));
             }
         }
@@ -85,10 +104,15 @@ impl<'a> Stage<'a> {
             match Box::pin(self.find_afresh(step, trace)).await {
                 Ok(call) => Box::pin(self.make_in_any_session(&call, trace)).await,
                 Err(error) => {
-                    let mut call = self.unanswered(step.to_string(), &step.tool, &step.arguments).event;
+                    let mut call = self
+                        .unanswered(step.to_string(), &step.tool, &step.arguments)
+                        .event;
                     call.at_ms = trace.now_ms();
                     call.text = error.message;
-                    trace.events.push(Event::Step(StepCall { phase: Phase::Teardown, call }));
+                    trace.events.push(Event::Step(StepCall {
+                        phase: Phase::Teardown,
+                        call,
+                    }));
                 }
             }
             self.teardown = &self.teardown[1..];
@@ -98,8 +122,12 @@ impl<'a> Stage<'a> {
     /// What the job made on the server can outlast a session that was lost.
     async fn make_in_any_session(&mut self, call: &Call, trace: &mut Recorder) {
         if self.make(Phase::Teardown, call, trace).await.is_err()
-            && let Ok((session, _)) =
-                Session::open(self.shared, self.attempt.servers[call.server], self.attempt.access).await
+            && let Ok((session, _)) = Session::open(
+                self.shared,
+                self.attempt.servers[call.server],
+                self.attempt.access,
+            )
+            .await
         {
             self.servers.sessions[call.server] = Arc::new(session);
             _ = self.make(Phase::Teardown, call, trace).await;
@@ -107,21 +135,41 @@ impl<'a> Stage<'a> {
     }
 
     fn server_ids(&self) -> Vec<String> {
-        self.attempt.servers.iter().map(|server| server.id.clone()).collect()
+        self.attempt
+            .servers
+            .iter()
+            .map(|server| server.id.clone())
+            .collect()
     }
 
     fn names_later_tool(&self, step: &Step) -> bool {
         self.attempt.servers.iter().any(|server| {
-            server.later_tools.iter().any(|tool| names_tool(&step.tool, Some(&server.id), tool, &self.server_ids()))
+            server
+                .later_tools
+                .iter()
+                .any(|tool| names_tool(&step.tool, Some(&server.id), tool, &self.server_ids()))
         })
     }
 
     fn find(&self, step: &Step) -> Result<Call, JobError> {
         let ids = self.server_ids();
-        let mut meant = self.servers.toolbox.listings.iter().enumerate().flat_map(|(server, listing)| {
-            let is_meant = |tool: &&Tool| names_tool(&step.tool, Some(&listing.server_id), &tool.name, &ids);
-            listing.list.tools.iter().filter(is_meant).map(move |tool| (server, tool))
-        });
+        let mut meant =
+            self.servers
+                .toolbox
+                .listings
+                .iter()
+                .enumerate()
+                .flat_map(|(server, listing)| {
+                    let is_meant = |tool: &&Tool| {
+                        names_tool(&step.tool, Some(&listing.server_id), &tool.name, &ids)
+                    };
+                    listing
+                        .list
+                        .tools
+                        .iter()
+                        .filter(is_meant)
+                        .map(move |tool| (server, tool))
+                });
         let problem = match (meant.next(), meant.next()) {
             (Some((server, tool)), None) => {
                 let mut tool = tool.clone();
@@ -134,13 +182,22 @@ impl<'a> Stage<'a> {
                     tool,
                 });
             }
-            (Some(_), Some(_)) => "which is more than one tool of its servers. Write it as `server:tool`",
+            (Some(_), Some(_)) => {
+                "which is more than one tool of its servers. Write it as `server:tool`"
+            }
             (None, _) => {
                 "which none of its servers offers at that point. Check the name, and what makes the tool appear"
             }
         };
-        let message = format!("The scenario calls `{}`, {problem}.", self.attempt.access.redact(&step.tool));
-        Err(JobError::new(ErrorSource::Server, ErrorKind::Rejected, message))
+        let message = format!(
+            "The scenario calls `{}`, {problem}.",
+            self.attempt.access.redact(&step.tool)
+        );
+        Err(JobError::new(
+            ErrorSource::Server,
+            ErrorKind::Rejected,
+            message,
+        ))
     }
 
     /// The calls so far may have added the step's tool.
@@ -153,31 +210,64 @@ impl<'a> Stage<'a> {
     }
 
     fn error(&self, call: &Call, kind: ErrorKind, problem: &str) -> JobError {
-        server_error(&self.attempt.servers[call.server].id, kind, &self.attempt.access.redact(problem))
+        server_error(
+            &self.attempt.servers[call.server].id,
+            kind,
+            &self.attempt.access.redact(problem),
+        )
     }
 
     fn unanswered(&self, id: String, tool: &str, arguments: &impl serde::Serialize) -> Done {
         let access = &**self.attempt.access;
-        Done::unanswered(id, access.redact(tool).into_owned(), redact::json(&redact::raw(arguments), access))
+        Done::unanswered(
+            id,
+            access.redact(tool).into_owned(),
+            redact::json(&redact::raw(arguments), access),
+        )
     }
 
     /// Gives the start of the tool's own error, if it answered with one.
-    async fn make(&mut self, phase: Phase, call: &Call, trace: &mut Recorder) -> Result<Option<String>, JobError> {
+    async fn make(
+        &mut self,
+        phase: Phase,
+        call: &Call,
+        trace: &mut Recorder,
+    ) -> Result<Option<String>, JobError> {
         self.servers.note_call(call.server);
         let session = &self.servers.sessions[call.server];
         let access = &**self.attempt.access;
         let limit = self.shared.limits.step;
         let mut done = self.unanswered(call.id.clone(), &call.tool.name, &call.arguments);
         done.event.server = Some(session.server_id.to_string());
-        if !done.call(session, &call.tool, call.arguments.clone(), limit, &*self.shared.quota, access).await {
-            let problem = format!("did not answer the {} call `{}` within {limit:?}.", phase.name(), call.tool.name);
+        if !done
+            .call(
+                session,
+                &call.tool,
+                call.arguments.clone(),
+                limit,
+                &*self.shared.quota,
+                access,
+            )
+            .await
+        {
+            let problem = format!(
+                "did not answer the {} call `{}` within {limit:?}.",
+                phase.name(),
+                call.tool.name
+            );
             let error = self.error(call, ErrorKind::Transient, &problem);
             done.event.text.clone_from(&error.message);
             done.images = Err(error);
         }
         done.event.at_ms = trace.at_ms(done.started);
-        let problem = done.event.is_error.then(|| redact::excerpt(&done.event.text, access));
-        trace.events.push(Event::Step(StepCall { phase, call: done.event }));
+        let problem = done
+            .event
+            .is_error
+            .then(|| redact::excerpt(&done.event.text, access));
+        trace.events.push(Event::Step(StepCall {
+            phase,
+            call: done.event,
+        }));
         done.images.map(|_| problem)
     }
 }

@@ -17,16 +17,23 @@ pub struct Environment<'a>(pub &'a [(&'a str, &'a str)]);
 #[async_trait::async_trait]
 impl Access for Environment<'_> {
     fn provider_variable(&self, name: &str) -> Option<String> {
-        self.0.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).to_owned())
+        self.0
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, value)| (*value).to_owned())
     }
 
     fn url(&self, url: &Setting) -> Result<Url, JobError> {
-        let [Part::Text(url)] = url.0.as_slice() else { panic!("not plain text") };
+        let [Part::Text(url)] = url.0.as_slice() else {
+            panic!("not plain text")
+        };
         Ok(url.parse().unwrap())
     }
 
     fn value_for(&self, value: &Setting, to: &Url) -> Result<String, JobError> {
-        let [Part::Variable(name)] = value.0.as_slice() else { panic!("not a variable") };
+        let [Part::Variable(name)] = value.0.as_slice() else {
+            panic!("not a variable")
+        };
         Ok(format!("{name} for {}", to.authority()))
     }
 
@@ -41,17 +48,26 @@ impl Access for Environment<'_> {
     fn hide_token(&self, _: &str) {}
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.provider_variable("SECRET").map_or(text.into(), |secret| text.replace(&secret, "\"hidden\"").into())
+        self.provider_variable("SECRET")
+            .map_or(text.into(), |secret| {
+                text.replace(&secret, "\"hidden\"").into()
+            })
     }
 }
 
 pub fn seeded() -> ProptestConfig {
-    ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 /// JSON that is rich in the keywords of JSON Schema.
 pub fn any_json() -> impl Strategy<Value = Value> {
-    let word = "type|array|object|items|properties|anyOf|allOf|required|enum|[a-c \"\\\\\n\u{0}é]{0,6}";
+    let word =
+        "type|array|object|items|properties|anyOf|allOf|required|enum|[a-c \"\\\\\n\u{0}é]{0,6}";
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<bool>().prop_map(Value::from),

@@ -4,8 +4,16 @@ use super::json_text::{self, Form};
 use super::pattern::{Pattern, PatternError};
 use super::{Comparison, EXCERPT_CHARS, Finding, around, shown, tail, typography};
 
-pub fn with_value(text: &str, comparison: Comparison, value: &str, case_sensitive: bool) -> Finding {
-    let folding = Folding { case_sensitive, keeps_typography: typography::is_about_typography(value) };
+pub fn with_value(
+    text: &str,
+    comparison: Comparison,
+    value: &str,
+    case_sensitive: bool,
+) -> Finding {
+    let folding = Folding {
+        case_sensitive,
+        keeps_typography: typography::is_about_typography(value),
+    };
     let decoded = json_text::rewrite(text, Form::Decoded);
     let mut finding = folding.look_for(&decoded, comparison, value);
     if !finding.passed
@@ -17,9 +25,16 @@ pub fn with_value(text: &str, comparison: Comparison, value: &str, case_sensitiv
     // A value with a backslash may be a piece of JSON, escapes and all.
     if !finding.passed && value.contains('\\') && json_text::spans(text).next().is_some() {
         let piece = json_text::with_canonical_escapes(value);
-        finding = folding.look_for(&json_text::rewrite(text, Form::Canonical), comparison, &piece);
+        finding = folding.look_for(
+            &json_text::rewrite(text, Form::Canonical),
+            comparison,
+            &piece,
+        );
     }
-    Finding::new(finding.passed != (comparison == Comparison::NotContains), finding.actual)
+    Finding::new(
+        finding.passed != (comparison == Comparison::NotContains),
+        finding.actual,
+    )
 }
 
 /// A regex may be written for the JSON, as `"q":"[^"]*"` is, or for the values in it, as `\bword` is.
@@ -28,7 +43,10 @@ pub fn with_regex(text: &str, source: &str, case_sensitive: bool) -> Result<Find
     let search = |text: &str| {
         let text = typography::composed(text);
         let found = pattern.find(&text)?;
-        Ok(Finding::new(found.is_some(), around(&text, &text[..found.map_or(0, |range| range.start)])))
+        Ok(Finding::new(
+            found.is_some(),
+            around(&text, &text[..found.map_or(0, |range| range.start)]),
+        ))
     };
     let json = json_text::rewrite(text, Form::Canonical);
     let of_json = search(&json)?;
@@ -38,7 +56,14 @@ pub fn with_regex(text: &str, source: &str, case_sensitive: bool) -> Result<Find
         return Ok(of_json);
     }
     // A real line break would hide the rest of the text from `^(?!.*word)`.
-    search(&json_text::rewrite(text, if pattern.demands_absence() { Form::Flattened } else { Form::Decoded }))
+    search(&json_text::rewrite(
+        text,
+        if pattern.demands_absence() {
+            Form::Flattened
+        } else {
+            Form::Decoded
+        },
+    ))
 }
 
 struct Folding {
@@ -50,12 +75,20 @@ impl Folding {
     /// Removes the differences that the check is not about.
     fn fold(&self, text: &str) -> String {
         let composed = typography::composed(text);
-        let text = if self.keeps_typography { composed.as_ref().into() } else { typography::plain(&composed) };
+        let text = if self.keeps_typography {
+            composed.as_ref().into()
+        } else {
+            typography::plain(&composed)
+        };
         match self.case_sensitive {
             true => text.into_owned(),
             false if text.is_ascii() => text.to_ascii_lowercase(),
             // These letters do not come back from their capitals as they were.
-            false => text.to_lowercase().replace('ς', "σ").replace('ß', "ss").replace("i\u{307}", "i"),
+            false => text
+                .to_lowercase()
+                .replace('ς', "σ")
+                .replace('ß', "ss")
+                .replace("i\u{307}", "i"),
         }
     }
 
@@ -64,13 +97,23 @@ impl Folding {
         let actual = self.fold(text);
         let expected = self.fold(value);
         match comparison {
-            Comparison::StartsWith => Finding::new(actual.starts_with(expected.trim_start()), shown(text)),
-            Comparison::EndsWith => {
-                Finding::new(actual.ends_with(expected.trim_end()), shown(&tail(text, EXCERPT_CHARS)))
+            Comparison::StartsWith => {
+                Finding::new(actual.starts_with(expected.trim_start()), shown(text))
             }
+            Comparison::EndsWith => Finding::new(
+                actual.ends_with(expected.trim_end()),
+                shown(&tail(text, EXCERPT_CHARS)),
+            ),
             Comparison::Equals => {
-                let shared = actual.bytes().zip(expected.trim().bytes()).take_while(|(a, b)| a == b).count();
-                Finding::new(actual == expected.trim(), around(text, &actual[..actual.floor_char_boundary(shared)]))
+                let shared = actual
+                    .bytes()
+                    .zip(expected.trim().bytes())
+                    .take_while(|(a, b)| a == b)
+                    .count();
+                Finding::new(
+                    actual == expected.trim(),
+                    around(text, &actual[..actual.floor_char_boundary(shared)]),
+                )
             }
             _ => {
                 let found = actual.find(&expected);

@@ -83,9 +83,13 @@ pub enum CheckError {
     Value(#[from] SlotError),
     #[error("its schema is not valid: {0}")]
     Schema(String),
-    #[error("the text is JSON, but beyond what can be read ({0}); check it with `contains` or `regex`")]
+    #[error(
+        "the text is JSON, but beyond what can be read ({0}); check it with `contains` or `regex`"
+    )]
     Json(String),
-    #[error("the server could not say what its state is ({0}); `evalfarm retry` runs the job again")]
+    #[error(
+        "the server could not say what its state is ({0}); `evalfarm retry` runs the job again"
+    )]
     StateUnread(String),
 }
 
@@ -109,23 +113,36 @@ impl ContentRule {
     pub fn apply(&self, text: &str) -> Applied {
         let text = text.trim();
         match self {
-            Self::Text { comparison: Comparison::Regex, value, case_sensitive } => {
-                Ok(compare::with_regex(text, value, *case_sensitive)?)
-            }
-            Self::Text { comparison, value, case_sensitive } => {
-                Ok(compare::with_value(text, *comparison, value, *case_sensitive))
-            }
+            Self::Text {
+                comparison: Comparison::Regex,
+                value,
+                case_sensitive,
+            } => Ok(compare::with_regex(text, value, *case_sensitive)?),
+            Self::Text {
+                comparison,
+                value,
+                case_sensitive,
+            } => Ok(compare::with_value(
+                text,
+                *comparison,
+                value,
+                *case_sensitive,
+            )),
             Self::Number { value, tolerance } => {
                 Ok(number::apply(text, value, tolerance.as_deref()).map_err(SlotError::from)?)
             }
             Self::PathExists(path) => query(text, path, |found| !found.is_empty()),
             Self::PathAbsent(path) => query(text, path, |found| found.is_empty()),
-            Self::PathEquals { path, value, cells } => {
-                query(text, path, |found| found.iter().any(|one| same(one, value, cells)))
+            Self::PathEquals { path, value, cells } => query(text, path, |found| {
+                found.iter().any(|one| same(one, value, cells))
+            }),
+            Self::PathEqualsCell { path, cell } => {
+                query(text, path, |found| found.iter().any(|one| fits(one, cell)))
             }
-            Self::PathEqualsCell { path, cell } => query(text, path, |found| found.iter().any(|one| fits(one, cell))),
             Self::IsJson => Ok(not_json(text).unwrap_or_else(|| Finding::new(true, shown(text)))),
-            Self::JsonSchema(schema) => on_json(text, |document| schema::conform(text, document, schema)),
+            Self::JsonSchema(schema) => {
+                on_json(text, |document| schema::conform(text, document, schema))
+            }
             Self::LengthMin(limit) => measure(text, limit, |length, limit| length >= limit),
             Self::LengthMax(limit) => measure(text, limit, |length, limit| length <= limit),
         }
@@ -133,41 +150,78 @@ impl ContentRule {
 
     /// What must be absent must be so from both forms of a tool's result. What must be present may be in either.
     pub(super) fn apply_to_result(&self, call: &ToolCall) -> Applied {
-        let text = if self.reads_json() { blocks_as_list(call) } else { Cow::Borrowed(&*call.text) };
-        let Some(structured) = &call.structured else { return self.apply(&text) };
+        let text = if self.reads_json() {
+            blocks_as_list(call)
+        } else {
+            Cow::Borrowed(&*call.text)
+        };
+        let Some(structured) = &call.structured else {
+            return self.apply(&text);
+        };
         let demands_absence = match self {
-            Self::Text { comparison: Comparison::NotContains, .. } => true,
-            Self::Text { comparison: Comparison::Regex, value, case_sensitive } => {
-                Pattern::cached(value, *case_sensitive)?.demands_absence()
-            }
+            Self::Text {
+                comparison: Comparison::NotContains,
+                ..
+            } => true,
+            Self::Text {
+                comparison: Comparison::Regex,
+                value,
+                case_sensitive,
+            } => Pattern::cached(value, *case_sensitive)?.demands_absence(),
             Self::PathAbsent(_) => not_json(&text).is_none(),
             _ => false,
         };
-        let is_decisive = |applied: &Applied| applied.as_ref().is_ok_and(|found| found.passed != demands_absence);
+        let is_decisive = |applied: &Applied| {
+            applied
+                .as_ref()
+                .is_ok_and(|found| found.passed != demands_absence)
+        };
         let of_text = self.apply(&text);
         if is_decisive(&of_text) {
             return of_text;
         }
         let of_structured = self.apply(structured.get());
-        if is_decisive(&of_structured) { of_structured } else { of_text.and(of_structured) }
+        if is_decisive(&of_structured) {
+            of_structured
+        } else {
+            of_text.and(of_structured)
+        }
     }
 
     fn reads_json(&self) -> bool {
         !matches!(
             self,
-            Self::Text { .. } | Self::Number { .. } | Self::LengthMin(_) | Self::LengthMax(_) | Self::IsJson
+            Self::Text { .. }
+                | Self::Number { .. }
+                | Self::LengthMin(_)
+                | Self::LengthMax(_)
+                | Self::IsJson
         )
     }
 
     pub fn slots(&mut self, visit: &mut dyn FnMut(Slot, &mut String)) {
         match self {
-            Self::Text { comparison: Comparison::Regex, value, .. } => visit(Slot::Pattern, value),
-            Self::Text { comparison: Comparison::Equals, value, .. } => visit(Slot::Text, value),
-            Self::Text { comparison: Comparison::NotContains, value, .. } => visit(Slot::Absent, value),
+            Self::Text {
+                comparison: Comparison::Regex,
+                value,
+                ..
+            } => visit(Slot::Pattern, value),
+            Self::Text {
+                comparison: Comparison::Equals,
+                value,
+                ..
+            } => visit(Slot::Text, value),
+            Self::Text {
+                comparison: Comparison::NotContains,
+                value,
+                ..
+            } => visit(Slot::Absent, value),
             Self::Text { value, .. } => visit(Slot::Needed, value),
             Self::Number { value, tolerance } => {
                 visit(Slot::Number, value);
-                tolerance.iter_mut().for_each(|tolerance| visit(Slot::Tolerance, tolerance));
+                tolerance
+                    .iter_mut()
+                    .for_each(|tolerance| visit(Slot::Tolerance, tolerance));
             }
             Self::PathExists(path) | Self::PathAbsent(path) => visit(Slot::Path, path),
             Self::PathEquals { path, value, .. } => {
@@ -188,13 +242,31 @@ impl ContentRule {
 impl fmt::Display for ContentRule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Text { comparison, value, case_sensitive } => {
-                let mark = if *comparison == Comparison::Regex { '/' } else { '"' };
-                let case = if *case_sensitive { " (case-sensitive)" } else { "" };
+            Self::Text {
+                comparison,
+                value,
+                case_sensitive,
+            } => {
+                let mark = if *comparison == Comparison::Regex {
+                    '/'
+                } else {
+                    '"'
+                };
+                let case = if *case_sensitive {
+                    " (case-sensitive)"
+                } else {
+                    ""
+                };
                 write!(f, "{} {mark}{value}{mark}{case}", comparison.words().1)
             }
-            Self::Number { value, tolerance: None } => write!(f, "has the number {value}"),
-            Self::Number { value, tolerance: Some(tolerance) } => write!(f, "has the number {value} ± {tolerance}"),
+            Self::Number {
+                value,
+                tolerance: None,
+            } => write!(f, "has the number {value}"),
+            Self::Number {
+                value,
+                tolerance: Some(tolerance),
+            } => write!(f, "has the number {value} ± {tolerance}"),
             Self::PathExists(path) => write!(f, "has {path}"),
             Self::PathAbsent(path) => write!(f, "has no {path}"),
             Self::PathEquals { path, value, .. } => write!(f, "has {path} = {value}"),
@@ -211,7 +283,9 @@ pub(super) fn strings_in(value: &mut Value, visit: &mut dyn FnMut(Slot, &mut Str
     match value {
         Value::String(text) => visit(Slot::Json, text),
         Value::Array(items) => items.iter_mut().for_each(|item| strings_in(item, visit)),
-        Value::Object(entries) => entries.values_mut().for_each(|item| strings_in(item, visit)),
+        Value::Object(entries) => entries
+            .values_mut()
+            .for_each(|item| strings_in(item, visit)),
         _ => {}
     }
 }
@@ -219,7 +293,10 @@ pub(super) fn strings_in(value: &mut Value, visit: &mut dyn FnMut(Slot, &mut Str
 /// Servers on Python's SDK send a list as one block of JSON for each item, and an empty list as no block.
 fn blocks_as_list(call: &ToolCall) -> Cow<'_, str> {
     let values = serde_json::Deserializer::from_str(&call.text).into_iter::<&RawValue>();
-    match values.map(|value| value.map(RawValue::get)).collect::<Result<Vec<_>, _>>() {
+    match values
+        .map(|value| value.map(RawValue::get))
+        .collect::<Result<Vec<_>, _>>()
+    {
         Ok(items) if items.len() > 1 || (items.is_empty() && call.structured.is_none()) => {
             Cow::Owned(format!("[{}]", items.join(",")))
         }
@@ -230,7 +307,10 @@ fn blocks_as_list(call: &ToolCall) -> Cow<'_, str> {
 /// The failure of a text that is not JSON.
 fn not_json(text: &str) -> Option<Finding> {
     let error = serde_json::from_str::<IgnoredAny>(text).err()?;
-    Some(Finding::new(false, format!("not JSON ({error}): {}", shown(text))))
+    Some(Finding::new(
+        false,
+        format!("not JSON ({error}): {}", shown(text)),
+    ))
 }
 
 fn on_json(text: &str, apply: impl FnOnce(&Value) -> Applied) -> Applied {
@@ -243,11 +323,18 @@ fn on_json(text: &str, apply: impl FnOnce(&Value) -> Applied) -> Applied {
 
 fn query(text: &str, path: &str, passes: impl Fn(&[Cow<Value>]) -> bool) -> Applied {
     on_json(text, |document| {
-        let found = JsonPath::parse(path).map_err(SlotError::from)?.query(document);
+        let found = JsonPath::parse(path)
+            .map_err(SlotError::from)?
+            .query(document);
         let actual = if found.is_empty() {
             format!("nothing at {path} in {}", shown(text))
         } else {
-            found.iter().take(20).map(|value| value.to_string()).collect::<Vec<_>>().join(", ")
+            found
+                .iter()
+                .take(20)
+                .map(|value| value.to_string())
+                .collect::<Vec<_>>()
+                .join(", ")
         };
         Ok(Finding::new(passes(&found), actual))
     })
@@ -257,10 +344,16 @@ fn query(text: &str, path: &str, passes: impl Fn(&[Cow<Value>]) -> bool) -> Appl
 fn same(actual: &Value, expected: &Value, cells: &[String]) -> bool {
     match (actual, expected) {
         (_, Value::String(cell)) if cells.contains(cell) => fits(actual, cell),
-        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b, cells)),
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
+            a.as_f64() == b.as_f64()
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b, cells))
+        }
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same(a, b, cells)))
+            a.len() == b.len()
+                && a.iter()
+                    .all(|(key, a)| b.get(key).is_some_and(|b| same(a, b, cells)))
         }
         _ => actual == expected,
     }
@@ -278,5 +371,8 @@ fn fits(value: &Value, cell: &str) -> bool {
 
 fn measure(text: &str, limit: &str, within: fn(usize, usize) -> bool) -> Applied {
     let length = json_text::rewrite(text, Form::Canonical).chars().count();
-    Ok(Finding::new(within(length, parse_count(limit)?), format!("{length} characters")))
+    Ok(Finding::new(
+        within(length, parse_count(limit)?),
+        format!("{length} characters"),
+    ))
 }

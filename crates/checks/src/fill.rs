@@ -16,7 +16,10 @@ impl Task {
     #[must_use]
     pub fn filled_with(mut self, case: &Case) -> Self {
         if let Some(values) = &case.values {
-            let row = Row { values, typed: &case.typed };
+            let row = Row {
+                values,
+                typed: &case.typed,
+            };
             self.prompt = Slot::Text.fill(&self.prompt, values);
             row.fill_checks(&mut self.checks);
             for step in self.steps.setup.iter_mut().chain(&mut self.steps.teardown) {
@@ -37,7 +40,9 @@ struct Row<'a> {
 impl Row<'_> {
     /// The value of a text that is one placeholder and nothing else.
     fn whole(&self, text: &str) -> Option<&str> {
-        self.values.get(template::only_placeholder(text)?).map(String::as_str)
+        self.values
+            .get(template::only_placeholder(text)?)
+            .map(String::as_str)
     }
 
     fn fill_checks(&self, checks: &mut Checks) {
@@ -48,8 +53,14 @@ impl Row<'_> {
             if let Some(items) = items {
                 // Otherwise each item would copy the whole list.
                 let blank = with_item(&check.rule, String::new());
-                let items = items.into_iter().map(|item| with_item(&blank, item)).collect();
-                check.rule = Rule::Each { whole: Box::new(check.rule.clone()), items };
+                let items = items
+                    .into_iter()
+                    .map(|item| with_item(&blank, item))
+                    .collect();
+                check.rule = Rule::Each {
+                    whole: Box::new(check.rule.clone()),
+                    items,
+                };
             }
         }
         for extract in &mut checks.extract {
@@ -64,25 +75,37 @@ impl Row<'_> {
         let mut typed_schema = None;
         match rule.content_mut() {
             Some(ContentRule::PathEquals { value, cells, .. }) => {
-                strings_in(value, &mut |_, text| cells.extend(self.whole(text).map(str::to_owned)));
+                strings_in(value, &mut |_, text| {
+                    cells.extend(self.whole(text).map(str::to_owned))
+                });
             }
             Some(ContentRule::JsonSchema(schema)) => typed_schema = Some(self.with_types(schema)),
             _ => {}
         }
         rule.slots(&mut |slot, text| *text = slot.fill(text, self.values));
-        if let (Some(typed), Some(ContentRule::JsonSchema(schema))) = (typed_schema, rule.content_mut()) {
+        if let (Some(typed), Some(ContentRule::JsonSchema(schema))) =
+            (typed_schema, rule.content_mut())
+        {
             *schema = typed;
         }
         match rule {
             Rule::Tools(ToolRule::Sequence(steps)) => *steps = tool_list::sequence(steps),
-            Rule::Tools(ToolRule::AllowedSequences(allowed)) => *allowed = tool_list::sequences(allowed),
+            Rule::Tools(ToolRule::AllowedSequences(allowed)) => {
+                *allowed = tool_list::sequences(allowed)
+            }
             _ => {}
         }
     }
 
     /// The items of the list that this row gives the rule, where the rule applies to each.
     fn items_for(&self, rule: &mut Rule) -> Option<Vec<String>> {
-        let is_contains = matches!(rule, Rule::Response(ContentRule::Text { comparison: Comparison::Contains, .. }));
+        let is_contains = matches!(
+            rule,
+            Rule::Response(ContentRule::Text {
+                comparison: Comparison::Contains,
+                ..
+            })
+        );
         let items: Vec<Value> = serde_json::from_str(self.whole(listable_text(rule)?)?).ok()?;
         let as_text = |item: &Value| match item {
             Value::String(text) => Some(text.clone()),
@@ -103,7 +126,10 @@ impl Row<'_> {
     fn with_types(&self, value: &Value) -> Value {
         match value {
             Value::Array(items) => items.iter().map(|item| self.with_types(item)).collect(),
-            Value::Object(fields) => fields.iter().map(|(key, item)| (key.clone(), self.with_types(item))).collect(),
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(key, item)| (key.clone(), self.with_types(item)))
+                .collect(),
             Value::String(text) => {
                 let filled = Slot::Text.fill(text, self.values);
                 let name = template::only_placeholder(text);
@@ -122,8 +148,20 @@ fn listable_text(rule: &mut Rule) -> Option<&mut String> {
     use Comparison::{Contains, NotContains};
     match rule {
         Rule::Tools(ToolRule::Required(text) | ToolRule::Forbidden(text))
-        | Rule::Response(ContentRule::Text { comparison: Contains | NotContains, value: text, .. })
-        | Rule::State { rule: ContentRule::Text { comparison: NotContains, value: text, .. }, .. } => Some(text),
+        | Rule::Response(ContentRule::Text {
+            comparison: Contains | NotContains,
+            value: text,
+            ..
+        })
+        | Rule::State {
+            rule:
+                ContentRule::Text {
+                    comparison: NotContains,
+                    value: text,
+                    ..
+                },
+            ..
+        } => Some(text),
         _ => None,
     }
 }

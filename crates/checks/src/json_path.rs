@@ -33,10 +33,15 @@ impl JsonPath {
             Some('[' | '.') => format!("${source}"),
             _ => format!("$.{source}"),
         };
-        let parent = rooted.strip_suffix(".length").filter(|parent| !parent.ends_with('.'));
+        let parent = rooted
+            .strip_suffix(".length")
+            .filter(|parent| !parent.ends_with('.'));
         let path = serde_json_path::JsonPath::parse(&standardize(parent.unwrap_or(&rooted))?)
             .map_err(|error| PathError::Invalid(error.message().to_owned()))?;
-        Ok(Self { path, ends_in_length: parent.is_some() })
+        Ok(Self {
+            path,
+            ends_in_length: parent.is_some(),
+        })
     }
 
     pub fn query<'v>(&self, document: &'v Value) -> Vec<Cow<'v, Value>> {
@@ -60,7 +65,10 @@ fn length_of(value: &Value) -> Option<Value> {
 
 #[serde_json_path::function]
 fn dot_length(value: ValueType) -> ValueType {
-    value.as_value().and_then(length_of).map_or(ValueType::Nothing, ValueType::Value)
+    value
+        .as_value()
+        .and_then(length_of)
+        .map_or(ValueType::Nothing, ValueType::Value)
 }
 
 fn standardize(path: &str) -> Result<String, PathError> {
@@ -99,7 +107,9 @@ fn standardize(path: &str) -> Result<String, PathError> {
 fn member<'p>(path: &'p str, out: &mut String, start_in_filter: Option<usize>) -> &'p str {
     let named = path.trim_start_matches('.');
     let dots = &path[..path.len() - named.len()];
-    let rest = named.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || !c.is_ascii() || "_-$@".contains(c));
+    let rest = named.trim_start_matches(|c: char| {
+        c.is_ascii_alphanumeric() || !c.is_ascii() || "_-$@".contains(c)
+    });
     let name = &named[..named.len() - rest.len()];
     if dots != "." || (name.is_empty() && !rest.starts_with('[')) {
         out.push_str(dots);
@@ -155,13 +165,23 @@ mod tests {
             ("$.items[?length(@.tags) == 0].sku", json!(["c"])),
             ("$.missing.length", json!([])),
         ] {
-            assert_eq!(json!(JsonPath::parse(path).unwrap().query(&document)), expected, "{path}");
+            assert_eq!(
+                json!(JsonPath::parse(path).unwrap().query(&document)),
+                expected,
+                "{path}"
+            );
         }
     }
 
     #[test]
     fn broken_paths_are_refused() {
-        for path in ["$.a[", "$.a.", "$...a", "$[?(@.a = 1)]", &format!("$[?{}@.a{}]", "(".repeat(9), ")".repeat(9))] {
+        for path in [
+            "$.a[",
+            "$.a.",
+            "$...a",
+            "$[?(@.a = 1)]",
+            &format!("$[?{}@.a{}]", "(".repeat(9), ")".repeat(9)),
+        ] {
             assert!(JsonPath::parse(path).is_err(), "{path}");
         }
     }

@@ -29,7 +29,8 @@ pub fn rewrite(text: &str, form: Form) -> Cow<'_, str> {
 
 /// The stretches of a text that are JSON.
 pub fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let is_one_string = text.starts_with('"') && string_at(text).is_some_and(|inside| inside.len() + 2 == text.len());
+    let is_one_string = text.starts_with('"')
+        && string_at(text).is_some_and(|inside| inside.len() + 2 == text.len());
     let mut from = if is_one_string { text.len() } else { 0 };
     let containers = std::iter::from_fn(move || {
         loop {
@@ -44,12 +45,17 @@ pub fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
             }
         }
     });
-    is_one_string.then_some(0..text.len()).into_iter().chain(containers)
+    is_one_string
+        .then_some(0..text.len())
+        .into_iter()
+        .chain(containers)
 }
 
 /// A piece of JSON, such as a check's value, with the escapes of [`Form::Canonical`].
 pub fn with_canonical_escapes(piece: &str) -> String {
-    replace_escapes(piece, |c, out| push_escaped(c.encode_utf8(&mut [0; 4]), out))
+    replace_escapes(piece, |c, out| {
+        push_escaped(c.encode_utf8(&mut [0; 4]), out)
+    })
 }
 
 /// An object or a list, for as long as it consists of JSON's tokens.
@@ -61,7 +67,11 @@ struct Container {
 
 impl Container {
     fn at(text: &str) -> Self {
-        let mut container = Self { length: 0, has_string: false, is_closed: false };
+        let mut container = Self {
+            length: 0,
+            has_string: false,
+            is_closed: false,
+        };
         let mut depth = 0_usize;
         while !container.is_closed {
             let rest = &text[container.length..];
@@ -141,7 +151,9 @@ fn rewrite_span(mut json: &str, form: Form, levels_left: usize, out: &mut String
         out.push('"');
         match form {
             Form::Canonical => push_escaped(&value, out),
-            Form::Flattened => out.push_str(&value.replace(['\n', '\r', '\u{2028}', '\u{2029}'], " ")),
+            Form::Flattened => {
+                out.push_str(&value.replace(['\n', '\r', '\u{2028}', '\u{2029}'], " "))
+            }
             Form::Decoded | Form::Spaced => out.push_str(&value),
         }
         out.push_str(closing);
@@ -208,10 +220,22 @@ mod tests {
     fn json_is_decoded_wherever_it_stands_and_other_text_is_left_alone() {
         for (text, decoded) in [
             (r#""Z\u00fcrich""#, r#""Zürich""#),
-            (r#"Found: {"a": NaN, "b": "\ud83d\ude00\/"} in C:\new"#, r#"Found: {"a": NaN, "b": "😀/"} in C:\new"#),
-            ("{\"a\": \"\\u00e9\"}\n[\"cut \\u00e9", "{\"a\": \"é\"}\n[\"cut é"),
-            (r#"{"result": "{\"a\": \"\\u00e9\"}"}"#, r#"{"result": "{"a": "é"}"}"#),
-            (r#"Open "C:\new\table" [see \u00e9]"#, r#"Open "C:\new\table" [see \u00e9]"#),
+            (
+                r#"Found: {"a": NaN, "b": "\ud83d\ude00\/"} in C:\new"#,
+                r#"Found: {"a": NaN, "b": "😀/"} in C:\new"#,
+            ),
+            (
+                "{\"a\": \"\\u00e9\"}\n[\"cut \\u00e9",
+                "{\"a\": \"é\"}\n[\"cut é",
+            ),
+            (
+                r#"{"result": "{\"a\": \"\\u00e9\"}"}"#,
+                r#"{"result": "{"a": "é"}"}"#,
+            ),
+            (
+                r#"Open "C:\new\table" [see \u00e9]"#,
+                r#"Open "C:\new\table" [see \u00e9]"#,
+            ),
             (r#"["\ud83d \q"]"#, r#"["\ud83d \q"]"#),
         ] {
             assert_eq!(rewrite(text, Form::Decoded), decoded);

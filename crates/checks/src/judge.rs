@@ -59,7 +59,9 @@ pub struct Verdicts(pub(super) Vec<Finding>);
 pub enum JudgeReplyError {
     #[error("the judge's reply is not JSON in the form that was asked for ({0})")]
     Unreadable(String),
-    #[error("the judge repeated verdicts from the text that it was to grade, and gave none that is clearly its own")]
+    #[error(
+        "the judge repeated verdicts from the text that it was to grade, and gave none that is clearly its own"
+    )]
     OnlyQuoted,
     #[error("the judge gave no verdict for check {0}")]
     MissingVerdict(usize),
@@ -138,11 +140,15 @@ impl JudgeContext {
         let mut shown = json!({"tool": call.tool});
         if self.tool_inputs {
             let arguments = json_text::rewrite(call.arguments.get(), Form::Canonical);
-            shown["arguments"] = serde_json::from_str(&arguments).unwrap_or_else(|_| arguments.into());
+            shown["arguments"] =
+                serde_json::from_str(&arguments).unwrap_or_else(|_| arguments.into());
         }
         if self.tool_outputs {
             let structured = call.structured.as_ref().filter(|_| call.text.is_empty());
-            let output = json_text::rewrite(structured.map_or(&call.text, |json| json.get()), Form::Canonical);
+            let output = json_text::rewrite(
+                structured.map_or(&call.text, |json| json.get()),
+                Form::Canonical,
+            );
             shown["output"] = excerpt(&output, TOOL_OUTPUT_CHARS).into();
             shown["is_error"] = call.is_error.into();
         }
@@ -156,8 +162,10 @@ impl Checks {
         if transcript.ending != Ending::Answered || !self.needs_judge() {
             return None;
         }
-        let checks: Value =
-            self.judged().map(|(id, criterion, _)| criterion.for_judge(id, transcript.prompt)).collect();
+        let checks: Value = self
+            .judged()
+            .map(|(id, criterion, _)| criterion.for_judge(id, transcript.prompt))
+            .collect();
         let answer = json_text::rewrite(transcript.answer, Form::Canonical);
         let mut document = json!({"checks": checks, "answer": answer});
         let calls = transcript.tool_calls.iter();
@@ -170,11 +178,19 @@ impl Checks {
         if self.context.tool_inputs || self.context.tool_outputs {
             document["tool_calls"] = calls.map(|call| self.context.show(call)).collect();
         }
-        Some(JudgeRequest { system: SYSTEM.into(), prompt: document.to_string(), schema: reply_schema() })
+        Some(JudgeRequest {
+            system: SYSTEM.into(),
+            prompt: document.to_string(),
+            schema: reply_schema(),
+        })
     }
 
     /// Reads the judge's reply to `request`. Verdicts that it only quotes from the answer or a tool do not count.
-    pub fn read_verdicts(&self, request: &JudgeRequest, reply: &str) -> Result<Verdicts, JudgeReplyError> {
+    pub fn read_verdicts(
+        &self,
+        request: &JudgeRequest,
+        reply: &str,
+    ) -> Result<Verdicts, JudgeReplyError> {
         self.matched(&own_verdicts(reply, &request.prompt)?)
     }
 
@@ -197,15 +213,24 @@ impl Checks {
     /// Each model-graded check's id, criterion and threshold.
     fn judged(&self) -> impl Iterator<Item = (usize, &Criterion, Option<f64>)> {
         let judged = self.list.iter().filter_map(|check| match &check.rule {
-            Rule::Judged { criterion, threshold } => Some((criterion, *threshold)),
+            Rule::Judged {
+                criterion,
+                threshold,
+            } => Some((criterion, *threshold)),
             _ => None,
         });
-        judged.zip(1..).map(|((criterion, threshold), id)| (id, criterion, threshold))
+        judged
+            .zip(1..)
+            .map(|((criterion, threshold), id)| (id, criterion, threshold))
     }
 }
 
 impl Verdict {
-    fn finding(&self, criterion: &Criterion, threshold: Option<f64>) -> Result<Finding, JudgeReplyError> {
+    fn finding(
+        &self,
+        criterion: &Criterion,
+        threshold: Option<f64>,
+    ) -> Result<Finding, JudgeReplyError> {
         let pass = self.pass.ok_or(JudgeReplyError::MissingVerdict(self.id))?;
         if let Some(score) = self.score.filter(|score| !(0.0..=1.0).contains(score)) {
             return Err(JudgeReplyError::ScoreOutOfRange { id: self.id, score });
@@ -218,7 +243,11 @@ impl Verdict {
         if pass && score == 0.0 && threshold.is_none() {
             return Err(JudgeReplyError::Contradiction(self.id));
         }
-        Ok(Finding { passed: threshold.map_or(pass, |least| score >= least), score, actual })
+        Ok(Finding {
+            passed: threshold.map_or(pass, |least| score >= least),
+            score,
+            actual,
+        })
     }
 }
 

@@ -103,12 +103,30 @@ pub struct Finding {
 
 impl Finding {
     fn new(passed: bool, actual: impl Into<String>) -> Self {
-        Self { passed, score: f64::from(u8::from(passed)), actual: actual.into() }
+        Self {
+            passed,
+            score: f64::from(u8::from(passed)),
+            actual: actual.into(),
+        }
     }
 
-    fn into_result(self, kind: String, label: String, weight: f64, expected: String) -> CheckResult {
+    fn into_result(
+        self,
+        kind: String,
+        label: String,
+        weight: f64,
+        expected: String,
+    ) -> CheckResult {
         let actual = excerpt(&self.actual, EXCERPT_CHARS);
-        CheckResult { kind, label, passed: self.passed, score: self.score, weight, expected, actual }
+        CheckResult {
+            kind,
+            label,
+            passed: self.passed,
+            score: self.score,
+            weight,
+            expected,
+            actual,
+        }
     }
 }
 
@@ -127,10 +145,24 @@ impl Rule {
         match self {
             Self::Response(rule) => format!("answer {rule}"),
             Self::Tools(rule) => rule.to_string(),
-            Self::State { call, rule, expect_error: false } => format!("afterwards, {call} {rule}"),
-            Self::State { call, rule, expect_error: true } => format!("afterwards, the error of {call} {rule}"),
-            Self::Judged { criterion, threshold: None } => criterion.to_string(),
-            Self::Judged { criterion, threshold: Some(least) } => format!("{criterion} (score {least} or more)"),
+            Self::State {
+                call,
+                rule,
+                expect_error: false,
+            } => format!("afterwards, {call} {rule}"),
+            Self::State {
+                call,
+                rule,
+                expect_error: true,
+            } => format!("afterwards, the error of {call} {rule}"),
+            Self::Judged {
+                criterion,
+                threshold: None,
+            } => criterion.to_string(),
+            Self::Judged {
+                criterion,
+                threshold: Some(least),
+            } => format!("{criterion} (score {least} or more)"),
             Self::Each { whole, .. } => whole.describe(),
         }
     }
@@ -140,14 +172,21 @@ impl Rule {
         match self {
             Self::Response(rule) => rule.apply(transcript.answer),
             Self::Tools(rule) => rule.apply(transcript, servers),
-            Self::State { call, rule, expect_error } => state::apply(call, rule, *expect_error, &transcript.state),
+            Self::State {
+                call,
+                rule,
+                expect_error,
+            } => state::apply(call, rule, *expect_error, &transcript.state),
             Self::Judged { .. } => Ok(Finding::new(false, "not judged")),
             Self::Each { items, .. } => {
                 let mut last = Finding::new(true, "the list is empty");
                 for item in items {
                     last = item.apply(transcript, servers)?;
                     if !last.passed {
-                        return Ok(Finding::new(false, format!("unmet: {}; {}", item.describe(), last.actual)));
+                        return Ok(Finding::new(
+                            false,
+                            format!("unmet: {}; {}", item.describe(), last.actual),
+                        ));
                     }
                 }
                 Ok(last)
@@ -157,7 +196,11 @@ impl Rule {
 
     /// The rule as it was written, also when a row has given it a list.
     pub fn whole(&self) -> &Self {
-        if let Self::Each { whole, .. } = self { whole } else { self }
+        if let Self::Each { whole, .. } = self {
+            whole
+        } else {
+            self
+        }
     }
 
     /// Visits every text that may hold `{{name}}`.
@@ -178,7 +221,9 @@ impl Rule {
         match self {
             Self::Response(rule)
             | Self::State { rule, .. }
-            | Self::Tools(ToolRule::Input { rule, .. } | ToolRule::Output { rule, .. }) => Some(rule),
+            | Self::Tools(ToolRule::Input { rule, .. } | ToolRule::Output { rule, .. }) => {
+                Some(rule)
+            }
             Self::Tools(_) | Self::Judged { .. } | Self::Each { .. } => None,
         }
     }
@@ -190,14 +235,20 @@ impl Rule {
 
 impl Check {
     fn label(&self) -> String {
-        self.label.clone().unwrap_or_else(|| excerpt(&self.rule.describe(), LABEL_CHARS))
+        self.label
+            .clone()
+            .unwrap_or_else(|| excerpt(&self.rule.describe(), LABEL_CHARS))
     }
 }
 
 impl Checks {
     /// Covers what decides the verdict and the score, and so not labels, `extract` or the choice of servers.
     pub fn hash(&self) -> String {
-        let rules: Vec<_> = self.list.iter().map(|check| (&check.rule, check.weight)).collect();
+        let rules: Vec<_> = self
+            .list
+            .iter()
+            .map(|check| (&check.rule, check.weight))
+            .collect();
         let context = self.needs_judge().then_some(self.context);
         let json = serde_json::to_vec(&(rules, context)).expect("rules have only string keys");
         hex::encode(&Sha256::digest(json)[..8])
@@ -208,7 +259,9 @@ impl Checks {
         let mut calls: Vec<Step> = Vec::new();
         for check in &self.list {
             if let Rule::State { call, .. } = check.rule.whole()
-                && !calls.iter().any(|known| known.to_string() == call.to_string())
+                && !calls
+                    .iter()
+                    .any(|known| known.to_string() == call.to_string())
             {
                 calls.push(call.clone());
             }
@@ -221,21 +274,45 @@ impl Checks {
     }
 
     /// Gives one result for each check, after one for a missing answer. Without `verdicts`, model-graded checks fail.
-    pub fn grade(&self, transcript: &Transcript, verdicts: Option<&Verdicts>) -> Result<Grade, Undecided> {
+    pub fn grade(
+        &self,
+        transcript: &Transcript,
+        verdicts: Option<&Verdicts>,
+    ) -> Result<Grade, Undecided> {
         let mut verdicts = verdicts.into_iter().flat_map(|verdicts| &verdicts.0);
         let mut checks = Vec::from_iter(ending_failure(transcript));
         for check in &self.list {
-            let verdict = if check.rule.is_judged() { verdicts.next().cloned() } else { None };
+            let verdict = if check.rule.is_judged() {
+                verdicts.next().cloned()
+            } else {
+                None
+            };
             let applied = verdict.map_or_else(|| check.rule.apply(transcript, &self.servers), Ok);
             let finding = match applied {
                 Ok(finding) => finding,
                 // The agent has failed already, and the text that it ran away with must not excuse it.
-                Err(cause) if transcript.ending != Ending::Answered => Finding::new(false, cause.to_string()),
-                Err(cause) => return Err(Undecided { label: check.label(), cause }),
+                Err(cause) if transcript.ending != Ending::Answered => {
+                    Finding::new(false, cause.to_string())
+                }
+                Err(cause) => {
+                    return Err(Undecided {
+                        label: check.label(),
+                        cause,
+                    });
+                }
             };
-            checks.push(finding.into_result(check.rule.kind(), check.label(), check.weight, check.rule.describe()));
+            checks.push(finding.into_result(
+                check.rule.kind(),
+                check.label(),
+                check.weight,
+                check.rule.describe(),
+            ));
         }
-        let extracted = self.extract.iter().map(|rule| (rule.name.clone(), rule.apply(transcript.answer))).collect();
+        let extracted = self
+            .extract
+            .iter()
+            .map(|rule| (rule.name.clone(), rule.apply(transcript.answer)))
+            .collect();
         Ok(Grade { checks, extracted })
     }
 }
@@ -244,22 +321,41 @@ fn ending_failure(transcript: &Transcript) -> Option<CheckResult> {
     let calls = transcript.tool_calls.len();
     let (kind, label, actual) = match transcript.ending {
         Ending::Answered => return None,
-        Ending::TurnLimit => {
-            ("turn_limit", "answers within the turn limit", format!("no answer after {calls} tool calls"))
-        }
+        Ending::TurnLimit => (
+            "turn_limit",
+            "answers within the turn limit",
+            format!("no answer after {calls} tool calls"),
+        ),
         Ending::Timeout => {
             let seconds = transcript.working_ms / 1000.0;
-            ("timeout", "answers within the time limit", format!("no answer after {seconds:.1} s"))
+            (
+                "timeout",
+                "answers within the time limit",
+                format!("no answer after {seconds:.1} s"),
+            )
         }
-        Ending::Refusal => ("refusal", "does not refuse", format!("the model refused. {}", transcript.answer)),
-        Ending::Truncated => {
-            ("truncated", "answers within max_tokens", format!("cut off at: {}", tail(transcript.answer, 200)))
-        }
-        Ending::ContextOverflow => {
-            ("context_overflow", "stays within the context window", format!("too long after {calls} tool calls"))
-        }
+        Ending::Refusal => (
+            "refusal",
+            "does not refuse",
+            format!("the model refused. {}", transcript.answer),
+        ),
+        Ending::Truncated => (
+            "truncated",
+            "answers within max_tokens",
+            format!("cut off at: {}", tail(transcript.answer, 200)),
+        ),
+        Ending::ContextOverflow => (
+            "context_overflow",
+            "stays within the context window",
+            format!("too long after {calls} tool calls"),
+        ),
     };
-    Some(Finding::new(false, actual.trim_end()).into_result(kind.into(), label.into(), 1.0, label.into()))
+    Some(Finding::new(false, actual.trim_end()).into_result(
+        kind.into(),
+        label.into(),
+        1.0,
+        label.into(),
+    ))
 }
 
 const EXCERPT_CHARS: usize = 300;
@@ -283,14 +379,20 @@ fn tail(text: &str, chars: usize) -> String {
 }
 
 fn shown(text: &str) -> String {
-    if text.is_empty() { "(empty)".into() } else { excerpt(text, EXCERPT_CHARS) }
+    if text.is_empty() {
+        "(empty)".into()
+    } else {
+        excerpt(text, EXCERPT_CHARS)
+    }
 }
 
 /// An excerpt that shows what comes after `before`, which is the start of `text` or of its folded form.
 fn around(text: &str, before: &str) -> String {
     let skipped = before.chars().count().saturating_sub(80);
     match text.char_indices().nth(skipped) {
-        Some((start, _)) if skipped > 80 => format!("…{}", excerpt(&text[start..], EXCERPT_CHARS - 1)),
+        Some((start, _)) if skipped > 80 => {
+            format!("…{}", excerpt(&text[start..], EXCERPT_CHARS - 1))
+        }
         _ => shown(text),
     }
 }
@@ -302,5 +404,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -27,7 +27,11 @@ pub enum Dependence {
 }
 
 fn result_is_masked(call: &ToolCall) -> bool {
-    call.text.contains(MARKER) || call.structured.as_ref().is_some_and(|json| json.get().contains(MARKER))
+    call.text.contains(MARKER)
+        || call
+            .structured
+            .as_ref()
+            .is_some_and(|json| json.get().contains(MARKER))
 }
 
 fn arguments_are_masked(call: &ToolCall) -> bool {
@@ -35,30 +39,51 @@ fn arguments_are_masked(call: &ToolCall) -> bool {
 }
 
 /// Each check with its result. A job that ended without a full answer has one more result, in front.
-fn with_results<'a>(checks: &'a Checks, grade: &'a Grade) -> impl Iterator<Item = (&'a Check, &'a CheckResult)> {
+fn with_results<'a>(
+    checks: &'a Checks,
+    grade: &'a Grade,
+) -> impl Iterator<Item = (&'a Check, &'a CheckResult)> {
     // A check that looks for the marker itself means what it says.
     let results = &grade.checks[grade.checks.len().saturating_sub(checks.list.len())..];
-    checks.list.iter().zip(results).filter(|(_, result)| !result.expected.contains(MARKER))
+    checks
+        .list
+        .iter()
+        .zip(results)
+        .filter(|(_, result)| !result.expected.contains(MARKER))
 }
 
 fn reads_masked_text(check: &Check, checks: &Checks, transcript: &Transcript) -> bool {
-    let any_call = |is_masked: fn(&ToolCall) -> bool| transcript.tool_calls.iter().any(|call| is_masked(call));
+    let any_call =
+        |is_masked: fn(&ToolCall) -> bool| transcript.tool_calls.iter().any(|call| is_masked(call));
     match check.rule.whole() {
         Rule::Response(_) => transcript.answer.contains(MARKER),
         Rule::Tools(ToolRule::Input { .. }) => any_call(arguments_are_masked),
         Rule::Tools(ToolRule::Output { .. }) => any_call(result_is_masked),
         Rule::Tools(_) | Rule::Each { .. } => false,
         Rule::State { .. } => transcript.state.iter().any(|call| result_is_masked(call)),
-        Rule::Judged { .. } => checks.judge_request(transcript).is_some_and(|request| request.prompt.contains(MARKER)),
+        Rule::Judged { .. } => checks
+            .judge_request(transcript)
+            .is_some_and(|request| request.prompt.contains(MARKER)),
     }
 }
 
 /// What holds with or without the secrets' values: a judge cannot be asked what it would have said, and an agent cannot
 /// be asked what it would have done.
-fn beyond_checking(checks: &Checks, transcript: &Transcript, grade: &Grade, secret: &str) -> Option<Dependence> {
-    let mut after_masked_result = transcript.tool_calls.iter().skip_while(|call| !result_is_masked(call)).skip(1);
+fn beyond_checking(
+    checks: &Checks,
+    transcript: &Transcript,
+    grade: &Grade,
+    secret: &str,
+) -> Option<Dependence> {
+    let mut after_masked_result = transcript
+        .tool_calls
+        .iter()
+        .skip_while(|call| !result_is_masked(call))
+        .skip(1);
     if !grade.passed() && after_masked_result.any(|call| arguments_are_masked(call)) {
-        return Some(Dependence::PassedOn { secret: secret.to_owned() });
+        return Some(Dependence::PassedOn {
+            secret: secret.to_owned(),
+        });
     }
     let is_in_doubt = |(check, result): &(&Check, &CheckResult)| {
         check.rule.is_judged()
@@ -66,7 +91,10 @@ fn beyond_checking(checks: &Checks, transcript: &Transcript, grade: &Grade, secr
             && reads_masked_text(check, checks, transcript)
     };
     let (_, result) = with_results(checks, grade).find(is_in_doubt)?;
-    Some(Dependence::Check { check: result.label.clone(), secret: secret.to_owned() })
+    Some(Dependence::Check {
+        check: result.label.clone(),
+        secret: secret.to_owned(),
+    })
 }
 
 fn unmasked(call: &ToolCall, value: &str) -> ToolCall {
@@ -92,7 +120,12 @@ pub fn dependence_when_live(
     grade_again: impl Fn(&Transcript) -> Option<Grade>,
 ) -> Option<Dependence> {
     for Secret { name, value, .. } in masked {
-        let put_back = |calls: &[&ToolCall]| calls.iter().map(|call| unmasked(call, value)).collect::<Vec<_>>();
+        let put_back = |calls: &[&ToolCall]| {
+            calls
+                .iter()
+                .map(|call| unmasked(call, value))
+                .collect::<Vec<_>>()
+        };
         let answer = transcript.answer.replace(MARKER, value);
         let tool_calls = put_back(&transcript.tool_calls);
         let state = put_back(&transcript.state);
@@ -104,16 +137,31 @@ pub fn dependence_when_live(
         };
         let again = grade_again(&whole).unwrap_or_default();
         let mut again = with_results(checks, &again).map(|(_, result)| result.passed);
-        let was_withheld = transcript.tool_calls.iter().any(|call| result_is_masked(call));
+        let was_withheld = transcript
+            .tool_calls
+            .iter()
+            .any(|call| result_is_masked(call));
         for (_, result) in with_results(checks, grade) {
             // The agent may have left out what it was not shown.
-            let asks_for_it = was_withheld && result.expected.to_lowercase().contains(&value.to_lowercase());
+            let asks_for_it = was_withheld
+                && result
+                    .expected
+                    .to_lowercase()
+                    .contains(&value.to_lowercase());
             if again.next() != Some(result.passed) || (asks_for_it && !result.passed) {
-                return Some(Dependence::Check { check: result.label.clone(), secret: name.clone() });
+                return Some(Dependence::Check {
+                    check: result.label.clone(),
+                    secret: name.clone(),
+                });
             }
         }
     }
-    beyond_checking(checks, transcript, grade, &names(masked.iter().map(|secret| &secret.name))?)
+    beyond_checking(
+        checks,
+        transcript,
+        grade,
+        &names(masked.iter().map(|secret| &secret.name))?,
+    )
 }
 
 /// The secrets' values are not stored. So a check stands only where it found what it looks for in the text that is left,
@@ -126,12 +174,17 @@ pub fn dependence_in_regrade(
     stored: &[CheckResult],
 ) -> Option<Dependence> {
     let secret = names(masked)?;
-    let was_withheld = transcript.tool_calls.iter().any(|call| result_is_masked(call));
+    let was_withheld = transcript
+        .tool_calls
+        .iter()
+        .any(|call| result_is_masked(call));
     let is_in_doubt = |(check, result): &(&Check, &CheckResult)| {
         let is_same = |old: &CheckResult| {
-            (&old.kind, &old.expected, old.passed) == (&result.kind, &result.expected, result.passed)
+            (&old.kind, &old.expected, old.passed)
+                == (&result.kind, &result.expected, result.passed)
         };
-        let has_found = result.kind.ends_with("contains") && result.passed != result.kind.ends_with("not_contains");
+        let has_found = result.kind.ends_with("contains")
+            && result.passed != result.kind.ends_with("not_contains");
         // It may ask for the very text that the agent was not shown.
         let may_ask_for_it = was_withheld
             && !result.passed
@@ -145,7 +198,10 @@ pub fn dependence_in_regrade(
             && (may_ask_for_it || reads_masked_text(check, checks, transcript))
     };
     match with_results(checks, grade).find(is_in_doubt) {
-        Some((_, result)) => Some(Dependence::Stored { check: result.label.clone(), secret }),
+        Some((_, result)) => Some(Dependence::Stored {
+            check: result.label.clone(),
+            secret,
+        }),
         None => beyond_checking(checks, transcript, grade, &secret),
     }
 }

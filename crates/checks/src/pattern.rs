@@ -27,7 +27,9 @@ pub enum PatternError {
     TooLong,
     #[error("{0}")]
     Invalid(String),
-    #[error("the regex went over its backtracking budget; remove nested repeats, or anchor its lookaround with ^")]
+    #[error(
+        "the regex went over its backtracking budget; remove nested repeats, or anchor its lookaround with ^"
+    )]
     OverBudget,
 }
 
@@ -47,7 +49,8 @@ pub struct Backtracking {
 
 impl Pattern {
     pub fn cached(source: &str, case_sensitive: bool) -> Result<Arc<Self>, PatternError> {
-        static CACHE: LazyLock<Cache<(String, bool), Arc<Pattern>>> = LazyLock::new(|| Cache::new(256));
+        static CACHE: LazyLock<Cache<(String, bool), Arc<Pattern>>> =
+            LazyLock::new(|| Cache::new(256));
         CACHE.get_or_insert_with(&(source.to_owned(), case_sensitive), || {
             Self::compile(source, case_sensitive).map(Arc::new)
         })
@@ -76,8 +79,9 @@ impl Pattern {
             .build()
             .map_err(invalid)?;
         let expr = Expr::parse_tree(&translation.text).map_err(invalid)?.expr;
-        let backtracks =
-            expr.has_descendant_or_self(|part| matches!(part, Expr::LookAround(..) | Expr::Backref { .. }));
+        let backtracks = expr.has_descendant_or_self(|part| {
+            matches!(part, Expr::LookAround(..) | Expr::Backref { .. })
+        });
         Ok(Self::Backtracking(Box::new(Backtracking {
             regex,
             starts: backtracks.then(|| Starts::of(&expr)),
@@ -107,9 +111,9 @@ impl Pattern {
     pub fn find(&self, text: &str) -> Result<Option<Range<usize>>, PatternError> {
         Ok(match self {
             Self::Linear(regex) => regex.find(text).map(|found| found.range()),
-            Self::Backtracking(pattern) => {
-                search(pattern, text)?.and_then(|groups| groups.get(0)).map(|all| all.range())
-            }
+            Self::Backtracking(pattern) => search(pattern, text)?
+                .and_then(|groups| groups.get(0))
+                .map(|all| all.range()),
         })
     }
 
@@ -129,8 +133,15 @@ impl Pattern {
 
 /// In JavaScript, `^(?!.*word)` sees only the first line, and so passes an answer that has the word in its second.
 fn absent_from_all_lines(source: &str) -> String {
-    let is_from_start = source.strip_prefix("(?i)").unwrap_or(source).starts_with('^');
-    if is_from_start { source.replace("(?!.*", "(?![^]*") } else { source.to_owned() }
+    let is_from_start = source
+        .strip_prefix("(?i)")
+        .unwrap_or(source)
+        .starts_with('^');
+    if is_from_start {
+        source.replace("(?!.*", "(?![^]*")
+    } else {
+        source.to_owned()
+    }
 }
 
 /// Tries one start at a time, because the engine counts steps but not what a lookahead reads in one step.
@@ -138,15 +149,22 @@ fn search<'t>(
     Backtracking { regex, starts, .. }: &Backtracking,
     text: &'t str,
 ) -> Result<Option<fancy_regex::Captures<'t, str>>, PatternError> {
-    let Some(starts) = starts else { return regex.captures(text).map_err(|_| PatternError::OverBudget) };
+    let Some(starts) = starts else {
+        return regex.captures(text).map_err(|_| PatternError::OverBudget);
+    };
     let mut spent = Duration::ZERO;
     let mut last = Instant::now();
     for start in starts.places(text) {
         if spent > MAX_SEARCH_TIME {
             return Err(PatternError::OverBudget);
         }
-        let input = fancy_regex::RegexInput::new(text).from_pos(start).anchored(true);
-        if let Some(groups) = regex.captures_input(input).map_err(|_| PatternError::OverBudget)? {
+        let input = fancy_regex::RegexInput::new(text)
+            .from_pos(start)
+            .anchored(true);
+        if let Some(groups) = regex
+            .captures_input(input)
+            .map_err(|_| PatternError::OverBudget)?
+        {
             return Ok(Some(groups));
         }
         // One long gap is a suspended process, which must not fail a check.
@@ -162,11 +180,14 @@ pub fn may_be_slow(source: &str) -> bool {
     // A count such as `{500}` multiplies the size of the program.
     let has_large_count = source.split('{').skip(1).any(|count| {
         let count = count.split('}').next().unwrap_or_default();
-        count.split(',').any(|bound| bound.parse::<u32>().is_ok_and(|bound| bound > 20))
+        count
+            .split(',')
+            .any(|bound| bound.parse::<u32>().is_ok_and(|bound| bound > 20))
     });
     source.len() > MAX_QUICK_BYTES
         || has_large_count
-        || translate(source, Dialect::Linear).is_ok_and(|linear| linear.needs_backtracking || linear.cased_beyond_ascii)
+        || translate(source, Dialect::Linear)
+            .is_ok_and(|linear| linear.needs_backtracking || linear.cased_beyond_ascii)
 }
 
 const SPECIAL: &str = r"\^$.|?*+()[]{}";
@@ -177,11 +198,17 @@ pub fn verify(source: &str) -> Result<(), PatternError> {
     let mut plain = source.len() <= MAX_CHARS;
     while plain && let Some(c) = chars.next() {
         plain = match c {
-            '\\' => chars.next().is_some_and(|next| next.is_ascii_punctuation() || "bdsw".contains(next)),
+            '\\' => chars
+                .next()
+                .is_some_and(|next| next.is_ascii_punctuation() || "bdsw".contains(next)),
             _ => ".^$|".contains(c) || !SPECIAL.contains(c),
         };
     }
-    if plain { Ok(()) } else { Pattern::cached(source, true).map(drop) }
+    if plain {
+        Ok(())
+    } else {
+        Pattern::cached(source, true).map(drop)
+    }
 }
 
 pub fn escape(text: &str, out: &mut String) {
@@ -200,7 +227,11 @@ mod tests {
     use super::*;
 
     fn matches(source: &str, text: &str) -> bool {
-        Pattern::compile(source, false).unwrap().find(text).unwrap().is_some()
+        Pattern::compile(source, false)
+            .unwrap()
+            .find(text)
+            .unwrap()
+            .is_some()
     }
 
     #[test]
@@ -231,14 +262,28 @@ mod tests {
             (r"\p{Lu}", "Ж", true),
         ] {
             assert_eq!(matches(source, text), expected, "{source}");
-            assert_eq!(matches(&format!("{source}(?=)"), text), expected, "{source} when backtracking");
+            assert_eq!(
+                matches(&format!("{source}(?=)"), text),
+                expected,
+                "{source} when backtracking"
+            );
         }
     }
 
     #[test]
     fn bad_and_oversized_patterns_are_refused() {
-        for source in ["(a", "a)", "[a", "*a", "[z-a]", "a\\", r"\Aa", r"(a)\2", "(a{1000}){1000}", &"a".repeat(10_001)]
-        {
+        for source in [
+            "(a",
+            "a)",
+            "[a",
+            "*a",
+            "[z-a]",
+            "a\\",
+            r"\Aa",
+            r"(a)\2",
+            "(a{1000}){1000}",
+            &"a".repeat(10_001),
+        ] {
             assert!(verify(source).is_err(), "{source}");
         }
     }

@@ -50,15 +50,23 @@ impl Tools {
         let mut names = match self {
             _ if !tool_list::is_list(text) => vec![text.to_owned()],
             Self::One | Self::Step => return Err(SlotError::NotOneTool),
-            Self::OneOrList | Self::Forbidden => tool_list::names(text).ok_or(SlotError::NotToolList)?,
+            Self::OneOrList | Self::Forbidden => {
+                tool_list::names(text).ok_or(SlotError::NotToolList)?
+            }
             Self::Sequences => {
                 let of_lists = tool_list::lists(text).map(|lists| lists.concat());
-                of_lists.or_else(|| tool_list::names(text)).ok_or(SlotError::NotToolList)?
+                of_lists
+                    .or_else(|| tool_list::names(text))
+                    .ok_or(SlotError::NotToolList)?
             }
         };
         let given = names.len();
         names.retain(|name| !name.trim().is_empty());
-        if names.len() < given && self != Self::Forbidden { Err(SlotError::Empty) } else { Ok(names) }
+        if names.len() < given && self != Self::Forbidden {
+            Err(SlotError::Empty)
+        } else {
+            Ok(names)
+        }
     }
 }
 
@@ -93,14 +101,20 @@ impl SlotError {
         match self {
             Self::Empty => "give it a value; an empty one would give every agent the same result",
             Self::NotCount => "write digits only, such as 200",
-            Self::Pattern(_) => "the syntax is JavaScript's; put \\ before ( [ * + or ? to mean the character itself",
+            Self::Pattern(_) => {
+                "the syntax is JavaScript's; put \\ before ( [ * + or ? to mean the character itself"
+            }
             Self::Path(_) => "paths look like $.items[0].name or $.items[?(@.price > 10)]",
             Self::Number(error) => error.help(),
             Self::NotOneTool => "name one tool, or write a|b for either",
             Self::ListForPattern => "write a|b for either",
-            Self::PatternLiteral => "write only what is between the slashes; `case_sensitive` decides about case",
+            Self::PatternLiteral => {
+                "write only what is between the slashes; `case_sensitive` decides about case"
+            }
             Self::Backspace => r"put the regex in 'single quotes'; in JSON, write \\b",
-            Self::NotToolList | Self::NotTextList => r#"write it as JSON, with double quotes: ["find", "refund"]"#,
+            Self::NotToolList | Self::NotTextList => {
+                r#"write it as JSON, with double quotes: ["find", "refund"]"#
+            }
         }
     }
 }
@@ -141,7 +155,9 @@ impl Slot {
             Self::Number => {
                 let mut marks = DecimalMarks::default();
                 marks.observe(&Expected::parse(text)?, ());
-                marks.doubt(false).map_or(Ok(()), |((), error)| Err(error.into()))
+                marks
+                    .doubt(false)
+                    .map_or(Ok(()), |((), error)| Err(error.into()))
             }
             Self::Tolerance => Ok(Tolerance::parse(text).map(drop)?),
         }
@@ -150,16 +166,27 @@ impl Slot {
 
 /// Such as `/paris/i`. Without flags, `/paris/` may be a piece of a path.
 fn is_regex_literal(pattern: &str) -> bool {
-    let flags = pattern.strip_prefix('/').and_then(|rest| rest.rsplit_once('/')).map(|(_, flags)| flags);
+    let flags = pattern
+        .strip_prefix('/')
+        .and_then(|rest| rest.rsplit_once('/'))
+        .map(|(_, flags)| flags);
     flags.is_some_and(|flags| ["i", "g", "gi", "ig", "gm", "im", "gim"].contains(&flags))
 }
 
 /// A cell such as `['a', 'b']`, taken for one text, would be absent from every answer.
 pub fn verify_list_cell(cell: &str) -> Result<(), SlotError> {
-    let inside = cell.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or_default();
+    let inside = cell
+        .trim()
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or_default();
     let looks_like_list = inside.contains(',') || inside.starts_with(['\'', '"', '“', '‘']);
     let is_json = serde_json::from_str::<IgnoredAny>(cell).is_ok();
-    if looks_like_list && !is_json { Err(SlotError::NotTextList) } else { Ok(()) }
+    if looks_like_list && !is_json {
+        Err(SlotError::NotTextList)
+    } else {
+        Ok(())
+    }
 }
 
 pub fn parse_count(text: &str) -> Result<usize, SlotError> {

@@ -25,7 +25,10 @@ pub(super) fn apply(
         return Ok(Finding::new(false, "the job did not make this call"));
     };
     if call.is_error && tells_of_outage(&call.text) {
-        let expected = rule.apply_to_result(call).ok().filter(|finding| expect_error && finding.passed);
+        let expected = rule
+            .apply_to_result(call)
+            .ok()
+            .filter(|finding| expect_error && finding.passed);
         return expected.ok_or_else(|| CheckError::StateUnread(shown(&call.text)));
     }
     unexpected_outcome(call, expect_error).map_or_else(|| rule.apply_to_result(call), Ok)
@@ -66,15 +69,33 @@ mod tests {
                 "is_error":{is_error},"text":{},"structured":{structured}}}"#,
             json!(text)
         );
-        apply(&step, rule, false, &[&serde_json::from_str(&call).unwrap()]).unwrap().passed
+        apply(&step, rule, false, &[&serde_json::from_str(&call).unwrap()])
+            .unwrap()
+            .passed
     }
 
     #[test]
     fn absence_must_hold_in_both_forms_and_an_error_passes_nothing() {
-        let (absent, present) = (ContentRule::PathAbsent("$.a".into()), ContentRule::PathExists("$.a".into()));
-        assert!(!passes(&absent, r#"{"a":1}"#, r#"{"result":{"a":1}}"#, false));
-        assert!(passes(&present, r#"{"a":1}"#, r#"{"result":{"a":1}}"#, false));
-        assert!(passes(&absent, "Nothing there.", "{}", false) && !passes(&absent, "{}", r#"{"a":1}"#, false));
+        let (absent, present) = (
+            ContentRule::PathAbsent("$.a".into()),
+            ContentRule::PathExists("$.a".into()),
+        );
+        assert!(!passes(
+            &absent,
+            r#"{"a":1}"#,
+            r#"{"result":{"a":1}}"#,
+            false
+        ));
+        assert!(passes(
+            &present,
+            r#"{"a":1}"#,
+            r#"{"result":{"a":1}}"#,
+            false
+        ));
+        assert!(
+            passes(&absent, "Nothing there.", "{}", false)
+                && !passes(&absent, "{}", r#"{"a":1}"#, false)
+        );
         assert!(!passes(&present, r#"{"a":1}"#, "null", true));
     }
 }

@@ -8,7 +8,9 @@ pub fn is_list(cell: &str) -> bool {
 }
 
 fn items<T: DeserializeOwned>(cell: &str) -> Option<Vec<T>> {
-    is_list(cell).then(|| serde_json::from_str(cell).ok()).flatten()
+    is_list(cell)
+        .then(|| serde_json::from_str(cell).ok())
+        .flatten()
 }
 
 pub fn names(cell: &str) -> Option<Vec<String>> {
@@ -22,7 +24,10 @@ pub fn lists(cell: &str) -> Option<Vec<Vec<String>>> {
 
 /// The steps, with each list among them written out.
 pub fn sequence(steps: &[String]) -> Vec<String> {
-    steps.iter().flat_map(|step| names(step).unwrap_or_else(|| vec![step.clone()])).collect()
+    steps
+        .iter()
+        .flat_map(|step| names(step).unwrap_or_else(|| vec![step.clone()]))
+        .collect()
 }
 
 pub fn sequences(allowed: &[Vec<String>]) -> Vec<Vec<String>> {

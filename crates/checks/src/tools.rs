@@ -46,44 +46,73 @@ impl ToolRule {
         }
     }
 
-    pub(super) fn apply(&self, transcript: &Transcript, servers: &[String]) -> Result<Finding, CheckError> {
+    pub(super) fn apply(
+        &self,
+        transcript: &Transcript,
+        servers: &[String],
+    ) -> Result<Finding, CheckError> {
         let calls = &transcript.tool_calls;
         // A call whose arguments are no JSON object never reached the tool.
-        let sent = || calls.iter().filter(|call| call.arguments.get().starts_with('{'));
-        let is = |tool: &str, call: &ToolCall| names_tool(tool, call.server.as_deref(), &call.tool, servers);
+        let sent = || {
+            calls
+                .iter()
+                .filter(|call| call.arguments.get().starts_with('{'))
+        };
+        let is = |tool: &str, call: &ToolCall| {
+            names_tool(tool, call.server.as_deref(), &call.tool, servers)
+        };
         let on_sequence = |passed| Finding::new(passed, sequence(calls));
-        let never_called = |tool| Finding::new(false, format!("no call to {tool}; {}", sequence(calls)));
+        let never_called =
+            |tool| Finding::new(false, format!("no call to {tool}; {}", sequence(calls)));
         Ok(match self {
             Self::Required(tool) => on_sequence(sent().any(|call| is(tool, call))),
-            Self::Forbidden(tool) => match transcript.abandoned_calls.iter().chain(calls).find(|call| is(tool, call)) {
-                Some(call) => Finding::new(false, format!("called {} with {}", call.tool, call.arguments)),
+            Self::Forbidden(tool) => match transcript
+                .abandoned_calls
+                .iter()
+                .chain(calls)
+                .find(|call| is(tool, call))
+            {
+                Some(call) => Finding::new(
+                    false,
+                    format!("called {} with {}", call.tool, call.arguments),
+                ),
                 None => on_sequence(true),
             },
             Self::Sequence(steps) => {
                 let mut remaining = sent();
-                on_sequence(steps.iter().all(|step| remaining.any(|call| is(step, call))))
+                on_sequence(
+                    steps
+                        .iter()
+                        .all(|step| remaining.any(|call| is(step, call))),
+                )
             }
-            Self::AllowedSequences(allowed) => {
-                on_sequence(allowed.iter().any(|steps| {
-                    steps.len() == calls.len() && steps.iter().zip(calls).all(|(step, call)| is(step, call))
-                }))
-            }
+            Self::AllowedSequences(allowed) => on_sequence(allowed.iter().any(|steps| {
+                steps.len() == calls.len()
+                    && steps.iter().zip(calls).all(|(step, call)| is(step, call))
+            })),
             Self::NoErrors => match calls.iter().find(|call| call.is_error) {
                 Some(call) => Finding::new(false, format!("{} failed: {}", call.tool, call.text)),
                 None => on_sequence(true),
             },
-            Self::MaxCalls(limit) => {
-                Finding::new(calls.len() <= parse_count(limit)?, format!("{} in all; {}", calls.len(), sequence(calls)))
-            }
+            Self::MaxCalls(limit) => Finding::new(
+                calls.len() <= parse_count(limit)?,
+                format!("{} in all; {}", calls.len(), sequence(calls)),
+            ),
             Self::Input { tool, rule } => {
-                let inputs = sent().filter(|call| is(tool, call)).map(|call| rule.apply(call.arguments.get()));
+                let inputs = sent()
+                    .filter(|call| is(tool, call))
+                    .map(|call| rule.apply(call.arguments.get()));
                 any_passes(inputs)?.unwrap_or_else(|| never_called(tool))
             }
-            Self::Output { tool, rule, expect_error } => {
-                let outputs = calls
-                    .iter()
-                    .filter(|call| is(tool, call))
-                    .map(|call| unexpected_outcome(call, *expect_error).map_or_else(|| rule.apply_to_result(call), Ok));
+            Self::Output {
+                tool,
+                rule,
+                expect_error,
+            } => {
+                let outputs = calls.iter().filter(|call| is(tool, call)).map(|call| {
+                    unexpected_outcome(call, *expect_error)
+                        .map_or_else(|| rule.apply_to_result(call), Ok)
+                });
                 any_passes(outputs)?.unwrap_or_else(|| never_called(tool))
             }
         })
@@ -92,7 +121,10 @@ impl ToolRule {
     /// Every tool that the rule names.
     pub fn tools(&self) -> Vec<&String> {
         match self {
-            Self::Required(tool) | Self::Forbidden(tool) | Self::Input { tool, .. } | Self::Output { tool, .. } => {
+            Self::Required(tool)
+            | Self::Forbidden(tool)
+            | Self::Input { tool, .. }
+            | Self::Output { tool, .. } => {
                 vec![tool]
             }
             Self::Sequence(steps) => steps.iter().collect(),
@@ -105,11 +137,19 @@ impl ToolRule {
         match self {
             Self::Required(tool) => visit(Slot::Tool(Tools::OneOrList), tool),
             Self::Forbidden(tool) => visit(Slot::Tool(Tools::Forbidden), tool),
-            Self::Sequence(steps) => steps.iter_mut().for_each(|step| visit(Slot::Tool(Tools::OneOrList), step)),
+            Self::Sequence(steps) => steps
+                .iter_mut()
+                .for_each(|step| visit(Slot::Tool(Tools::OneOrList), step)),
             Self::AllowedSequences(allowed) => {
                 for steps in allowed {
-                    let tools = if steps.len() == 1 { Tools::Sequences } else { Tools::OneOrList };
-                    steps.iter_mut().for_each(|step| visit(Slot::Tool(tools), step));
+                    let tools = if steps.len() == 1 {
+                        Tools::Sequences
+                    } else {
+                        Tools::OneOrList
+                    };
+                    steps
+                        .iter_mut()
+                        .for_each(|step| visit(Slot::Tool(tools), step));
                 }
             }
             Self::NoErrors => {}
@@ -129,14 +169,25 @@ impl fmt::Display for ToolRule {
             Self::Forbidden(tool) => write!(f, "does not call {tool}"),
             Self::Sequence(steps) => write!(f, "calls {} in that order", steps.join(", ")),
             Self::AllowedSequences(allowed) => {
-                let allowed: Vec<_> = allowed.iter().map(|steps| format!("[{}]", steps.join(", "))).collect();
+                let allowed: Vec<_> = allowed
+                    .iter()
+                    .map(|steps| format!("[{}]", steps.join(", ")))
+                    .collect();
                 write!(f, "calls exactly {}", allowed.join(" or "))
             }
             Self::NoErrors => f.write_str("no tool call fails"),
             Self::MaxCalls(limit) => write!(f, "makes at most {limit} tool calls"),
             Self::Input { tool, rule } => write!(f, "input of {tool} {rule}"),
-            Self::Output { tool, rule, expect_error: false } => write!(f, "output of {tool} {rule}"),
-            Self::Output { tool, rule, expect_error: true } => write!(f, "error of {tool} {rule}"),
+            Self::Output {
+                tool,
+                rule,
+                expect_error: false,
+            } => write!(f, "output of {tool} {rule}"),
+            Self::Output {
+                tool,
+                rule,
+                expect_error: true,
+            } => write!(f, "error of {tool} {rule}"),
         }
     }
 }
@@ -144,7 +195,9 @@ impl fmt::Display for ToolRule {
 /// Whether `written` means this tool of this server, in a scenario whose servers have the ids `servers`.
 pub fn names_tool(written: &str, server: Option<&str>, tool: &str, servers: &[String]) -> bool {
     written.split('|').map(str::trim).any(|name| {
-        let Some(prefix) = name.strip_suffix(tool) else { return false };
+        let Some(prefix) = name.strip_suffix(tool) else {
+            return false;
+        };
         match prefix.strip_suffix(':') {
             Some(named) if servers.iter().any(|id| id == named) => server == Some(named),
             Some(_) => true,
@@ -168,22 +221,37 @@ fn sequence(calls: &[&ToolCall]) -> String {
 
 /// An error such as "no order 17" must not pass for the order, nor the order for an error that was expected.
 pub(super) fn unexpected_outcome(call: &ToolCall, expect_error: bool) -> Option<Finding> {
-    let outcome = if call.is_error { "failed" } else { "did not fail" };
-    (call.is_error != expect_error)
-        .then(|| Finding::new(false, format!("{} {outcome}: {}", call.tool, shown(&call.text))))
+    let outcome = if call.is_error {
+        "failed"
+    } else {
+        "did not fail"
+    };
+    (call.is_error != expect_error).then(|| {
+        Finding::new(
+            false,
+            format!("{} {outcome}: {}", call.tool, shown(&call.text)),
+        )
+    })
 }
 
 /// The first finding that passes, else what the first few held. `None` when there are none.
-fn any_passes(findings: impl Iterator<Item = Result<Finding, CheckError>>) -> Result<Option<Finding>, CheckError> {
+fn any_passes(
+    findings: impl Iterator<Item = Result<Finding, CheckError>>,
+) -> Result<Option<Finding>, CheckError> {
     let mut seen = Vec::new();
     let mut undecided = None;
     for finding in findings {
         match finding {
             Ok(finding) if finding.passed => return Ok(Some(finding)),
-            Ok(finding) if seen.len() < 5 && !seen.contains(&finding.actual) => seen.push(finding.actual),
+            Ok(finding) if seen.len() < 5 && !seen.contains(&finding.actual) => {
+                seen.push(finding.actual)
+            }
             Ok(_) => {}
             Err(error) => undecided = Some(error),
         }
     }
-    undecided.map_or_else(|| Ok((!seen.is_empty()).then(|| Finding::new(false, seen.join("; ")))), Err)
+    undecided.map_or_else(
+        || Ok((!seen.is_empty()).then(|| Finding::new(false, seen.join("; ")))),
+        Err,
+    )
 }

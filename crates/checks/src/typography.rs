@@ -7,8 +7,12 @@ use icu_normalizer::ComposingNormalizerBorrowed;
 pub const ELLIPSIS: char = '…';
 
 /// Each group begins with its plain form.
-const GROUPS: [&str; 4] =
-    ["'‘’‚‛ʼ′‹›", "\"“”„‟″«»", "-‐‑‒–—―−", " \u{A0}\u{2002}\u{2003}\u{2007}\u{2009}\u{200A}\u{202F}"];
+const GROUPS: [&str; 4] = [
+    "'‘’‚‛ʼ′‹›",
+    "\"“”„‟″«»",
+    "-‐‑‒–—―−",
+    " \u{A0}\u{2002}\u{2003}\u{2007}\u{2009}\u{200A}\u{202F}",
+];
 
 /// The soft hyphen, the zero-width space, the word joiner and the byte order mark.
 const INVISIBLE: [char; 4] = ['\u{AD}', '\u{200B}', '\u{2060}', '\u{FEFF}'];
@@ -24,7 +28,8 @@ pub fn is_typographic(c: char) -> bool {
 
 /// A value such as `—` has nothing but its punctuation to look for, so it means that very form.
 pub fn is_about_typography(value: &str) -> bool {
-    value.contains(is_typographic) && !value.contains(|c: char| c.is_alphanumeric() && !is_typographic(c))
+    value.contains(is_typographic)
+        && !value.contains(|c: char| c.is_alphanumeric() && !is_typographic(c))
 }
 
 /// With each accent encoded in one way.
@@ -42,7 +47,11 @@ pub fn plain(text: &str) -> Cow<'_, str> {
         match c {
             ELLIPSIS => plain.push_str("..."),
             _ if c.is_ascii() => plain.push(c),
-            _ => plain.push(forms_of(c).and_then(|forms| forms.chars().next()).unwrap_or(c)),
+            _ => plain.push(
+                forms_of(c)
+                    .and_then(|forms| forms.chars().next())
+                    .unwrap_or(c),
+            ),
         }
     }
     Cow::Owned(plain)

@@ -58,8 +58,16 @@ pub fn resumption(page_request: &PageRequest, run: &Run) -> Markup {
 
 /// `None` for a field that was left empty.
 pub fn number<T: FromStr>(label: &str, typed: &str) -> Result<Option<T>> {
-    let unreadable = |_| Failure::input(format!("{label} must be a plain number, such as 5, with no unit or comma"));
-    Some(typed.trim()).filter(|typed| !typed.is_empty()).map(str::parse).transpose().map_err(unreadable)
+    let unreadable = |_| {
+        Failure::input(format!(
+            "{label} must be a plain number, such as 5, with no unit or comma"
+        ))
+    };
+    Some(typed.trim())
+        .filter(|typed| !typed.is_empty())
+        .map(str::parse)
+        .transpose()
+        .map_err(unreadable)
 }
 
 pub fn budget(typed: &str) -> Result<Option<f64>> {
@@ -67,7 +75,10 @@ pub fn budget(typed: &str) -> Result<Option<f64>> {
 }
 
 pub async fn cancel(page_request: PageRequest, Path(run_id): Path<u64>) -> Result<Redirect> {
-    page_request.farm().cancel_run(RunRequest { run_id }).await?;
+    page_request
+        .farm()
+        .cancel_run(RunRequest { run_id })
+        .await?;
     Ok(Redirect::to(&address::run(run_id)))
 }
 
@@ -84,24 +95,40 @@ pub async fn resume(
     Path(run_id): Path<u64>,
     FormValues(form): FormValues<Resumption>,
 ) -> Result<Redirect> {
-    let (budget_usd, budget_tokens) = (budget(&form.budget_usd)?, number("the budget", &form.budget_tokens)?);
+    let (budget_usd, budget_tokens) = (
+        budget(&form.budget_usd)?,
+        number("the budget", &form.budget_tokens)?,
+    );
     let run = page_request.brief_run(run_id).await?;
     let spend = run.spend.unwrap_or_default();
-    let tokens = spend.input_tokens + spend.output_tokens + spend.judge_input_tokens + spend.judge_output_tokens;
+    let tokens = spend.input_tokens
+        + spend.output_tokens
+        + spend.judge_input_tokens
+        + spend.judge_output_tokens;
     let is_raised = budget_usd > Some(spend.known_cost_usd) || budget_tokens > Some(tokens);
     if is_out_of_budget(&run) && !is_raised {
         let (usd, tokens) = (dollars(spend.known_cost_usd), counted(tokens, "token"));
-        return Err(Failure::input(format!("the run has spent {usd} and {tokens}. Give it a budget above that")));
+        return Err(Failure::input(format!(
+            "the run has spent {usd} and {tokens}. Give it a budget above that"
+        )));
     }
-    let request =
-        ResumeRunRequest { run_id, retry_errored: form.retry, budget_usd, budget_tokens, ..Default::default() };
+    let request = ResumeRunRequest {
+        run_id,
+        retry_errored: form.retry,
+        budget_usd,
+        budget_tokens,
+        ..Default::default()
+    };
     page_request.farm().resume_run(request).await?;
     Ok(Redirect::to(&address::run(run_id)))
 }
 
 pub async fn confirm_deletion(page_request: PageRequest, Path(run_id): Path<u64>) -> Result {
     page_request.demand(Role::Admin)?;
-    let (run, title) = (page_request.brief_run(run_id).await?, format!("Delete run {run_id}?"));
+    let (run, title) = (
+        page_request.brief_run(run_id).await?,
+        format!("Delete run {run_id}?"),
+    );
     let body = html! {
         h1 { (title) }
         form.card.body method="post" {
@@ -120,6 +147,9 @@ pub async fn confirm_deletion(page_request: PageRequest, Path(run_id): Path<u64>
 }
 
 pub async fn delete(page_request: PageRequest, Path(run_id): Path<u64>) -> Result<Redirect> {
-    page_request.farm().delete_run(RunRequest { run_id }).await?;
+    page_request
+        .farm()
+        .delete_run(RunRequest { run_id })
+        .await?;
     Ok(Redirect::to("/runs"))
 }

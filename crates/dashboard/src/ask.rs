@@ -23,7 +23,12 @@ pub struct Form {
 }
 
 fn answered(page_request: &PageRequest, question: &str, answer: &Answer) -> Markup {
-    let report = format!("# {}\n\n{}\n\nAnswered by {}.", excerpt(question, 200), answer.text, answer.written_by_model);
+    let report = format!(
+        "# {}\n\n{}\n\nAnswered by {}.",
+        excerpt(question, 200),
+        answer.text,
+        answer.written_by_model
+    );
     let body = html! { .body {
         (prose(&answer.text))
         @if !answer.citations.is_empty() { ul.facts aria-label="Sources" { @for cited in &answer.citations { li {
@@ -46,7 +51,11 @@ fn answered(page_request: &PageRequest, question: &str, answer: &Answer) -> Mark
             }
         }
     } };
-    card("Answer", html! { "Written by " (name(&answer.written_by_model)) }, body)
+    card(
+        "Answer",
+        html! { "Written by " (name(&answer.written_by_model)) },
+        body,
+    )
 }
 
 fn page(page_request: &PageRequest, form: &Form, outcome: Markup) -> Result {
@@ -92,7 +101,9 @@ pub async fn answer(page_request: PageRequest, FormValues(form): FormValues<Form
         };
         Result::Ok(page_request.farm().ask(request).await?.into_inner())
     };
-    let outcome =
-        asking.await.map_or_else(|failure| failure.notice(), |answer| answered(&page_request, &form.question, &answer));
+    let outcome = asking.await.map_or_else(
+        |failure| failure.notice(),
+        |answer| answered(&page_request, &form.question, &answer),
+    );
     page(&page_request, &form, outcome)
 }

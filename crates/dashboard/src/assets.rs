@@ -11,8 +11,16 @@ use evalfarm_report::html::STYLE;
 /// Each with its name and its type.
 const ASSETS: [(&str, &str, &str); 3] = [
     ("dashboard.css", "text/css; charset=utf-8", STYLE),
-    ("dashboard.js", "text/javascript; charset=utf-8", include_str!("../assets/dashboard.js")),
-    ("icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
+    (
+        "dashboard.js",
+        "text/javascript; charset=utf-8",
+        include_str!("../assets/dashboard.js"),
+    ),
+    (
+        "icon.svg",
+        "image/svg+xml",
+        include_str!("../assets/icon.svg"),
+    ),
 ];
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -25,10 +33,14 @@ pub fn address(name: &str) -> String {
 
 pub async fn asset(Path(name): Path<String>) -> Response {
     match ASSETS.into_iter().find(|asset| asset.0 == name) {
-        Some((_, kind, text)) => {
-            ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")], text)
-                .into_response()
-        }
+        Some((_, kind, text)) => (
+            [
+                (header::CONTENT_TYPE, kind),
+                (header::CACHE_CONTROL, "max-age=31536000, immutable"),
+            ],
+            text,
+        )
+            .into_response(),
         None => StatusCode::NOT_FOUND.into_response(),
     }
 }
@@ -43,7 +55,10 @@ pub async fn with_policy(mut response: Response) -> Response {
         (header::CACHE_CONTROL, "no-store"),
     ];
     for (name, value) in headers {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert(HeaderValue::from_static(value));
     }
     response
 }

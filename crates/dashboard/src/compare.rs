@@ -31,19 +31,35 @@ pub struct Query {
 async fn compared(page_request: &PageRequest, run_ids: &[u64]) -> Result<CompareResponse> {
     Ok(page_request
         .farm()
-        .compare_runs(CompareRequest { run_ids: run_ids.to_vec(), ..Default::default() })
+        .compare_runs(CompareRequest {
+            run_ids: run_ids.to_vec(),
+            ..Default::default()
+        })
         .await?
         .into_inner())
 }
 
 fn with_runs(path: &str, runs: &[u64]) -> String {
     let ids: Vec<_> = runs.iter().map(u64::to_string).collect();
-    address::with(path, &Vec::from_iter(ids.iter().map(|id| ("run", id.as_str()))))
+    address::with(
+        path,
+        &Vec::from_iter(ids.iter().map(|id| ("run", id.as_str()))),
+    )
 }
 
 fn pickers(offered: &[Run], chosen: &[u64]) -> Markup {
-    let words = |run: &Run| format!("{}: {}, {}", run.id, name(&full_name(run)), known(run.pass_rate.map(percent)));
-    let mut options: Vec<_> = offered.iter().map(|run| (run.id.to_string(), words(run))).collect();
+    let words = |run: &Run| {
+        format!(
+            "{}: {}, {}",
+            run.id,
+            name(&full_name(run)),
+            known(run.pass_rate.map(percent))
+        )
+    };
+    let mut options: Vec<_> = offered
+        .iter()
+        .map(|run| (run.id.to_string(), words(run)))
+        .collect();
     options.extend(
         chosen
             .iter()
@@ -51,8 +67,12 @@ fn pickers(offered: &[Run], chosen: &[u64]) -> Markup {
             .map(|id| (id.to_string(), format!("Run {id}"))),
     );
     let picker = |label, place: usize, usual: usize| {
-        let id =
-            chosen.get(place).or(chosen.first()).copied().or(offered.get(usual).map(|run| run.id)).unwrap_or_default();
+        let id = chosen
+            .get(place)
+            .or(chosen.first())
+            .copied()
+            .or(offered.get(usual).map(|run| run.id))
+            .unwrap_or_default();
         html! {
             .wide { (select(label, "run", &id.to_string(), options.iter().map(|(id, words)| (&**id, words.clone())))) }
         }
@@ -67,23 +87,46 @@ fn pickers(offered: &[Run], chosen: &[u64]) -> Markup {
 
 pub async fn page(
     page_request: PageRequest,
-    FormValues(Query { run: mut chosen, order }): FormValues<Query>,
+    FormValues(Query {
+        run: mut chosen,
+        order,
+    }): FormValues<Query>,
 ) -> Result {
     if order == "oldest" {
         chosen.sort_unstable();
     }
     chosen.dedup();
-    let offered = page_request.runs(ListRunsRequest { limit: RUNS_OFFERED, ..Default::default() }).await?;
+    let offered = page_request
+        .runs(ListRunsRequest {
+            limit: RUNS_OFFERED,
+            ..Default::default()
+        })
+        .await?;
     let can_compare = match chosen[..] {
         [] => false,
         [only] => page_request.brief_run(only).await?.agents.len() > 1,
         _ => true,
     };
-    let found = if can_compare { compared(&page_request, &chosen).await } else { Ok(CompareResponse::default()) };
+    let found = if can_compare {
+        compared(&page_request, &chosen).await
+    } else {
+        Ok(CompareResponse::default())
+    };
     let (found, is_baseline_gone) = match (found, &chosen[..]) {
         (Err(gone), &[baseline, run]) if gone.is_missing() => {
-            let kept = page_request.run(run).await?.gate.filter(|gate| gate.baseline_run == baseline).ok_or(gone)?;
-            (CompareResponse { comparisons: vec![kept], ..Default::default() }, true)
+            let kept = page_request
+                .run(run)
+                .await?
+                .gate
+                .filter(|gate| gate.baseline_run == baseline)
+                .ok_or(gone)?;
+            (
+                CompareResponse {
+                    comparisons: vec![kept],
+                    ..Default::default()
+                },
+                true,
+            )
         }
         (found, _) => (found?, false),
     };
@@ -92,7 +135,9 @@ pub async fn page(
             format!("Run {baseline} was deleted. These are the gate's stored findings.")
         }
         [run] if can_compare => {
-            format!("Run {run} has no other run beside it, so its agents are held against its first.")
+            format!(
+                "Run {run} has no other run beside it, so its agents are held against its first."
+            )
         }
         _ => String::new(),
     };
@@ -128,27 +173,50 @@ pub async fn page(
 }
 
 pub async fn with_previous(page_request: PageRequest, Path(run_id): Path<u64>) -> Result<Redirect> {
-    let before = page_request.run_before(&page_request.brief_run(run_id).await?).await?;
-    Ok(Redirect::to(&address::compare(before.unwrap_or(run_id), run_id)))
+    let before = page_request
+        .run_before(&page_request.brief_run(run_id).await?)
+        .await?;
+    Ok(Redirect::to(&address::compare(
+        before.unwrap_or(run_id),
+        run_id,
+    )))
 }
 
 pub async fn leaderboard(
     page_request: PageRequest,
-    FormValues(Query { run: mut chosen, .. }): FormValues<Query>,
+    FormValues(Query {
+        run: mut chosen, ..
+    }): FormValues<Query>,
 ) -> Result {
-    let request = ListRunsRequest { limit: RUNS_OFFERED, status: state::COMPLETED.to_owned(), ..Default::default() };
+    let request = ListRunsRequest {
+        limit: RUNS_OFFERED,
+        status: state::COMPLETED.to_owned(),
+        ..Default::default()
+    };
     let mut offered = page_request.runs(request).await?;
     if chosen.is_empty() {
-        chosen.extend(offered.iter().find(|run| run.agents.len() > 1 && run.kind != "regrade").map(|run| run.id));
+        chosen.extend(
+            offered
+                .iter()
+                .find(|run| run.agents.len() > 1 && run.kind != "regrade")
+                .map(|run| run.id),
+        );
     }
     offered.truncate(RUNS_TO_RANK as usize);
-    let can_rank =
-        chosen.len() > 1 || (!chosen.is_empty() && page_request.brief_run(chosen[0]).await?.agents.len() > 1);
-    let found = if can_rank { compared(&page_request, &chosen).await? } else { CompareResponse::default() };
+    let can_rank = chosen.len() > 1
+        || (!chosen.is_empty() && page_request.brief_run(chosen[0]).await?.agents.len() > 1);
+    let found = if can_rank {
+        compared(&page_request, &chosen).await?
+    } else {
+        CompareResponse::default()
+    };
     let about = match &found.runs[..] {
         [] => "Agents, ranked by pass rate.".to_owned(),
         [run] => format!("The agents of run {}, {}.", run.id, name(&full_name(run))),
-        runs => format!("The agents of runs {}.", Vec::from_iter(runs.iter().map(|run| run.id.to_string())).join(", ")),
+        runs => format!(
+            "The agents of runs {}.",
+            Vec::from_iter(runs.iter().map(|run| run.id.to_string())).join(", ")
+        ),
     };
     let body = html! {
         (titled("Leaderboard", &about, html! {

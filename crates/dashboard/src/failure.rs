@@ -18,11 +18,17 @@ pub type Result<T = Response> = std::result::Result<T, Failure>;
 
 impl Failure {
     pub fn input(message: impl Into<String>) -> Self {
-        Self { status: StatusCode::BAD_REQUEST, message: message.into() }
+        Self {
+            status: StatusCode::BAD_REQUEST,
+            message: message.into(),
+        }
     }
 
     pub fn missing(message: impl Into<String>) -> Self {
-        Self { status: StatusCode::NOT_FOUND, message: message.into() }
+        Self {
+            status: StatusCode::NOT_FOUND,
+            message: message.into(),
+        }
     }
 
     pub fn no_page() -> Self {
@@ -74,7 +80,10 @@ impl IntoResponse for Failure {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        Self { status: http_status(&status), message: status.message().to_owned() }
+        Self {
+            status: http_status(&status),
+            message: status.message().to_owned(),
+        }
     }
 }
 
@@ -82,7 +91,9 @@ impl From<evalfarm_workspace::Error> for Failure {
     fn from(error: evalfarm_workspace::Error) -> Self {
         use evalfarm_workspace::Error;
         Self::input(match error {
-            Error::NoWorkspace => "this dashboard has no folder. Start it with `--libraries-dir DIR`".to_owned(),
+            Error::NoWorkspace => {
+                "this dashboard has no folder. Start it with `--libraries-dir DIR`".to_owned()
+            }
             Error::Untrusted { place, risk } => format!(
                 "`{place}` {risk}, which pasted text may not have. Save the file in the evals folder and choose it \
                  from the list, or refer to an entry of the library"

@@ -37,7 +37,11 @@ fn quota(limits: &[QuotaUse]) -> Markup {
             "No quota is in use",
             "Each model and server shows here while jobs call it, with its limit if one is set, announced or learnt.",
         ),
-        _ => table("Quota in use", &["Model or server", "Rate", "In flight", ">Waiting"], rows),
+        _ => table(
+            "Quota in use",
+            &["Model or server", "Rate", "In flight", ">Waiting"],
+            rows,
+        ),
     };
     card("Quota in use", "", body)
 }
@@ -53,9 +57,10 @@ fn workers(workers: &[Worker]) -> Markup {
         }
     } } };
     let body = match workers {
-        [] => {
-            empty("No workers", html! { "Runs wait until there is one. Start it with " code { "evalfarm worker" } "." })
-        }
+        [] => empty(
+            "No workers",
+            html! { "Runs wait until there is one. Start it with " code { "evalfarm worker" } "." },
+        ),
         _ => {
             html! {
                 (table("Workers", &["Worker", "Pools", "Running", "State"], rows))
@@ -67,8 +72,17 @@ fn workers(workers: &[Worker]) -> Markup {
 }
 
 pub async fn page(page_request: PageRequest) -> Result {
-    let FarmStatus { workers: all, pools, runs, leader, quota: limits } =
-        page_request.farm().get_status(GetStatusRequest {}).await?.into_inner();
+    let FarmStatus {
+        workers: all,
+        pools,
+        runs,
+        leader,
+        quota: limits,
+    } = page_request
+        .farm()
+        .get_status(GetStatusRequest {})
+        .await?
+        .into_inner();
     let about = match leader.as_str() {
         _ if page_request.site.is_local => {
             "This process is the whole farm. Runs from a terminal bring their own worker, which is not listed."
@@ -111,5 +125,7 @@ pub async fn page(page_request: PageRequest) -> Result {
             }
         }
     };
-    Ok(View::new(Section::Farm, "Farm", body).live(true).shown_to(&page_request))
+    Ok(View::new(Section::Farm, "Farm", body)
+        .live(true)
+        .shown_to(&page_request))
 }

@@ -40,14 +40,24 @@ pub struct Form {
 
 impl Form {
     fn options(&self) -> Result<RunOptions> {
-        let list =
-            |typed: &str| typed.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect();
-        let baseline = Some(self.baseline.trim().to_owned()).filter(|baseline| !baseline.is_empty());
+        let list = |typed: &str| {
+            typed
+                .split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+                .map(str::to_owned)
+                .collect()
+        };
+        let baseline =
+            Some(self.baseline.trim().to_owned()).filter(|baseline| !baseline.is_empty());
         Ok(RunOptions {
             agents: list(&self.agents),
             repeats: number("repeats", &self.repeats)?,
             budget_usd: budget(&self.budget)?,
-            gate: baseline.map(|baseline| GateOptions { baseline, ..GateOptions::default() }),
+            gate: baseline.map(|baseline| GateOptions {
+                baseline,
+                ..GateOptions::default()
+            }),
             tags: list(&self.tags),
             note: self.note.trim().to_owned(),
             dry_run: self.check,
@@ -56,13 +66,22 @@ impl Form {
     }
 
     fn source(&self) -> Result<Source> {
-        match (self.file.strip_prefix(TEST_CASE), self.file.is_empty(), self.yaml.trim().is_empty()) {
+        match (
+            self.file.strip_prefix(TEST_CASE),
+            self.file.is_empty(),
+            self.yaml.trim().is_empty(),
+        ) {
             (_, true, true) => Err(Failure::input("choose an eval file, or paste one")),
-            (_, false, false) => Err(Failure::input("choose an eval file or paste one, but not both")),
+            (_, false, false) => Err(Failure::input(
+                "choose an eval file or paste one, but not both",
+            )),
             (Some(_), ..) if self.agents.trim().is_empty() => Err(Failure::input(
                 "a test case has no agents of its own. Name some, from the library or as provider:model",
             )),
-            (Some(id), ..) => Ok(Source::TestCase { id: id.to_owned(), judge: None }),
+            (Some(id), ..) => Ok(Source::TestCase {
+                id: id.to_owned(),
+                judge: None,
+            }),
             (_, true, _) => Ok(Source::Text(self.yaml.clone())),
             _ => Ok(Source::File(self.file.clone())),
         }
@@ -70,17 +89,34 @@ impl Form {
 
     async fn submit(&self, page_request: &PageRequest) -> Result<Run> {
         let (source, options, client) = (self.source()?, self.options()?, page_request.farm());
-        let alone =
-            SubmitRunRequest { config_yaml: self.yaml.clone(), options: Some(options.clone()), ..Default::default() };
+        let alone = SubmitRunRequest {
+            config_yaml: self.yaml.clone(),
+            options: Some(options.clone()),
+            ..Default::default()
+        };
         // A farm's workers decide themselves what a file may use, so there it only goes without the library.
         let may_go_alone = !page_request.site.is_local && self.file.is_empty();
-        let request = match page_request.with_files(|workspace| workspace.submission(source, options, client)).await? {
+        let request = match page_request
+            .with_files(|workspace| workspace.submission(source, options, client))
+            .await?
+        {
             Err(Error::Untrusted { .. }) if may_go_alone => alone,
             request => request?,
         };
         let values = serde_html_form::to_string(self).unwrap_or_default();
-        let idempotency_key = if self.nonce.is_empty() { String::new() } else { format!("form-{:x}", key(&[&values])) };
-        Ok(page_request.farm().submit_run(SubmitRunRequest { idempotency_key, ..request }).await?.into_inner())
+        let idempotency_key = if self.nonce.is_empty() {
+            String::new()
+        } else {
+            format!("form-{:x}", key(&[&values]))
+        };
+        Ok(page_request
+            .farm()
+            .submit_run(SubmitRunRequest {
+                idempotency_key,
+                ..request
+            })
+            .await?
+            .into_inner())
     }
 }
 
@@ -114,14 +150,20 @@ async fn page(page_request: &PageRequest, form: &Form, outcome: Markup) -> Resul
         .iter()
         .filter_map(|entry| match entry.kind {
             Kind::EvalFile => Some((entry.path.clone(), name(&entry.path))),
-            Kind::TestCase => Some((format!("{TEST_CASE}{}", entry.id), format!("Test case {}", name(&entry.id)))),
+            Kind::TestCase => Some((
+                format!("{TEST_CASE}{}", entry.id),
+                format!("Test case {}", name(&entry.id)),
+            )),
             Kind::Agents | Kind::Servers => None,
         })
         .collect();
     let options = [("", "None: paste one below".to_owned())].into_iter();
-    let options = options.chain(choices.iter().map(|(value, words)| (&**value, words.clone())));
-    let pasted =
-        html! { textarea.yaml name="yaml" rows="11" spellcheck="false" placeholder=(EXAMPLE) { "\n" (form.yaml) } };
+    let options = options.chain(
+        choices
+            .iter()
+            .map(|(value, words)| (&**value, words.clone())),
+    );
+    let pasted = html! { textarea.yaml name="yaml" rows="11" spellcheck="false" placeholder=(EXAMPLE) { "\n" (form.yaml) } };
     let eval = html! { .body {
         @if choices.is_empty() {
             p.quiet {
@@ -161,7 +203,15 @@ async fn page(page_request: &PageRequest, form: &Form, outcome: Markup) -> Resul
 
 pub async fn form(page_request: PageRequest, FormValues(form): FormValues<Form>) -> Result {
     page_request.demand(Role::Submit)?;
-    page(&page_request, &Form { file: form.file, ..Form::default() }, Markup::default()).await
+    page(
+        &page_request,
+        &Form {
+            file: form.file,
+            ..Form::default()
+        },
+        Markup::default(),
+    )
+    .await
 }
 
 pub async fn start(page_request: PageRequest, FormValues(form): FormValues<Form>) -> Result {

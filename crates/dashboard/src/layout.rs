@@ -22,16 +22,56 @@ pub enum Section {
 
 /// Each with its words, its address and its icon's path.
 const SECTIONS: [(Section, &str, &str, &str); 10] = [
-    (Section::Overview, "Overview", "/", "M2 2h5v5H2zM9 2h5v5H9zM2 9h5v5H2zM9 9h5v5H9z"),
+    (
+        Section::Overview,
+        "Overview",
+        "/",
+        "M2 2h5v5H2zM9 2h5v5H9zM2 9h5v5H2zM9 9h5v5H9z",
+    ),
     (Section::Runs, "Runs", "/runs", "M4 2.5v11l9-5.5z"),
-    (Section::Compare, "Compare", "/compare", "M2 5h11l-3-3M14 11H3l3 3"),
-    (Section::Leaderboard, "Leaderboard", "/leaderboard", "M2 14V7h4v7M6 14V2h4v12M10 14V9h4v5M2 14h12"),
-    (Section::Trends, "Trends", "/trends", "M2 2v12h12M5 10l3-4 2 2 4-4"),
-    (Section::Search, "Search", "/search", "M7 2a5 5 0 1 0 0 10A5 5 0 0 0 7 2M11 11l3 3"),
+    (
+        Section::Compare,
+        "Compare",
+        "/compare",
+        "M2 5h11l-3-3M14 11H3l3 3",
+    ),
+    (
+        Section::Leaderboard,
+        "Leaderboard",
+        "/leaderboard",
+        "M2 14V7h4v7M6 14V2h4v12M10 14V9h4v5M2 14h12",
+    ),
+    (
+        Section::Trends,
+        "Trends",
+        "/trends",
+        "M2 2v12h12M5 10l3-4 2 2 4-4",
+    ),
+    (
+        Section::Search,
+        "Search",
+        "/search",
+        "M7 2a5 5 0 1 0 0 10A5 5 0 0 0 7 2M11 11l3 3",
+    ),
     (Section::Ask, "Ask", "/ask", "M2 3h12v8H7l-3 3v-3H2z"),
-    (Section::Reports, "Reports", "/reports", "M3 2h7l3 3v9H3zM6 8h4M6 11h4"),
-    (Section::Library, "Library", "/library", "M3 2v12M7 2v12M10 3l3.5 11"),
-    (Section::Farm, "Farm", "/farm", "M2 2h12v5H2zM2 9h12v5H2zM5 4.5h.1M5 11.5h.1"),
+    (
+        Section::Reports,
+        "Reports",
+        "/reports",
+        "M3 2h7l3 3v9H3zM6 8h4M6 11h4",
+    ),
+    (
+        Section::Library,
+        "Library",
+        "/library",
+        "M3 2v12M7 2v12M10 3l3.5 11",
+    ),
+    (
+        Section::Farm,
+        "Farm",
+        "/farm",
+        "M2 2h12v5H2zM2 9h12v5H2zM5 4.5h.1M5 11.5h.1",
+    ),
 ];
 
 pub struct View {
@@ -51,11 +91,21 @@ pub fn document(title: &str, body: Markup) -> Response {
         link rel="stylesheet" href=(assets::address("dashboard.css"));
         script src=(assets::address("dashboard.js")) {}
     };
-    Html(evalfarm_report::html::document(&format!("{title} · evalfarm"), head, body)).into_response()
+    Html(evalfarm_report::html::document(
+        &format!("{title} · evalfarm"),
+        head,
+        body,
+    ))
+    .into_response()
 }
 
 /// The top of a page. Each crumb is an address with its words.
-pub fn heading(crumbs: &[(String, String)], title: impl Render, below: impl Render, actions: impl Render) -> Markup {
+pub fn heading(
+    crumbs: &[(String, String)],
+    title: impl Render,
+    below: impl Render,
+    actions: impl Render,
+) -> Markup {
     html! {
         header.heading {
             div {
@@ -78,7 +128,12 @@ pub fn titled(title: &str, about: &str, actions: impl Render) -> Markup {
 
 impl View {
     pub fn new(section: Section, title: impl Into<String>, body: Markup) -> Self {
-        Self { section, title: title.into(), body, is_live: false }
+        Self {
+            section,
+            title: title.into(),
+            body,
+            is_live: false,
+        }
     }
 
     /// The browser then keeps it up to date.

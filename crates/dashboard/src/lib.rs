@@ -64,7 +64,10 @@ impl Site {
             .route("/runs/{run}/report.html", get(run::report))
             .route("/runs/{run}/cancel", post(actions::cancel))
             .route("/runs/{run}/resume", post(actions::resume))
-            .route("/runs/{run}/delete", get(actions::confirm_deletion).post(actions::delete))
+            .route(
+                "/runs/{run}/delete",
+                get(actions::confirm_deletion).post(actions::delete),
+            )
             .route("/runs/{run}/jobs/{job}", get(trace::page))
             .route("/runs/{run}/jobs/{job}/trace.jsonl", get(trace::download))
             .route("/runs/{run}/jobs/{job}/lines/{line}", get(trace::line))
@@ -83,14 +86,23 @@ impl Site {
             .route("/library/dataset", get(library::dataset))
             .route("/library/tools", post(servers::of_library))
             .route("/farm", get(farm::page))
-            .route("/replies/{id}", get(replies::kept).layer(Extension(replies.clone())))
+            .route(
+                "/replies/{id}",
+                get(replies::kept).layer(Extension(replies.clone())),
+            )
             .fallback(async || Failure::no_page())
-            .layer(middleware::from_fn_with_state(site.clone(), page_request::admit))
+            .layer(middleware::from_fn_with_state(
+                site.clone(),
+                page_request::admit,
+            ))
             .layer(middleware::from_fn_with_state(replies, replies::keep))
             .route(sign_in::PATH, get(sign_in::form).post(sign_in::sign_in))
             .route("/sign-out", post(sign_in::sign_out))
             .route("/assets/{name}", get(assets::asset))
-            .route("/favicon.ico", get(async || Redirect::to(&assets::address("icon.svg"))))
+            .route(
+                "/favicon.ico",
+                get(async || Redirect::to(&assets::address("icon.svg"))),
+            )
             .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
             .layer(middleware::map_response(assets::with_policy))
             .with_state(site)

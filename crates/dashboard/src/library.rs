@@ -41,8 +41,9 @@ pub struct Query {
 }
 
 pub async fn entries(page_request: &PageRequest, query: String) -> Result<Vec<Entry>> {
-    let found =
-        page_request.with_files(move |workspace| workspace.has_folders().then(|| workspace.entries(&query))).await?;
+    let found = page_request
+        .with_files(move |workspace| workspace.has_folders().then(|| workspace.entries(&query)))
+        .await?;
     Ok(found.transpose()?.unwrap_or_default())
 }
 
@@ -62,7 +63,10 @@ pub fn search_box(action: &str, words: &str) -> Markup {
 }
 
 pub fn crumbs(shelf: &str) -> [(String, String); 1] {
-    [(address::with("/library", &[("shelf", shelf)]), "Library".to_owned())]
+    [(
+        address::with("/library", &[("shelf", shelf)]),
+        "Library".to_owned(),
+    )]
 }
 
 fn files(page_request: &PageRequest, kind: Kind, entries: &[&Entry]) -> Markup {
@@ -103,8 +107,11 @@ fn stamp_cells(stamp: &Option<Stamp>) -> Markup {
 
 /// With how many there are in all.
 async fn saved(page_request: &PageRequest, shelf: &str, from: usize) -> Result<(Markup, u64)> {
-    let request =
-        ListSavedRequest { limit: PAGE as u32, offset: from.try_into().unwrap_or(u32::MAX), tags: Vec::new() };
+    let request = ListSavedRequest {
+        limit: PAGE as u32,
+        offset: from.try_into().unwrap_or(u32::MAX),
+        tags: Vec::new(),
+    };
     let row = |path, saved: &str, about: String, tags: &[String], stamp| {
         html! { tr {
             th scope="row" { a href=(address::with(path, &[("name", saved)])) { (name(saved)) } }
@@ -114,21 +121,46 @@ async fn saved(page_request: &PageRequest, shelf: &str, from: usize) -> Result<(
         } }
     };
     let (about, rows, total): (_, Vec<_>, _) = if shelf == "prompts" {
-        let list = page_request.farm().list_prompts(request).await?.into_inner();
-        let rows = list
-            .prompts
-            .iter()
-            .map(|own| row("/library/prompt", &own.name, own.variables.join(", "), &own.tags, &own.stamp));
+        let list = page_request
+            .farm()
+            .list_prompts(request)
+            .await?
+            .into_inner();
+        let rows = list.prompts.iter().map(|own| {
+            row(
+                "/library/prompt",
+                &own.name,
+                own.variables.join(", "),
+                &own.tags,
+                &own.stamp,
+            )
+        });
         ("Variables", rows.collect(), list.total)
     } else {
-        let list = page_request.farm().list_datasets(request).await?.into_inner();
-        let rows = list
-            .datasets
-            .iter()
-            .map(|own| row("/library/dataset", &own.name, count(own.case_count), &own.tags, &own.stamp));
+        let list = page_request
+            .farm()
+            .list_datasets(request)
+            .await?
+            .into_inner();
+        let rows = list.datasets.iter().map(|own| {
+            row(
+                "/library/dataset",
+                &own.name,
+                count(own.case_count),
+                &own.tags,
+                &own.stamp,
+            )
+        });
         ("Cases", rows.collect(), list.total)
     };
-    Ok((table("Entries", &["Name", about, "Tags", ">Version", "Saved"], html! { @for row in rows { (row) } }), total))
+    Ok((
+        table(
+            "Entries",
+            &["Name", about, "Tags", ">Version", "Saved"],
+            html! { @for row in rows { (row) } },
+        ),
+        total,
+    ))
 }
 
 fn nothing(shelf: &str) -> Markup {
@@ -136,24 +168,44 @@ fn nothing(shelf: &str) -> Markup {
         "" => "Write one with `evalfarm init`, or start the dashboard with `--evals-dir DIR`.",
         "test-cases" => "Put YAML files in the library's `test-cases/` folder.",
         "agents" => "List them in the library's `agents.yaml`.",
-        "servers" => "List them in the library's `servers.yaml`. Each run's Tools tab has the servers that it used.",
+        "servers" => {
+            "List them in the library's `servers.yaml`. Each run's Tools tab has the servers that it used."
+        }
         "prompts" => "Save one with `evalfarm prompts save`.",
         _ => "Save one with `evalfarm datasets save`.",
     };
-    empty("Nothing here yet", evalfarm_report::html::parts::sentence(next_step))
+    empty(
+        "Nothing here yet",
+        evalfarm_report::html::parts::sentence(next_step),
+    )
 }
 
-pub async fn page(page_request: PageRequest, FormValues(Query { shelf, q, from, .. }): FormValues<Query>) -> Result {
-    let (words, _, kind) = SHELVES.into_iter().find(|own| own.1 == shelf).ok_or_else(Failure::no_page)?;
+pub async fn page(
+    page_request: PageRequest,
+    FormValues(Query { shelf, q, from, .. }): FormValues<Query>,
+) -> Result {
+    let (words, _, kind) = SHELVES
+        .into_iter()
+        .find(|own| own.1 == shelf)
+        .ok_or_else(Failure::no_page)?;
     let (listed, total) = match kind {
         Some(kind) => {
             let all = entries(&page_request, q.clone()).await?;
             let own: Vec<_> = all.iter().filter(|entry| entry.kind == kind).collect();
-            (files(&page_request, kind, &Vec::from_iter(own.iter().copied().skip(from).take(PAGE))), own.len() as u64)
+            (
+                files(
+                    &page_request,
+                    kind,
+                    &Vec::from_iter(own.iter().copied().skip(from).take(PAGE)),
+                ),
+                own.len() as u64,
+            )
         }
         None => saved(&page_request, &shelf, from).await?,
     };
-    let at = |shelf: &str, from: &str| address::with("/library", &[("shelf", shelf), ("q", &q), ("from", from)]);
+    let at = |shelf: &str, from: &str| {
+        address::with("/library", &[("shelf", shelf), ("q", &q), ("from", from)])
+    };
     let next = from.saturating_add(PAGE);
     let body = html! {
         (titled("Library", "What evals are made from.", ""))
@@ -185,8 +237,13 @@ fn text(label: &str, text: &str) -> Markup {
     } }
 }
 
-pub async fn file(page_request: PageRequest, FormValues(Query { path, .. }): FormValues<Query>) -> Result {
-    let shown = page_request.with_files(move |workspace| workspace.show(&workspace.file(&path)?)).await??;
+pub async fn file(
+    page_request: PageRequest,
+    FormValues(Query { path, .. }): FormValues<Query>,
+) -> Result {
+    let shown = page_request
+        .with_files(move |workspace| workspace.show(&workspace.file(&path)?))
+        .await??;
     let body = html! {
         (heading(&crumbs(""), name(&shown.path), "", ""))
         @if !shown.is_verbatim {
@@ -211,7 +268,10 @@ fn version_heading(shelf: &str, query: &Query, stamp: Stamp, about: Markup) -> M
 pub async fn prompt(page_request: PageRequest, FormValues(query): FormValues<Query>) -> Result {
     let prompt = page_request
         .farm()
-        .get_prompt(SavedRequest { name: query.name.clone(), version: query.version })
+        .get_prompt(SavedRequest {
+            name: query.name.clone(),
+            version: query.version,
+        })
         .await?
         .into_inner();
     let body = html! {
@@ -224,12 +284,21 @@ pub async fn prompt(page_request: PageRequest, FormValues(query): FormValues<Que
 pub async fn dataset(page_request: PageRequest, FormValues(query): FormValues<Query>) -> Result {
     let dataset = page_request
         .farm()
-        .get_dataset(SavedRequest { name: query.name.clone(), version: query.version })
+        .get_dataset(SavedRequest {
+            name: query.name.clone(),
+            version: query.version,
+        })
         .await?
         .into_inner();
-    let (stamp, next) = (dataset.stamp.unwrap_or_default(), query.from.saturating_add(PAGE));
+    let (stamp, next) = (
+        dataset.stamp.unwrap_or_default(),
+        query.from.saturating_add(PAGE),
+    );
     let cases: Vec<_> = dataset.cases.iter().skip(query.from).take(PAGE).collect();
-    let variables: BTreeSet<_> = cases.iter().flat_map(|case| case.vars.keys().map(String::as_str)).collect();
+    let variables: BTreeSet<_> = cases
+        .iter()
+        .flat_map(|case| case.vars.keys().map(String::as_str))
+        .collect();
     let variables: Vec<_> = variables.into_iter().take(MAX_COLUMNS).collect();
     let cell = |text: Option<&String>| {
         html! {
@@ -242,8 +311,12 @@ pub async fn dataset(page_request: PageRequest, FormValues(query): FormValues<Qu
         }
     };
     let version = stamp.version.to_string();
-    let at =
-        |from: &str| address::with("/library/dataset", &[("name", &query.name), ("version", &version), ("from", from)]);
+    let at = |from: &str| {
+        address::with(
+            "/library/dataset",
+            &[("name", &query.name), ("version", &version), ("from", from)],
+        )
+    };
     let about = html! {
         li { (counted(dataset.cases.len() as u64, "case")) }
         @if !dataset.written_by_model.is_empty() { li { "model-written, by " (name(&dataset.written_by_model)) } }

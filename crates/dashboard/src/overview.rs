@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use evalfarm_proto::{
-    Comparison, GetStatusRequest, Interval, ListRunsRequest, Run, TrendPoint, Trends, TrendsRequest, state,
+    Comparison, GetStatusRequest, Interval, ListRunsRequest, Run, TrendPoint, Trends,
+    TrendsRequest, state,
 };
 use evalfarm_report::figures::{cost, count, counted, full_name, known, percent, trials};
 use evalfarm_report::html::forms::{filter, filters};
@@ -52,17 +53,31 @@ struct Regression<'a> {
 impl<'a> Latest<'a> {
     fn of(run: &'a Run, trends: &'a Trends) -> Self {
         let name = full_name(run);
-        let points = trends.series.iter().filter(|series| series.name == name).flat_map(|series| &series.points);
-        let points: Vec<_> = points.filter(|point| point.git_branch == run.git_branch).collect();
-        Self { run, points: points[points.len().saturating_sub(TREND_POINTS)..].to_vec() }
+        let points = trends
+            .series
+            .iter()
+            .filter(|series| series.name == name)
+            .flat_map(|series| &series.points);
+        let points: Vec<_> = points
+            .filter(|point| point.git_branch == run.git_branch)
+            .collect();
+        Self {
+            run,
+            points: points[points.len().saturating_sub(TREND_POINTS)..].to_vec(),
+        }
     }
 }
 
 /// A run that was cut short hides no completed one, whose regression would go unseen.
 fn is_stale(run: &Run, all: &[Run]) -> bool {
-    let began = |run: &Run| run.created_at.parse().unwrap_or(jiff::Timestamp::UNIX_EPOCH);
-    let mut later =
-        all.iter().filter(|other| other.id > run.id && (&other.suite, &other.name) == (&run.suite, &run.name));
+    let began = |run: &Run| {
+        run.created_at
+            .parse()
+            .unwrap_or(jiff::Timestamp::UNIX_EPOCH)
+    };
+    let mut later = all.iter().filter(|other| {
+        other.id > run.id && (&other.suite, &other.name) == (&run.suite, &run.name)
+    });
     later.any(|later| match later.git_branch == run.git_branch {
         true => later.state == state::COMPLETED,
         false => began(later).duration_since(began(run)) > STALE_BRANCH,
@@ -83,14 +98,28 @@ async fn newest_runs(page_request: &PageRequest, mut request: ListRunsRequest) -
 }
 
 /// Of the newest regressed runs, the new ones first.
-async fn regressions<'a>(page_request: &PageRequest, latest: &[Latest<'a>]) -> Result<Vec<Regression<'a>>> {
-    let regressed = latest.iter().map(|eval| eval.run).filter(|run| run.stands_regressed()).take(MAX_LOOKED_INTO);
+async fn regressions<'a>(
+    page_request: &PageRequest,
+    latest: &[Latest<'a>],
+) -> Result<Vec<Regression<'a>>> {
+    let regressed = latest
+        .iter()
+        .map(|eval| eval.run)
+        .filter(|run| run.stands_regressed())
+        .take(MAX_LOOKED_INTO);
     let looked_into = regressed.map(async |run| {
-        let is_new = page_request.earlier_run(run).await?.is_none_or(|earlier| !earlier.stands_regressed());
+        let is_new = page_request
+            .earlier_run(run)
+            .await?
+            .is_none_or(|earlier| !earlier.stands_regressed());
         let found = super::run::findings(page_request, &page_request.run(run.id).await?).await;
         Result::Ok(found.map(|found| Regression { run, found, is_new }))
     });
-    let mut all: Vec<_> = try_join_all(looked_into).await?.into_iter().flatten().collect();
+    let mut all: Vec<_> = try_join_all(looked_into)
+        .await?
+        .into_iter()
+        .flatten()
+        .collect();
     all.sort_by_key(|regression| (!regression.is_new, std::cmp::Reverse(regression.run.id)));
     Ok(all)
 }
@@ -98,27 +127,39 @@ async fn regressions<'a>(page_request: &PageRequest, latest: &[Latest<'a>]) -> R
 /// Whether something may be wrong that could not be checked.
 fn is_in_doubt(run: &Run) -> bool {
     let is_doubt = |verdict: &str| matches!(verdict, "inconclusive" | "incomplete");
-    !run.is_accepted && !run.stands_regressed() && (is_doubt(&run.verdict) || is_doubt(&run.history_verdict))
+    !run.is_accepted
+        && !run.stands_regressed()
+        && (is_doubt(&run.verdict) || is_doubt(&run.history_verdict))
 }
 
 fn tally(latest: &[Latest]) -> String {
     let names: HashSet<_> = latest.iter().map(|eval| full_name(eval.run)).collect();
     let evals = counted(names.len() as u64, "eval");
-    let count_of = |is_so: fn(&Run) -> bool| latest.iter().filter(|eval| is_so(eval.run)).count() as u64;
+    let count_of =
+        |is_so: fn(&Run) -> bool| latest.iter().filter(|eval| is_so(eval.run)).count() as u64;
     let doubts = count_of(is_in_doubt);
-    let in_doubt =
-        if doubts > 0 { format!(" {} inconclusive or incomplete.", counted(doubts, "run")) } else { String::new() };
+    let in_doubt = if doubts > 0 {
+        format!(" {} inconclusive or incomplete.", counted(doubts, "run"))
+    } else {
+        String::new()
+    };
     match count_of(Run::stands_regressed) {
         _ if latest.is_empty() => "The latest run of each eval.".to_owned(),
         0 if doubts > 0 => format!("Of the latest runs of {evals}:{in_doubt}"),
         0 => format!("No regression was found in the latest runs of {evals}."),
-        found => format!("{} in the latest runs of {evals}.{in_doubt}", counted(found, "regression")),
+        found => format!(
+            "{} in the latest runs of {evals}.{in_doubt}",
+            counted(found, "regression")
+        ),
     }
 }
 
 fn alarm(Regression { run, found, is_new }: &Regression) -> Markup {
     let worse = comparison::moved(found, |agent| &agent.worse);
-    let dropped = found.agents.iter().filter(|agent| agent.verdict == "regression");
+    let dropped = found
+        .agents
+        .iter()
+        .filter(|agent| agent.verdict == "regression");
     html! {
         section.card.alarm {
             header {
@@ -179,12 +220,24 @@ fn evals(latest: &[Latest]) -> Markup {
         td.figure { (cost(run.spend)) }
         td { (time(&run.created_at)) }
     } } };
-    let columns = ["Eval", "Latest verdict", ">Pass rate", "Trend", ">Errored", ">Cost", "Started"];
-    let body = html! { (table("Evals", &columns, rows)) (more(MAX_EVALS_LISTED, latest.len() as u64)) };
+    let columns = [
+        "Eval",
+        "Latest verdict",
+        ">Pass rate",
+        "Trend",
+        ">Errored",
+        ">Cost",
+        "Started",
+    ];
+    let body =
+        html! { (table("Evals", &columns, rows)) (more(MAX_EVALS_LISTED, latest.len() as u64)) };
     card("Evals", html! { a href="/runs" { "All runs" } }, body)
 }
 
-pub async fn page(page_request: PageRequest, FormValues(Query { suite, branch }): FormValues<Query>) -> Result {
+pub async fn page(
+    page_request: PageRequest,
+    FormValues(Query { suite, branch }): FormValues<Query>,
+) -> Result {
     let of_runs = ListRunsRequest {
         newest_of_each: true,
         limit: RUNS_A_PAGE,
@@ -192,18 +245,49 @@ pub async fn page(page_request: PageRequest, FormValues(Query { suite, branch })
         branch: branch.clone(),
         ..Default::default()
     };
-    let of_trends =
-        TrendsRequest { days: TREND_DAYS, suite: suite.clone(), branch: branch.clone(), ..Default::default() };
-    let trends = async { Ok(page_request.farm().get_trends(of_trends).await?.into_inner()) };
-    let status = async { Ok(page_request.farm().get_status(GetStatusRequest {}).await?.into_inner()) };
-    let (runs, labels, trends, status) =
-        futures::try_join!(newest_runs(&page_request, of_runs), page_request.labels(), trends, status)?;
-    let mut latest: Vec<_> =
-        runs.iter().filter(|run| !is_stale(run, &runs)).map(|run| Latest::of(run, &trends)).collect();
+    let of_trends = TrendsRequest {
+        days: TREND_DAYS,
+        suite: suite.clone(),
+        branch: branch.clone(),
+        ..Default::default()
+    };
+    let trends = async {
+        Ok(page_request
+            .farm()
+            .get_trends(of_trends)
+            .await?
+            .into_inner())
+    };
+    let status = async {
+        Ok(page_request
+            .farm()
+            .get_status(GetStatusRequest {})
+            .await?
+            .into_inner())
+    };
+    let (runs, labels, trends, status) = futures::try_join!(
+        newest_runs(&page_request, of_runs),
+        page_request.labels(),
+        trends,
+        status
+    )?;
+    let mut latest: Vec<_> = runs
+        .iter()
+        .filter(|run| !is_stale(run, &runs))
+        .map(|run| Latest::of(run, &trends))
+        .collect();
     let regressions = regressions(&page_request, &latest).await?;
     latest.sort_by_key(|Latest { run, .. }| {
-        let place = regressions.iter().position(|found| found.run.id == run.id).unwrap_or(usize::MAX);
-        (place, !run.stands_regressed(), run.state == state::COMPLETED && !is_in_doubt(run), full_name(run))
+        let place = regressions
+            .iter()
+            .position(|found| found.run.id == run.id)
+            .unwrap_or(usize::MAX);
+        (
+            place,
+            !run.stands_regressed(),
+            run.state == state::COMPLETED && !is_in_doubt(run),
+            full_name(run),
+        )
     });
     let about = tally(&latest);
     let choices = html! {

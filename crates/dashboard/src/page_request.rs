@@ -33,17 +33,32 @@ impl PageRequest {
     }
 
     pub fn may(&self, needed: Role) -> bool {
-        self.caller.as_ref().is_none_or(|caller| caller.role >= needed)
+        self.caller
+            .as_ref()
+            .is_none_or(|caller| caller.role >= needed)
     }
 
     /// For what the service does not check itself.
     pub fn demand(&self, needed: Role) -> Result<()> {
-        let refusal = || Status::permission_denied(format!("this needs a token with the role `{}`", needed.name()));
-        if self.may(needed) { Ok(()) } else { Err(refusal().into()) }
+        let refusal = || {
+            Status::permission_denied(format!(
+                "this needs a token with the role `{}`",
+                needed.name()
+            ))
+        };
+        if self.may(needed) {
+            Ok(())
+        } else {
+            Err(refusal().into())
+        }
     }
 
     pub async fn run(&self, run_id: u64) -> Result<Run> {
-        Ok(self.farm().get_run(RunRequest { run_id }).await?.into_inner())
+        Ok(self
+            .farm()
+            .get_run(RunRequest { run_id })
+            .await?
+            .into_inner())
     }
 
     pub async fn runs(&self, request: ListRunsRequest) -> Result<Vec<Run>> {
@@ -52,7 +67,11 @@ impl PageRequest {
 
     /// Without its failure groups and its gate's findings, which take time.
     pub async fn brief_run(&self, run_id: u64) -> Result<Run> {
-        let listed = self.runs(ListRunsRequest { before_id: run_id.checked_add(1), limit: 1, ..Default::default() });
+        let listed = self.runs(ListRunsRequest {
+            before_id: run_id.checked_add(1),
+            limit: 1,
+            ..Default::default()
+        });
         match listed.await?.pop().filter(|run| run.id == run_id) {
             Some(run) => Ok(run),
             None => self.run(run_id).await,
@@ -61,7 +80,10 @@ impl PageRequest {
 
     /// Its gate's baseline, the good run that it fell from, or else its eval's last completed run on that branch.
     pub async fn run_before(&self, run: &Run) -> Result<Option<u64>> {
-        Ok(run.baseline_run.or(run.history_run).or(self.earlier_run(run).await?.map(|earlier| earlier.id)))
+        Ok(run
+            .baseline_run
+            .or(run.history_run)
+            .or(self.earlier_run(run).await?.map(|earlier| earlier.id)))
     }
 
     pub async fn earlier_run(&self, run: &Run) -> Result<Option<Run>> {
@@ -74,12 +96,18 @@ impl PageRequest {
             limit: 10,
             ..Default::default()
         };
-        let is_alike = |own: &Run| own.kind == "full" && own.suite == run.suite && own.git_branch == run.git_branch;
+        let is_alike = |own: &Run| {
+            own.kind == "full" && own.suite == run.suite && own.git_branch == run.git_branch
+        };
         Ok(self.runs(request).await?.into_iter().find(is_alike))
     }
 
     pub async fn labels(&self) -> Result<Labels> {
-        Ok(self.farm().list_labels(ListLabelsRequest {}).await?.into_inner())
+        Ok(self
+            .farm()
+            .list_labels(ListLabelsRequest {})
+            .await?
+            .into_inner())
     }
 
     /// On a thread that may block.
@@ -108,31 +136,54 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for FormValues<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let too_large = |_| Failure::input("the form is over 16 MiB. Run a file of that size with `evalfarm run`");
+        let too_large = |_| {
+            Failure::input("the form is over 16 MiB. Run a file of that size with `evalfarm run`")
+        };
         let encoded = match *request.method() {
-            Method::POST => Bytes::from_request(request, state).await.map_err(too_large)?,
+            Method::POST => Bytes::from_request(request, state)
+                .await
+                .map_err(too_large)?,
             _ => request.uri().query().unwrap_or_default().to_owned().into(),
         };
-        let unreadable = |error| Failure::input(format!("a value in the form or the address cannot be read: {error}"));
-        serde_html_form::from_bytes(&encoded).map(Self).map_err(unreadable)
+        let unreadable = |error| {
+            Failure::input(format!(
+                "a value in the form or the address cannot be read: {error}"
+            ))
+        };
+        serde_html_form::from_bytes(&encoded)
+            .map(Self)
+            .map_err(unreadable)
     }
 }
 
 pub async fn admit(State(site): State<Arc<Site>>, mut request: Request, next: Next) -> Response {
-    let (client, caller) = match site.authenticator.admit(sign_in::secret(request.headers()).as_deref()).await {
+    let (client, caller) = match site
+        .authenticator
+        .admit(sign_in::secret(request.headers()).as_deref())
+        .await
+    {
         Ok(admitted) => admitted,
         Err(status) if status.code() == Code::Unauthenticated => {
-            let back = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
+            let back = request
+                .uri()
+                .path_and_query()
+                .filter(|_| request.method() == Method::GET);
             let query = [("next", back.map_or("", |back| back.as_str()))];
             return Redirect::to(&address::with(sign_in::PATH, &query)).into_response();
         }
         Err(status) => return sign_in::trouble(&status.into()),
     };
-    let page_request = PageRequest { client, caller, site };
+    let page_request = PageRequest {
+        client,
+        caller,
+        site,
+    };
     request.extensions_mut().insert(page_request.clone());
     let mut response = next.run(request).await;
-    let is_page =
-        response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+    let is_page = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
     let failure = match response.extensions_mut().remove::<Failure>() {
         Some(failure) => failure,
         // The router's own refusals, such as of a run's id that is no number.
@@ -140,5 +191,9 @@ pub async fn admit(State(site): State<Arc<Site>>, mut request: Request, next: Ne
         None => return response,
     };
     let body = html! { h1 { (failure.title()) } (failure.notice()) (failure.next_step()) };
-    (failure.status, View::new(Section::None, failure.title(), body).shown_to(&page_request)).into_response()
+    (
+        failure.status,
+        View::new(Section::None, failure.title(), body).shown_to(&page_request),
+    )
+        .into_response()
 }

@@ -36,7 +36,13 @@ pub struct Replies(Cache<Key, Bytes>);
 impl Default for Replies {
     fn default() -> Self {
         let weight = |_: &Key, page: &Bytes| u32::try_from(page.len()).unwrap_or(u32::MAX);
-        Self(Cache::builder().weigher(weight).max_capacity(MAX_KEPT_BYTES).time_to_live(KEPT_FOR).build())
+        Self(
+            Cache::builder()
+                .weigher(weight)
+                .max_capacity(MAX_KEPT_BYTES)
+                .time_to_live(KEPT_FOR)
+                .build(),
+        )
     }
 }
 
@@ -49,23 +55,43 @@ pub async fn keep(State(replies): State<Replies>, request: Request, next: Next) 
     if request.method() != Method::POST {
         return next.run(request).await;
     }
-    let key = Key { id: fastrand::u64(..), token: sign_in::secret(request.headers()) };
+    let key = Key {
+        id: fastrand::u64(..),
+        token: sign_in::secret(request.headers()),
+    };
     let response = REPLY_ID.scope(key.id, next.run(request)).await;
-    if !response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html")) {
+    if !response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
+    {
         return response;
     }
     let (head, body) = response.into_parts();
     // A page is in memory already.
-    let Ok(page) = to_bytes(body, usize::MAX).await else { return StatusCode::INTERNAL_SERVER_ERROR.into_response() };
+    let Ok(page) = to_bytes(body, usize::MAX).await else {
+        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    };
     replies.0.insert(key, page.clone()).await;
     Response::from_parts(head, page.into())
 }
 
-pub async fn kept(Extension(replies): Extension<Replies>, Path(id): Path<u64>, headers: HeaderMap) -> Result {
-    match replies.0.get(&Key { id, token: sign_in::secret(&headers) }).await {
+pub async fn kept(
+    Extension(replies): Extension<Replies>,
+    Path(id): Path<u64>,
+    headers: HeaderMap,
+) -> Result {
+    match replies
+        .0
+        .get(&Key {
+            id,
+            token: sign_in::secret(&headers),
+        })
+        .await
+    {
         Some(page) => Ok(Html(page).into_response()),
-        None => {
-            Err(Failure::missing("this page was the reply to a form, and is not kept any more. Send the form again"))
-        }
+        None => Err(Failure::missing(
+            "this page was the reply to a form, and is not kept any more. Send the form again",
+        )),
     }
 }

@@ -46,16 +46,31 @@ fn review(review: &ToolReview) -> Markup {
     }
 }
 
-pub async fn list(page_request: PageRequest, FormValues(Form { q, .. }): FormValues<Form>) -> Result {
+pub async fn list(
+    page_request: PageRequest,
+    FormValues(Form { q, .. }): FormValues<Form>,
+) -> Result {
     let (has_folders, query) = (page_request.site.workspace.has_folders(), q.clone());
     let reports = page_request
         .with_files(move |workspace| has_folders.then(|| workspace.reports(&query)))
         .await?
         .transpose()?
         .unwrap_or_default();
-    let request = SearchToolReviewsRequest { query: q.clone(), limit: MAX_REVIEWS };
-    let reviews = page_request.farm().search_tool_reviews(request).await?.into_inner().reviews;
-    let none = if q.is_empty() { "None yet" } else { "None has these words" };
+    let request = SearchToolReviewsRequest {
+        query: q.clone(),
+        limit: MAX_REVIEWS,
+    };
+    let reviews = page_request
+        .farm()
+        .search_tool_reviews(request)
+        .await?
+        .into_inner()
+        .reviews;
+    let none = if q.is_empty() {
+        "None yet"
+    } else {
+        "None has these words"
+    };
     let reports = html! {
         @if !has_folders { (no_folder()) } @else if reports.is_empty() {
             (empty(none, html! {
@@ -91,10 +106,20 @@ pub async fn list(page_request: PageRequest, FormValues(Form { q, .. }): FormVal
     Ok(View::new(Section::Reports, "Reports", body).shown_to(&page_request))
 }
 
-pub async fn one(page_request: PageRequest, FormValues(Form { path, .. }): FormValues<Form>) -> Result {
-    let (title, missing) = (name(&path), Failure::missing(format!("there is no report `{path}`")));
+pub async fn one(
+    page_request: PageRequest,
+    FormValues(Form { path, .. }): FormValues<Form>,
+) -> Result {
+    let (title, missing) = (
+        name(&path),
+        Failure::missing(format!("there is no report `{path}`")),
+    );
     let read = page_request.with_files(move |workspace| {
-        workspace.file(&path).ok().filter(|file| workspace.is_report(file)).map(|file| workspace.text(&file))
+        workspace
+            .file(&path)
+            .ok()
+            .filter(|file| workspace.is_report(file))
+            .map(|file| workspace.text(&file))
     });
     let text = read.await?.ok_or(missing)??;
     let body = html! {
@@ -114,10 +139,15 @@ pub async fn save(
     page_request.demand(Role::Submit)?;
     let saving = page_request.with_files(move |workspace| {
         // Browsers send each line's end as CRLF, and a name as people type it has spaces.
-        let report =
-            workspace.report(&Vec::from_iter(name.split_whitespace()).join("-"), &content.replace("\r\n", "\n"))?;
+        let report = workspace.report(
+            &Vec::from_iter(name.split_whitespace()).join("-"),
+            &content.replace("\r\n", "\n"),
+        )?;
         let path = report.path().to_owned();
         workspace.write(report).map(|_| path)
     });
-    Ok(Redirect::to(&address::with("/reports/view", &[("path", &saving.await??)])))
+    Ok(Redirect::to(&address::with(
+        "/reports/view",
+        &[("path", &saving.await??)],
+    )))
 }

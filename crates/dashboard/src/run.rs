@@ -4,7 +4,9 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::{Html, IntoResponse, Response};
 use evalfarm_model::result::Outcome;
-use evalfarm_proto::{AgentDetail, CompareRequest, Comparison, ListCasesRequest, ListResultsRequest, Run, RunRequest};
+use evalfarm_proto::{
+    AgentDetail, CompareRequest, Comparison, ListCasesRequest, ListResultsRequest, Run, RunRequest,
+};
 use evalfarm_report::figures::full_name;
 use evalfarm_report::html::forms::{filter, filters, input, pager, select, tabs};
 use evalfarm_report::html::heat_map::heat_map;
@@ -25,8 +27,13 @@ const JOBS: u32 = 50;
 /// The heading and tabs that a run's pages share.
 pub fn framed(page_request: &PageRequest, run: &Run, tab: &str, body: Markup) -> Response {
     let base = address::run(run.id);
-    let pages =
-        [("Summary", ""), ("Cases", "/cases"), ("Jobs", "/jobs"), ("Behaviour", "/behaviour"), ("Tools", "/tools")];
+    let pages = [
+        ("Summary", ""),
+        ("Cases", "/cases"),
+        ("Jobs", "/jobs"),
+        ("Behaviour", "/behaviour"),
+        ("Tools", "/tools"),
+    ];
     let crumbs = [
         ("/runs".to_owned(), "Runs".to_owned()),
         (
@@ -43,16 +50,26 @@ pub fn framed(page_request: &PageRequest, run: &Run, tab: &str, body: Markup) ->
         (body)
     };
     let title = format!("Run {}, {}: {tab}", run.id, full_name(run));
-    View::new(Section::Runs, title, body).live(run.is_running() && tab == "Summary").shown_to(page_request)
+    View::new(Section::Runs, title, body)
+        .live(run.is_running() && tab == "Summary")
+        .shown_to(page_request)
 }
 
 async fn with_details(page_request: &PageRequest, run_id: u64) -> Result<(Run, Vec<AgentDetail>)> {
-    let summary = page_request.farm().get_run_summary(RunRequest { run_id }).await?.into_inner();
+    let summary = page_request
+        .farm()
+        .get_run_summary(RunRequest { run_id })
+        .await?
+        .into_inner();
     Ok((summary.run.unwrap_or_default(), summary.agents))
 }
 
 fn nothing_yet(run: &Run) -> Markup {
-    let next_step = if run.is_running() { "They show here as they end." } else { "Resume the run to get some." };
+    let next_step = if run.is_running() {
+        "They show here as they end."
+    } else {
+        "Resume the run to get some."
+    };
     empty("No job has ended", next_step)
 }
 
@@ -61,18 +78,38 @@ pub async fn findings(page_request: &PageRequest, run: &Run) -> Option<Compariso
     if run.gate.is_some() {
         return run.gate.clone();
     }
-    let request = CompareRequest { run_ids: vec![run.history_run?, run.id], ..Default::default() };
+    let request = CompareRequest {
+        run_ids: vec![run.history_run?, run.id],
+        ..Default::default()
+    };
     // The verdict stands, and is shown, even when the good run has since been deleted.
-    page_request.farm().compare_runs(request).await.ok()?.into_inner().comparisons.pop()
+    page_request
+        .farm()
+        .compare_runs(request)
+        .await
+        .ok()?
+        .into_inner()
+        .comparisons
+        .pop()
 }
 
 pub async fn summary(page_request: PageRequest, Path(run_id): Path<u64>) -> Result {
     let ((run, details), links) = (with_details(&page_request, run_id).await?, Links::On);
-    let only_not_passed = run.cases > CASES_IN_SUMMARY.into() && run.counts().failed + run.counts().errored > 0;
-    let request = ListCasesRequest { run_id, limit: CASES_IN_SUMMARY, only_not_passed, ..Default::default() };
+    let only_not_passed =
+        run.cases > CASES_IN_SUMMARY.into() && run.counts().failed + run.counts().errored > 0;
+    let request = ListCasesRequest {
+        run_id,
+        limit: CASES_IN_SUMMARY,
+        only_not_passed,
+        ..Default::default()
+    };
     let grid = page_request.farm().list_cases(request).await?.into_inner();
     let all_cases = html! { a href={ "/runs/" (run_id) "/cases" } { "All cases" } };
-    let cases = if grid.cases.is_empty() { nothing_yet(&run) } else { heat_map(run_id, run.repeats, &grid, links) };
+    let cases = if grid.cases.is_empty() {
+        nothing_yet(&run)
+    } else {
+        heat_map(run_id, run.repeats, &grid, links)
+    };
     let found = findings(&page_request, &run).await;
     // Each part keeps its place, so that a live update moves nothing.
     let body = html! {
@@ -105,14 +142,29 @@ pub struct Query {
 
 impl Query {
     fn pager(&self, path: &str, next: Option<u64>) -> Markup {
-        let Self { case, agent, outcome, show, from } = self;
+        let Self {
+            case,
+            agent,
+            outcome,
+            show,
+            from,
+        } = self;
         let at = |from: &str| {
             address::with(
                 path,
-                &[("case", case), ("agent", agent), ("outcome", outcome), ("show", show), ("from", from)],
+                &[
+                    ("case", case),
+                    ("agent", agent),
+                    ("outcome", outcome),
+                    ("show", show),
+                    ("from", from),
+                ],
             )
         };
-        pager((*from > 0).then(|| at("")), next.map(|next| at(&next.to_string())))
+        pager(
+            (*from > 0).then(|| at("")),
+            next.map(|next| at(&next.to_string())),
+        )
     }
 
     fn case_field(&self) -> Markup {
@@ -123,16 +175,35 @@ impl Query {
 fn no_match(run: &Run, path: &str) -> Markup {
     match run.counts().finished() {
         0 => nothing_yet(run),
-        _ => empty("Nothing matches", html! { "Check the id, or " a href=(path) { "clear the filters" } "." }),
+        _ => empty(
+            "Nothing matches",
+            html! { "Check the id, or " a href=(path) { "clear the filters" } "." },
+        ),
     }
 }
 
-pub async fn cases(page_request: PageRequest, Path(run_id): Path<u64>, FormValues(query): FormValues<Query>) -> Result {
-    let (run, path) = (page_request.brief_run(run_id).await?, format!("/runs/{run_id}/cases"));
+pub async fn cases(
+    page_request: PageRequest,
+    Path(run_id): Path<u64>,
+    FormValues(query): FormValues<Query>,
+) -> Result {
+    let (run, path) = (
+        page_request.brief_run(run_id).await?,
+        format!("/runs/{run_id}/cases"),
+    );
     let (only_not_passed, case_id) = (!query.show.is_empty(), query.case.trim().to_owned());
-    let request = ListCasesRequest { run_id, limit: CASES, from_case: query.from, only_not_passed, case_id };
+    let request = ListCasesRequest {
+        run_id,
+        limit: CASES,
+        from_case: query.from,
+        only_not_passed,
+        case_id,
+    };
     let grid = page_request.farm().list_cases(request).await?.into_inner();
-    let shown = [("", "All cases".to_owned()), ("not-passed", "Not always passed".to_owned())];
+    let shown = [
+        ("", "All cases".to_owned()),
+        ("not-passed", "Not always passed".to_owned()),
+    ];
     let body = html! {
         (filters(&path, html! { (select("Show", "show", &query.show, shown)) (query.case_field()) }))
         .card {
@@ -147,11 +218,33 @@ pub async fn cases(page_request: PageRequest, Path(run_id): Path<u64>, FormValue
     Ok(framed(&page_request, &run, "Cases", body))
 }
 
-pub async fn jobs(page_request: PageRequest, Path(run_id): Path<u64>, FormValues(query): FormValues<Query>) -> Result {
-    let (run, path) = (page_request.brief_run(run_id).await?, format!("/runs/{run_id}/jobs"));
-    let (outcome, agent, case_id) = (query.outcome.clone(), query.agent.clone(), query.case.trim().to_owned());
-    let request = ListResultsRequest { run_id, limit: JOBS, from_job: query.from, outcome, agent, case_id };
-    let page = page_request.farm().list_results(request).await?.into_inner();
+pub async fn jobs(
+    page_request: PageRequest,
+    Path(run_id): Path<u64>,
+    FormValues(query): FormValues<Query>,
+) -> Result {
+    let (run, path) = (
+        page_request.brief_run(run_id).await?,
+        format!("/runs/{run_id}/jobs"),
+    );
+    let (outcome, agent, case_id) = (
+        query.outcome.clone(),
+        query.agent.clone(),
+        query.case.trim().to_owned(),
+    );
+    let request = ListResultsRequest {
+        run_id,
+        limit: JOBS,
+        from_job: query.from,
+        outcome,
+        agent,
+        case_id,
+    };
+    let page = page_request
+        .farm()
+        .list_results(request)
+        .await?
+        .into_inner();
     let choices = html! {
         (filter("Outcome", "outcome", &query.outcome, &Outcome::ALL.map(Outcome::name)))
         (filter("Agent", "agent", &query.agent, &Vec::from_iter(run.agents.iter().map(|agent| &agent.agent))))
@@ -173,10 +266,22 @@ pub async fn jobs(page_request: PageRequest, Path(run_id): Path<u64>, FormValues
 
 pub async fn behaviour(page_request: PageRequest, Path(run_id): Path<u64>) -> Result {
     let (run, details) = with_details(&page_request, run_id).await?;
-    Ok(framed(&page_request, &run, "Behaviour", cards(summary::behaviour(&run, &details))))
+    Ok(framed(
+        &page_request,
+        &run,
+        "Behaviour",
+        cards(summary::behaviour(&run, &details)),
+    ))
 }
 
 pub async fn report(page_request: PageRequest, Path(run_id): Path<u64>) -> Result {
-    let download = [(header::CONTENT_DISPOSITION, format!("attachment; filename=\"run-{run_id}-report.html\""))];
-    Ok((download, Html(Report::of_run(page_request.farm(), run_id).await?.html())).into_response())
+    let download = [(
+        header::CONTENT_DISPOSITION,
+        format!("attachment; filename=\"run-{run_id}-report.html\""),
+    )];
+    Ok((
+        download,
+        Html(Report::of_run(page_request.farm(), run_id).await?.html()),
+    )
+        .into_response())
 }

@@ -55,7 +55,11 @@ pub fn in_progress(runs: &[Run]) -> Markup {
         td.text { (evalfarm_model::text::excerpt(&run.waiting_for, 300)) }
         td { (time(&run.created_at)) }
     } } };
-    let table = table("Runs in progress", &["Eval", "State", "Progress", "Waiting for", "Started"], rows);
+    let table = table(
+        "Runs in progress",
+        &["Eval", "State", "Progress", "Waiting for", "Started"],
+        rows,
+    );
     html! { @if !runs.is_empty() { (card("In progress", "", html! { (table) (more(PAGE, runs.len() as u64)) })) } }
 }
 
@@ -83,11 +87,32 @@ pub fn choosable(runs: &[Run]) -> Markup {
         td.figure { (cost(run.spend)) }
         td { (time(&run.created_at)) }
     } } };
-    table("Runs", &["Pick", "Eval", ">Pass rate", "Status", "Jobs", "Branch and tags", ">Cost", "Started"], rows)
+    table(
+        "Runs",
+        &[
+            "Pick",
+            "Eval",
+            ">Pass rate",
+            "Status",
+            "Jobs",
+            "Branch and tags",
+            ">Cost",
+            "Started",
+        ],
+        rows,
+    )
 }
 
 pub async fn page(page_request: PageRequest, FormValues(query): FormValues<Query>) -> Result {
-    let Query { suite, config, tag, agent, branch, status, before } = query;
+    let Query {
+        suite,
+        config,
+        tag,
+        agent,
+        branch,
+        status,
+        before,
+    } = query;
     let chosen = [
         ("suite", &*suite),
         ("config", &config),
@@ -96,8 +121,14 @@ pub async fn page(page_request: PageRequest, FormValues(query): FormValues<Query
         ("branch", &branch),
         ("status", &status),
     ];
-    let (first_page, labels) = (address::with("/runs", &chosen), page_request.labels().await?);
-    let statuses: Vec<_> = state::OF_STORED_RUNS.into_iter().chain(Verdict::ALL.map(Verdict::name)).collect();
+    let (first_page, labels) = (
+        address::with("/runs", &chosen),
+        page_request.labels().await?,
+    );
+    let statuses: Vec<_> = state::OF_STORED_RUNS
+        .into_iter()
+        .chain(Verdict::ALL.map(Verdict::name))
+        .collect();
     let choices = html! {
         (filter("Suite", "suite", &suite, &labels.suites))
         (filter("Eval", "config", &config, &labels.configs))
@@ -106,7 +137,12 @@ pub async fn page(page_request: PageRequest, FormValues(query): FormValues<Query
         (filter("Branch", "branch", &branch, &labels.branches))
         (filter("Status", "status", &status, &statuses))
     };
-    let page_before = |id: u64| address::with("/runs", &[&chosen[..], &[("before", &id.to_string())]].concat());
+    let page_before = |id: u64| {
+        address::with(
+            "/runs",
+            &[&chosen[..], &[("before", &id.to_string())]].concat(),
+        )
+    };
     let request = ListRunsRequest {
         limit: PAGE as u32 + 1,
         before_id: before,

@@ -71,10 +71,26 @@ fn hits(query: &Query, found: &SearchResponse) -> Markup {
 
 pub async fn page(page_request: PageRequest, FormValues(query): FormValues<Query>) -> Result {
     let searching = async {
-        let (outcome, agent, run_id) = (query.outcome.clone(), query.agent.clone(), number("the run", &query.run)?);
-        let request =
-            SearchRequest { query: query.q.clone(), run_id, outcome, agent, limit: HITS, ..Default::default() };
-        Result::Ok(page_request.farm().search_results(request).await?.into_inner())
+        let (outcome, agent, run_id) = (
+            query.outcome.clone(),
+            query.agent.clone(),
+            number("the run", &query.run)?,
+        );
+        let request = SearchRequest {
+            query: query.q.clone(),
+            run_id,
+            outcome,
+            agent,
+            limit: HITS,
+            ..Default::default()
+        };
+        Result::Ok(
+            page_request
+                .farm()
+                .search_results(request)
+                .await?
+                .into_inner(),
+        )
     };
     let found = match query.q.trim() {
         "" => {
@@ -87,7 +103,9 @@ pub async fn page(page_request: PageRequest, FormValues(query): FormValues<Query
                 }
             }
         }
-        _ => searching.await.map_or_else(|failure| failure.notice(), |found| hits(&query, &found)),
+        _ => searching
+            .await
+            .map_or_else(|failure| failure.notice(), |found| hits(&query, &found)),
     };
     let body = html! {
         (titled("Search", "Jobs that have all of the words, newest first. Press / to come here from any page.", ""))

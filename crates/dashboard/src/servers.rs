@@ -22,7 +22,12 @@ pub struct Form {
 
 fn catalogues(servers: &[ServerTools]) -> Markup {
     let each = MAX_TOOLS / servers.len().max(1);
-    let room = Room::for_texts(servers.iter().map(|server| 2 * server.tools.len().min(each) + 2).sum());
+    let room = Room::for_texts(
+        servers
+            .iter()
+            .map(|server| 2 * server.tools.len().min(each) + 2)
+            .sum(),
+    );
     let fitted = |text: &str| match room.fit(text) {
         (shown, true) => shown,
         (shown, false) => shown + "…",
@@ -54,7 +59,12 @@ fn catalogues(servers: &[ServerTools]) -> Markup {
 }
 
 pub async fn of_run(page_request: PageRequest, Path(run_id): Path<u64>) -> Result {
-    let servers = page_request.farm().get_run_tools(RunRequest { run_id }).await?.into_inner().servers;
+    let servers = page_request
+        .farm()
+        .get_run_tools(RunRequest { run_id })
+        .await?
+        .into_inner()
+        .servers;
     let none = empty(
         "No server's tools are stored",
         "The run uses no MCP server, or none has answered yet. The Summary tab says why.",
@@ -64,16 +74,29 @@ pub async fn of_run(page_request: PageRequest, Path(run_id): Path<u64>) -> Resul
     } else {
         catalogues(&servers)
     };
-    Ok(run::framed(&page_request, &page_request.brief_run(run_id).await?, "Tools", body))
+    Ok(run::framed(
+        &page_request,
+        &page_request.brief_run(run_id).await?,
+        "Tools",
+        body,
+    ))
 }
 
 /// It is posted, since it may start the server's process.
-pub async fn of_library(page_request: PageRequest, FormValues(Form { server }): FormValues<Form>) -> Result {
+pub async fn of_library(
+    page_request: PageRequest,
+    FormValues(Form { server }): FormValues<Form>,
+) -> Result {
     page_request.demand(Role::Submit)?;
     let title = format!("Tools of {}", name(&server));
-    let request = page_request.with_files(move |workspace| workspace.server(server, None)).await??;
+    let request = page_request
+        .with_files(move |workspace| workspace.server(server, None))
+        .await??;
     let listed = page_request.farm().list_tools(request).await;
-    let listed = listed.map_or_else(|status| Failure::from(status).notice(), |tools| catalogues(&[tools.into_inner()]));
+    let listed = listed.map_or_else(
+        |status| Failure::from(status).notice(),
+        |tools| catalogues(&[tools.into_inner()]),
+    );
     let body = html! { (heading(&library::crumbs("servers"), &title, "", "")) (listed) };
     Ok(View::new(Section::Library, title, body).shown_to(&page_request))
 }

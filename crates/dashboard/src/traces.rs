@@ -44,15 +44,22 @@ fn side(result: &JobResult) -> Markup {
     }
 }
 
-pub async fn page(page_request: PageRequest, Path((run_id, job, other_run, other_job)): Jobs) -> Result {
+pub async fn page(
+    page_request: PageRequest,
+    Path((run_id, job, other_run, other_job)): Jobs,
+) -> Result {
     let (own, other) = futures::try_join!(
         client::trace(page_request.farm(), run_id, job),
         client::trace(page_request.farm(), other_run, other_job)
     )?;
-    let (run, results) = (page_request.brief_run(run_id).await?, [result_of(&other)?, result_of(&own)?]);
+    let (run, results) = (
+        page_request.brief_run(run_id).await?,
+        [result_of(&other)?, result_of(&own)?],
+    );
     let (before, after) = (steps(&other), steps(&own));
     let (difference, case) = (first_difference(&before, &after), name(&results[1].case));
-    let history = html! { a.button href=(address::trend_of(&run, &results[1].case)) { "Case history" } };
+    let history =
+        html! { a.button href=(address::trend_of(&run, &results[1].case)) { "Case history" } };
     let body = html! {
         (heading(&crumbs(&run), html! { (case) span.quiet { ", side by side" } }, "", history))
         .pair { @for result in results { (side(result)) } }
@@ -77,20 +84,36 @@ pub async fn telling_pair(
     let of_agent = async |run_id, first: u64| {
         let run = page_request.brief_run(run_id).await?;
         let mut tries = tries(&page_request, &run, first).await?;
-        tries.retain(|result| (first..first.saturating_add(run.repeats.into())).contains(&result.job));
-        let passed = tries.iter().filter(|result| result.outcome == "passed").count();
+        tries.retain(|result| {
+            (first..first.saturating_add(run.repeats.into())).contains(&result.job)
+        });
+        let passed = tries
+            .iter()
+            .filter(|result| result.outcome == "passed")
+            .count();
         Result::Ok((passed as f64 / tries.len().max(1) as f64, tries))
     };
-    let ((rate, own), other) = (of_agent(run_id, job).await?, of_agent(other_run, other_job).await);
+    let ((rate, own), other) = (
+        of_agent(run_id, job).await?,
+        of_agent(other_run, other_job).await,
+    );
     let first_that = |tries: &[evalfarm_proto::JobResult], passed: bool| {
         tries
             .iter()
-            .min_by_key(|result| ((result.outcome == "passed") != passed, result.outcome == "errored"))
+            .min_by_key(|result| {
+                (
+                    (result.outcome == "passed") != passed,
+                    result.outcome == "errored",
+                )
+            })
             .map(|result| result.job)
     };
     let (other_rate, others) = match other {
         Err(gone) if gone.is_missing() => {
-            return Ok(Redirect::to(&address::job(run_id, first_that(&own, false).unwrap_or(job))));
+            return Ok(Redirect::to(&address::job(
+                run_id,
+                first_that(&own, false).unwrap_or(job),
+            )));
         }
         other => other?,
     };
@@ -98,5 +121,8 @@ pub async fn telling_pair(
         first_that(&own, rate > other_rate).unwrap_or(job),
         first_that(&others, rate <= other_rate).unwrap_or(other_job),
     );
-    Ok(Redirect::to(&address::side_by_side((run_id, job), (other_run, other_job))))
+    Ok(Redirect::to(&address::side_by_side(
+        (run_id, job),
+        (other_run, other_job),
+    )))
 }

@@ -6,7 +6,9 @@ use evalfarm_report::figures::{count, counted, dollars, duration, interval, know
 use evalfarm_report::html::bars::{Scale, ends};
 use evalfarm_report::html::forms::{filter, filters, input, pager, select};
 use evalfarm_report::html::parts::{card, empty, more, name, notice, table, time};
-use evalfarm_report::html::plots::{Point, exact, milliseconds, over_time, small_dollars, whole_percent};
+use evalfarm_report::html::plots::{
+    Point, exact, milliseconds, over_time, small_dollars, whole_percent,
+};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -44,9 +46,12 @@ fn rate(point: &TrendPoint) -> Option<Interval> {
 }
 
 fn changes(point: &TrendPoint) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
-    [(point.config_changed, ("config", "eval file changed")), (point.tools_changed, ("tools", "tools changed"))]
-        .into_iter()
-        .filter_map(|(has_changed, mark)| has_changed.then_some(mark))
+    [
+        (point.config_changed, ("config", "eval file changed")),
+        (point.tools_changed, ("tools", "tools changed")),
+    ]
+    .into_iter()
+    .filter_map(|(has_changed, mark)| has_changed.then_some(mark))
 }
 
 fn day(point: &TrendPoint) -> &str {
@@ -68,7 +73,11 @@ impl Query {
         figure: fn(&TrendPoint) -> Option<f64>,
         words: fn(f64) -> String,
     ) -> Markup {
-        let point = |point: &TrendPoint| Point { value: figure(point).map(exact), hover: None, marks: Vec::new() };
+        let point = |point: &TrendPoint| Point {
+            value: figure(point).map(exact),
+            hover: None,
+            marks: Vec::new(),
+        };
         let scale = Scale::from_zero(points.iter().filter_map(figure));
         let dates = [&points[0], &points[points.len() - 1]].map(day);
         html! { @if points.len() > 1 && points.iter().filter_map(figure).any(|value| value > 0.0) {
@@ -90,15 +99,28 @@ impl Query {
             td.figure { (known(point.latency_p50_ms.map(duration))) }
             td { @for (_, words) in changes(point) { a.tag href={ "/runs/" (point.run_id) "/previous" } { (words) } } }
         } } };
-        let columns = ["Run", "When", ">Rate", ">95% interval", ">Jobs passed", ">Cost a job", ">p50", "Changes"];
+        let columns = [
+            "Run",
+            "When",
+            ">Rate",
+            ">95% interval",
+            ">Jobs passed",
+            ">Cost a job",
+            ">p50",
+            "Changes",
+        ];
         html! { (table("Newest points", &columns, rows)) (more(ROWS, points.len() as u64)) }
     }
 
     fn series(&self, series: &Series, is_open: bool) -> Markup {
         let points = &series.points[series.points.len().saturating_sub(MAX_POINTS)..];
-        let (Some(first), Some(last)) = (points.first(), points.last()) else { return Markup::default() };
+        let (Some(first), Some(last)) = (points.first(), points.last()) else {
+            return Markup::default();
+        };
         let point = |point: &TrendPoint| {
-            let changed: String = changes(point).map(|(_, words)| format!(", {words}")).collect();
+            let changed: String = changes(point)
+                .map(|(_, words)| format!(", {words}"))
+                .collect();
             let words = format!(
                 "Run {}, {}: {}{changed}",
                 point.run_id,
@@ -111,7 +133,11 @@ impl Query {
                 marks: changes(point).map(|mark| mark.0).collect(),
             }
         };
-        let title = if last.tool.is_some() { "Calls without an error" } else { "Pass rate, with its 95% interval" };
+        let title = if last.tool.is_some() {
+            "Calls without an error"
+        } else {
+            "Pass rate, with its 95% interval"
+        };
         let scale = Scale::of_rates(ends(points.iter().filter_map(rate)));
         let marks: std::collections::BTreeSet<_> = points.iter().flat_map(changes).collect();
         let key = html! {
@@ -133,16 +159,39 @@ impl Query {
             }
             details open[is_open] { summary { "As a table" } (self.rows(points)) }
         };
-        card(if series.name.is_empty() { "No suite".to_owned() } else { name(&series.name) }, key, body)
+        card(
+            if series.name.is_empty() {
+                "No suite".to_owned()
+            } else {
+                name(&series.name)
+            },
+            key,
+            body,
+        )
     }
 }
 
 pub async fn page(page_request: PageRequest, FormValues(mut query): FormValues<Query>) -> Result {
     query.case = query.case.trim().to_owned();
-    let Query { by, suite, config, agent, tag, branch, case, days, daily, from } = &query;
+    let Query {
+        by,
+        suite,
+        config,
+        agent,
+        tag,
+        branch,
+        case,
+        days,
+        daily,
+        from,
+    } = &query;
     let days = days.unwrap_or(USUAL_DAYS);
     let request = TrendsRequest {
-        by: if case.is_empty() { by.clone() } else { String::new() },
+        by: if case.is_empty() {
+            by.clone()
+        } else {
+            String::new()
+        },
         daily: *daily,
         days,
         suite: suite.clone(),
@@ -153,13 +202,30 @@ pub async fn page(page_request: PageRequest, FormValues(mut query): FormValues<Q
         case_id: case.clone(),
         tool: String::new(),
     };
-    let (trends, labels) = (page_request.farm().get_trends(request).await?.into_inner(), page_request.labels().await?);
+    let (trends, labels) = (
+        page_request.farm().get_trends(request).await?.into_inner(),
+        page_request.labels().await?,
+    );
     let owned = |options: &[(&'static str, &str)]| {
-        Vec::from_iter(options.iter().map(|&(value, words)| (value, words.to_owned())))
+        Vec::from_iter(
+            options
+                .iter()
+                .map(|&(value, words)| (value, words.to_owned())),
+        )
     };
     let (days, daily) = (days.to_string(), daily.to_string());
-    let mut periods = owned(&[("7", "7 days"), ("30", "30 days"), ("90", "90 days"), ("365", "A year")]);
-    periods.extend(periods.iter().all(|period| period.0 != days).then(|| (days.as_str(), format!("{days} days"))));
+    let mut periods = owned(&[
+        ("7", "7 days"),
+        ("30", "30 days"),
+        ("90", "90 days"),
+        ("365", "A year"),
+    ]);
+    periods.extend(
+        periods
+            .iter()
+            .all(|period| period.0 != days)
+            .then(|| (days.as_str(), format!("{days} days"))),
+    );
     let choices = html! {
         (select(
             "A chart for each", "by", by,
@@ -175,12 +241,20 @@ pub async fn page(page_request: PageRequest, FormValues(mut query): FormValues<Q
         (input("One case", "case", case, "Its whole id"))
     };
     let at = |from: &str| {
-        let keys = ["by", "daily", "days", "suite", "config", "agent", "tag", "branch", "case", "from"];
-        let values = [by, &daily, &days, suite, config, agent, tag, branch, case, from];
+        let keys = [
+            "by", "daily", "days", "suite", "config", "agent", "tag", "branch", "case", "from",
+        ];
+        let values = [
+            by, &daily, &days, suite, config, agent, tag, branch, case, from,
+        ];
         address::with("/trends", &Vec::from_iter(keys.into_iter().zip(values)))
     };
     let next = from.saturating_add(SERIES_A_PAGE);
-    let title = if case.is_empty() { "Trends".to_owned() } else { format!("History of {}", name(case)) };
+    let title = if case.is_empty() {
+        "Trends".to_owned()
+    } else {
+        format!("History of {}", name(case))
+    };
     let body = html! {
         (titled(&title, "Completed runs, oldest on the left. Each point leads to its run.", ""))
         (filters("/trends", choices))

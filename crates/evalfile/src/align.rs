@@ -32,7 +32,12 @@ impl CaseOutline {
             ordinal: case.ordinal,
             scenario: key(&[&scenario.id]),
             task: key(&[&task.prompt, &setup]),
-            cells: case.values.iter().flatten().map(|(name, value)| (key(&[name]), key(&[value]))).collect(),
+            cells: case
+                .values
+                .iter()
+                .flatten()
+                .map(|(name, value)| (key(&[name]), key(&[value])))
+                .collect(),
             rules: rules.collect(),
         }
     }
@@ -61,10 +66,18 @@ impl Group {
 pub fn match_cases(before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usize, usize)> {
     let mut by_task: HashMap<(u64, u64), Group> = HashMap::new();
     for (place, case) in before.iter().enumerate() {
-        by_task.entry((case.scenario, case.task)).or_default().before.push(place);
+        by_task
+            .entry((case.scenario, case.task))
+            .or_default()
+            .before
+            .push(place);
     }
     for (place, case) in after.iter().enumerate() {
-        by_task.entry((case.scenario, case.task)).or_default().after.push(place);
+        by_task
+            .entry((case.scenario, case.task))
+            .or_default()
+            .after
+            .push(place);
     }
     let mut pairs = Vec::new();
     let mut by_scenario: HashMap<u64, Group> = HashMap::new();
@@ -72,7 +85,12 @@ pub fn match_cases(before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usiz
         group.before.sort_by_key(|&place| before[place].ordinal);
         group.after.sort_by_key(|&place| after[place].ordinal);
         let paired = group.before.len().min(group.after.len());
-        pairs.extend(group.before.drain(..paired).zip(group.after.drain(..paired)));
+        pairs.extend(
+            group
+                .before
+                .drain(..paired)
+                .zip(group.after.drain(..paired)),
+        );
         let left = by_scenario.entry(scenario).or_default();
         left.before.append(&mut group.before);
         left.after.append(&mut group.after);
@@ -88,10 +106,18 @@ pub fn match_cases(before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usiz
 pub fn match_renamed(before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usize, usize)> {
     let mut groups: HashMap<(u64, &[u64]), Group> = HashMap::new();
     for (place, case) in before.iter().enumerate() {
-        groups.entry((case.task, &case.rules)).or_default().before.push(place);
+        groups
+            .entry((case.task, &case.rules))
+            .or_default()
+            .before
+            .push(place);
     }
     for (place, case) in after.iter().enumerate() {
-        groups.entry((case.task, &case.rules)).or_default().after.push(place);
+        groups
+            .entry((case.task, &case.rules))
+            .or_default()
+            .after
+            .push(place);
     }
     groups.values().filter_map(Group::only_pair).collect()
 }
@@ -108,25 +134,62 @@ pub fn hash_of_row(scenario: &Scenario, case: &Case) -> Option<u64> {
 /// its id, since neither of its forms is found under another.
 pub fn renumbered(before: &Rows, after: &Rows) -> HashSet<u64> {
     let displaced = |own: &Rows, other: &Rows| -> HashSet<u64> {
-        own.iter().filter(|(id, row)| other.get(id) != Some(row)).map(|(_, row)| *row).collect()
+        own.iter()
+            .filter(|(id, row)| other.get(id) != Some(row))
+            .map(|(_, row)| *row)
+            .collect()
     };
     let (old_rows, new_rows) = (displaced(before, after), displaced(after, before));
     let has_moved = |(id, old): &(&u64, &u64)| {
-        after.get(id).is_some_and(|new| new != *old && (new_rows.contains(old) || old_rows.contains(new)))
+        after
+            .get(id)
+            .is_some_and(|new| new != *old && (new_rows.contains(old) || old_rows.contains(new)))
     };
     before.iter().filter(has_moved).map(|(id, _)| *id).collect()
 }
 
-fn match_by_columns(left: &Group, before: &[&CaseOutline], after: &[&CaseOutline]) -> Vec<(usize, usize)> {
-    let (Some(&old), Some(&new)) = (left.before.first(), left.after.first()) else { return Vec::new() };
-    let columns = |case: &CaseOutline| case.cells.iter().map(|&(name, _)| name).collect::<BTreeSet<_>>();
+fn match_by_columns(
+    left: &Group,
+    before: &[&CaseOutline],
+    after: &[&CaseOutline],
+) -> Vec<(usize, usize)> {
+    let (Some(&old), Some(&new)) = (left.before.first(), left.after.first()) else {
+        return Vec::new();
+    };
+    let columns = |case: &CaseOutline| {
+        case.cells
+            .iter()
+            .map(|&(name, _)| name)
+            .collect::<BTreeSet<_>>()
+    };
     let shared = &columns(before[old]) & &columns(after[new]);
-    let shared_cells =
-        |case: &CaseOutline| case.cells.iter().copied().filter(|(name, _)| shared.contains(name)).collect();
+    let shared_cells = |case: &CaseOutline| {
+        case.cells
+            .iter()
+            .copied()
+            .filter(|(name, _)| shared.contains(name))
+            .collect()
+    };
     let mut groups: HashMap<Vec<(u64, u64)>, Group> = HashMap::new();
-    left.before.iter().for_each(|&place| groups.entry(shared_cells(before[place])).or_default().before.push(place));
-    left.after.iter().for_each(|&place| groups.entry(shared_cells(after[place])).or_default().after.push(place));
-    groups.iter().filter(|(cells, _)| !cells.is_empty()).filter_map(|(_, group)| group.only_pair()).collect()
+    left.before.iter().for_each(|&place| {
+        groups
+            .entry(shared_cells(before[place]))
+            .or_default()
+            .before
+            .push(place)
+    });
+    left.after.iter().for_each(|&place| {
+        groups
+            .entry(shared_cells(after[place]))
+            .or_default()
+            .after
+            .push(place)
+    });
+    groups
+        .iter()
+        .filter(|(cells, _)| !cells.is_empty())
+        .filter_map(|(_, group)| group.only_pair())
+        .collect()
 }
 
 #[cfg(test)]
@@ -134,10 +197,25 @@ mod tests {
     use super::*;
 
     fn outlines(prompt: &str, rows: &[&[(&str, &str)]]) -> Vec<CaseOutline> {
-        let scenario = Scenario { id: "s".into(), prompt: prompt.into(), ..Scenario::default() };
+        let scenario = Scenario {
+            id: "s".into(),
+            prompt: prompt.into(),
+            ..Scenario::default()
+        };
         let outline = |(ordinal, row): (u64, &&[(&str, &str)])| {
-            let values = Some(row.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect());
-            CaseOutline::of(&scenario, &Case { ordinal, values, ..Case::default() })
+            let values = Some(
+                row.iter()
+                    .map(|&(name, value)| (name.to_owned(), value.to_owned()))
+                    .collect(),
+            );
+            CaseOutline::of(
+                &scenario,
+                &Case {
+                    ordinal,
+                    values,
+                    ..Case::default()
+                },
+            )
         };
         (0..).zip(rows).map(outline).collect()
     }
@@ -148,15 +226,24 @@ mod tests {
 
     #[test]
     fn rows_pair_by_their_task_and_else_by_columns_that_single_them_out() {
-        let before = outlines("{{q}}", &[&[("q", "a")], &[("q", "b")], &[("q", "b")], &[("q", "c")]]);
+        let before = outlines(
+            "{{q}}",
+            &[&[("q", "a")], &[("q", "b")], &[("q", "b")], &[("q", "c")]],
+        );
         let rows: [&[_]; 4] = [
             &[("q", "b"), ("x", "1")],
             &[("q", "new"), ("x", "2")],
             &[("q", "b"), ("x", "3")],
             &[("q", "a"), ("x", "4")],
         ];
-        assert_eq!(matched(&before, &outlines("{{q}}", &rows)), [(0, 3), (1, 0), (2, 2)]);
+        assert_eq!(
+            matched(&before, &outlines("{{q}}", &rows)),
+            [(0, 3), (1, 0), (2, 2)]
+        );
         assert_eq!(matched(&before, &outlines("{{q}} {{x}}", &rows)), [(0, 3)]);
-        assert_eq!(matched(&before[..1], &outlines("{{other}}", &[&[("other", "z")]])), []);
+        assert_eq!(
+            matched(&before[..1], &outlines("{{other}}", &[&[("other", "z")]])),
+            []
+        );
     }
 }

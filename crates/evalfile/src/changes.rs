@@ -29,7 +29,10 @@ pub struct Change {
 
 impl Change {
     fn made_outside(self) -> Self {
-        Self { is_in_eval_file: false, ..self }
+        Self {
+            is_in_eval_file: false,
+            ..self
+        }
     }
 }
 
@@ -38,11 +41,25 @@ type Subjects = BTreeMap<String, Value>;
 
 /// Long texts are shown from just before their first difference.
 fn shown(before: &Value, after: &Value) -> [String; 2] {
-    let texts = [before, after].map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-    let same = texts[0].chars().zip(texts[1].chars()).take_while(|(before, after)| before == after).count();
-    let skipped = if same > SHOWN_CHARS / 2 { same - LEAD_CHARS } else { 0 };
+    let texts = [before, after].map(|value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    });
+    let same = texts[0]
+        .chars()
+        .zip(texts[1].chars())
+        .take_while(|(before, after)| before == after)
+        .count();
+    let skipped = if same > SHOWN_CHARS / 2 {
+        same - LEAD_CHARS
+    } else {
+        0
+    };
     let lead = if skipped > 0 { "…" } else { "" };
-    texts.map(|text| lead.to_owned() + &excerpt(&text.chars().skip(skipped).collect::<String>(), SHOWN_CHARS))
+    texts.map(|text| {
+        lead.to_owned() + &excerpt(&text.chars().skip(skipped).collect::<String>(), SHOWN_CHARS)
+    })
 }
 
 fn differences(kind: &'static str, [before, after]: [Subjects; 2]) -> Vec<Change> {
@@ -50,16 +67,33 @@ fn differences(kind: &'static str, [before, after]: [Subjects; 2]) -> Vec<Change
     for subject in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
         let mut note = |field: &str, [before, after]: [String; 2]| {
             let (subject, field) = (excerpt(subject, 200), field.to_owned());
-            changes.push(Change { kind, subject, field, before, after, is_in_eval_file: true });
+            changes.push(Change {
+                kind,
+                subject,
+                field,
+                before,
+                after,
+                is_in_eval_file: true,
+            });
         };
         match (before.get(subject), after.get(subject)) {
             (Some(old), Some(new)) => {
-                let fields = [old, new].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
-                for field in fields.collect::<BTreeSet<_>>().into_iter().filter(|&field| old[field] != new[field]) {
+                let fields = [old, new]
+                    .into_iter()
+                    .filter_map(Value::as_object)
+                    .flat_map(|fields| fields.keys());
+                for field in fields
+                    .collect::<BTreeSet<_>>()
+                    .into_iter()
+                    .filter(|&field| old[field] != new[field])
+                {
                     note(field, shown(&old[field], &new[field]));
                 }
             }
-            (old, _) => note(if old.is_some() { "removed" } else { "added" }, Default::default()),
+            (old, _) => note(
+                if old.is_some() { "removed" } else { "added" },
+                Default::default(),
+            ),
         }
     }
     changes
@@ -89,8 +123,16 @@ pub fn of_answering_models(agent: &str, before: &str, after: &str) -> Vec<Change
     if before.is_empty() || after.is_empty() {
         return Vec::new();
     }
-    let models = |names: &str| one(agent, json!({ "model that answered": names.replace('\n', ", ") }));
-    differences("agent", [before, after].map(models)).into_iter().map(Change::made_outside).collect()
+    let models = |names: &str| {
+        one(
+            agent,
+            json!({ "model that answered": names.replace('\n', ", ") }),
+        )
+    };
+    differences("agent", [before, after].map(models))
+        .into_iter()
+        .map(Change::made_outside)
+        .collect()
 }
 
 /// Apart from their agents, which the caller pairs.
@@ -121,31 +163,64 @@ pub fn of_specs(before: &Spec, after: &Spec) -> Vec<Change> {
         });
         each.collect()
     };
-    let judge = |spec: &Spec| spec.judge.as_ref().map(|judge| one("judge", judge)).unwrap_or_default();
+    let judge = |spec: &Spec| {
+        spec.judge
+            .as_ref()
+            .map(|judge| one("judge", judge))
+            .unwrap_or_default()
+    };
     let specs = [before, after];
-    [("server", specs.map(servers)), ("judge", specs.map(judge)), ("scenario", specs.map(scenarios))]
-        .into_iter()
-        .flat_map(|(kind, subjects)| differences(kind, subjects))
-        .collect()
+    [
+        ("server", specs.map(servers)),
+        ("judge", specs.map(judge)),
+        ("scenario", specs.map(scenarios)),
+    ]
+    .into_iter()
+    .flat_map(|(kind, subjects)| differences(kind, subjects))
+    .collect()
 }
 
 /// Of the servers that both runs have a catalogue for.
 pub fn of_catalogues(before: &[Catalogue], after: &[Catalogue]) -> Vec<Change> {
     let identity = |catalogue: &Catalogue| {
-        let Catalogue { server, name, version, protocol, .. } = catalogue;
-        one(server, json!({ "name": name, "version": version, "protocol": protocol }))
+        let Catalogue {
+            server,
+            name,
+            version,
+            protocol,
+            ..
+        } = catalogue;
+        one(
+            server,
+            json!({ "name": name, "version": version, "protocol": protocol }),
+        )
     };
     let tools = |catalogue: &Catalogue| {
         let each = catalogue.tools.iter();
-        each.map(|tool| (tool.name.clone(), json!({ "description": tool.description, "schema": tool.input_schema })))
-            .collect()
+        each.map(|tool| {
+            (
+                tool.name.clone(),
+                json!({ "description": tool.description, "schema": tool.input_schema }),
+            )
+        })
+        .collect()
     };
     // Older runs did not record them.
-    let instructions = |pair: [&Catalogue; 2]| match pair.iter().all(|catalogue| catalogue.instructions.is_some()) {
-        true => pair.map(|catalogue| one(&catalogue.server, json!({ "instructions": catalogue.instructions }))),
+    let instructions = |pair: [&Catalogue; 2]| match pair
+        .iter()
+        .all(|catalogue| catalogue.instructions.is_some())
+    {
+        true => pair.map(|catalogue| {
+            one(
+                &catalogue.server,
+                json!({ "instructions": catalogue.instructions }),
+            )
+        }),
         false => Default::default(),
     };
-    let pairs = after.iter().filter_map(|new| Some([before.iter().find(|old| old.server == new.server)?, new]));
+    let pairs = after
+        .iter()
+        .filter_map(|new| Some([before.iter().find(|old| old.server == new.server)?, new]));
     let of_pair = |pair: [&Catalogue; 2]| {
         [
             differences("tool", pair.map(tools)),
@@ -153,7 +228,11 @@ pub fn of_catalogues(before: &[Catalogue], after: &[Catalogue]) -> Vec<Change> {
             differences("server", pair.map(identity)),
         ]
     };
-    pairs.flat_map(of_pair).flatten().map(Change::made_outside).collect()
+    pairs
+        .flat_map(of_pair)
+        .flatten()
+        .map(Change::made_outside)
+        .collect()
 }
 
 #[cfg(test)]
@@ -165,17 +244,23 @@ mod tests {
     use crate::spec::Scenario;
 
     fn named(changes: &[Change]) -> Vec<String> {
-        changes.iter().map(|change| format!("{} {} {}", change.kind, change.subject, change.field)).collect()
+        changes
+            .iter()
+            .map(|change| format!("{} {} {}", change.kind, change.subject, change.field))
+            .collect()
     }
 
     #[test]
     fn tools_and_versions_are_compared_but_not_the_order_of_a_schema() {
         let catalogue = |version: &str, tools: &[(&str, &str, Value)]| {
-            let tools = tools.iter().cloned().map(|(name, description, input_schema)| ToolInfo {
-                name: name.into(),
-                description: description.into(),
-                input_schema,
-            });
+            let tools = tools
+                .iter()
+                .cloned()
+                .map(|(name, description, input_schema)| ToolInfo {
+                    name: name.into(),
+                    description: description.into(),
+                    input_schema,
+                });
             let (server, name, protocol) = ("s".to_owned(), String::new(), String::new());
             [Catalogue {
                 server,
@@ -186,10 +271,27 @@ mod tests {
                 ..Default::default()
             }]
         };
-        let before =
-            catalogue("1", &[("a", "old", json!({"x": 1, "y": 2})), ("b", "", json!({})), ("c", "", json!({}))]);
-        let after = catalogue("2", &[("a", "new", json!({"y": 2, "x": 1})), ("b", "", json!({"z": 1}))]);
-        let expected = ["tool a description", "tool b schema", "tool c removed", "server s version"];
+        let before = catalogue(
+            "1",
+            &[
+                ("a", "old", json!({"x": 1, "y": 2})),
+                ("b", "", json!({})),
+                ("c", "", json!({})),
+            ],
+        );
+        let after = catalogue(
+            "2",
+            &[
+                ("a", "new", json!({"y": 2, "x": 1})),
+                ("b", "", json!({"z": 1})),
+            ],
+        );
+        let expected = [
+            "tool a description",
+            "tool b schema",
+            "tool c removed",
+            "server s version",
+        ];
         assert_eq!(named(&of_catalogues(&before, &after)), expected);
         assert_eq!(of_catalogues(&[], &after), []);
     }
@@ -197,8 +299,15 @@ mod tests {
     #[test]
     fn a_long_prompt_is_shown_where_it_differs() {
         let spec = |ending| {
-            let scenario = Scenario { id: "s".into(), prompt: "é ".repeat(900) + ending, ..Scenario::default() };
-            Spec { scenarios: vec![scenario], ..Spec::default() }
+            let scenario = Scenario {
+                id: "s".into(),
+                prompt: "é ".repeat(900) + ending,
+                ..Scenario::default()
+            };
+            Spec {
+                scenarios: vec![scenario],
+                ..Spec::default()
+            }
         };
         let changes = of_specs(&spec("briefly"), &spec("at length"));
         assert_eq!(named(&changes), ["scenario s prompt"]);

@@ -15,7 +15,9 @@ pub trait Files: Send + Sync {
     fn is_file(&self, path: &Path) -> bool;
     /// A saved prompt's text, or a saved dataset's rows as JSON.
     fn saved(&self, _: &Saved) -> io::Result<String> {
-        Err(io::Error::other("saved prompts and datasets cannot be used here"))
+        Err(io::Error::other(
+            "saved prompts and datasets cannot be used here",
+        ))
     }
 }
 
@@ -41,7 +43,9 @@ impl Files for Disk {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+        let mut paths = fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<Vec<_>>>()?;
         paths.retain(|path| path.is_file());
         paths.sort();
         Ok(paths)
@@ -62,9 +66,16 @@ impl Files for Memory {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        let mut below = self.0.keys().filter(|path| path.starts_with(folder) && *path != folder).peekable();
+        let mut below = self
+            .0
+            .keys()
+            .filter(|path| path.starts_with(folder) && *path != folder)
+            .peekable();
         below.peek().ok_or(io::ErrorKind::NotFound)?;
-        Ok(below.filter(|path| path.parent() == Some(folder)).cloned().collect())
+        Ok(below
+            .filter(|path| path.parent() == Some(folder))
+            .cloned()
+            .collect())
     }
 
     fn is_file(&self, path: &Path) -> bool {
@@ -90,19 +101,28 @@ pub fn folder_of(path: &Path) -> PathBuf {
 }
 
 pub(crate) fn extension_of(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    path.extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
 }
 
 /// Drops a byte order mark, and turns UTF-16 that has one into UTF-8.
 pub(crate) fn decoded(reader: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
+    encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(reader)
 }
 
 pub fn read_at_most(reader: impl Read, mebibytes: u64) -> io::Result<Vec<u8>> {
     let limit = mebibytes << 20;
     let mut bytes = Vec::new();
     if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over the limit of {mebibytes} MiB")));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over the limit of {mebibytes} MiB"),
+        ));
     }
     Ok(bytes)
 }

@@ -16,5 +16,9 @@ mod turns;
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -37,7 +37,9 @@ use self::cases::{Cases, Origin, Stop};
 use self::dataset::Rows;
 use self::format::EvalFile;
 use self::library::Library;
-pub use self::library::{SETTINGS_FILE as LIBRARY_SETTINGS, TEST_CASE_FOLDERS, is_library_file, is_yaml};
+pub use self::library::{
+    SETTINGS_FILE as LIBRARY_SETTINGS, TEST_CASE_FOLDERS, is_library_file, is_yaml,
+};
 pub use self::one_server::load_server;
 pub use self::pieces::{library_root, load_model, yaml_as_json};
 pub(crate) use self::problem::suggest;
@@ -125,18 +127,35 @@ pub fn json_schema() -> serde_json::Value {
 }
 
 /// Reads nothing but `files`, and never the environment. `config` is an absolute path.
-pub fn load(files: &dyn Files, config: &Path, options: &Options, sink: &mut dyn Sink) -> Result<Loaded, Problems> {
+pub fn load(
+    files: &dyn Files,
+    config: &Path,
+    options: &Options,
+    sink: &mut dyn Sink,
+) -> Result<Loaded, Problems> {
     let config = normalize(config);
-    let root = options.libraries_dir.as_deref().map(normalize).or_else(|| library::find_root(files, &config));
-    let library = Library { files, root: root.as_deref() };
+    let root = options
+        .libraries_dir
+        .as_deref()
+        .map(normalize)
+        .or_else(|| library::find_root(files, &config));
+    let library = Library {
+        files,
+        root: root.as_deref(),
+    };
     let mut report = Report::default();
     let file = read_eval_file(files, &config, &mut report);
-    let loaded = file.and_then(|file| resolve(file, &config, library, options, sink, &mut report).ok());
-    loaded.filter(|_| report.is_clean()).ok_or_else(|| report.into_problems())
+    let loaded =
+        file.and_then(|file| resolve(file, &config, library, options, sink, &mut report).ok());
+    loaded
+        .filter(|_| report.is_clean())
+        .ok_or_else(|| report.into_problems())
 }
 
 fn read_eval_file(files: &dyn Files, config: &Path, report: &mut Report) -> Option<EvalFile> {
-    let root = yaml::read(files, config, report).map_err(|fault| report.add(fault)).ok()?;
+    let root = yaml::read(files, config, report)
+        .map_err(|fault| report.add(fault))
+        .ok()?;
     if root.get("scenarios").is_none() && root.get("prompt").is_some() {
         let help = "run it from an eval file, with `scenarios: [{ref: ITS_ID}]`";
         report.error(root.at, "this is one test case, not an eval file", help);
@@ -154,12 +173,25 @@ fn resolve(
     report: &mut Report,
 ) -> Result<Loaded, Stop> {
     let mut servers = Servers::new(library.servers(), options);
-    file.servers.value.iter().flat_map(|entries| &entries.0).for_each(|entry| servers.declare(entry, report));
+    file.servers
+        .value
+        .iter()
+        .flat_map(|entries| &entries.0)
+        .for_each(|entry| servers.declare(entry, report));
     let entries = file.scenarios.value.unwrap_or_default();
-    let mut drafts = scenarios::draft_all(entries, library.test_cases(), &mut servers, options, report);
+    let mut drafts =
+        scenarios::draft_all(entries, library.test_cases(), &mut servers, options, report);
 
-    let mut known_agents = Agents::new(library.agents(), file.agents.value.as_ref().map_or(&[], |all| &all.0), report);
-    let defaults = file.run_defaults.value.and_then(|defaults| defaults.selected_agents.value).unwrap_or_default();
+    let mut known_agents = Agents::new(
+        library.agents(),
+        file.agents.value.as_ref().map_or(&[], |all| &all.0),
+        report,
+    );
+    let defaults = file
+        .run_defaults
+        .value
+        .and_then(|defaults| defaults.selected_agents.value)
+        .unwrap_or_default();
     let selection = known_agents.select(options, defaults, report);
     let agents = scenarios::assign_agents(&mut drafts, selection, &mut known_agents, report);
     let judge = choose_judge(file.judge, &drafts, library, &mut known_agents, report);
@@ -172,23 +204,40 @@ fn resolve(
     }
     let used = servers.finish(report);
 
-    let repeats = options.repeats.or(file.repeats.value.map(|count| count.0)).unwrap_or(1);
+    let repeats = options
+        .repeats
+        .or(file.repeats.value.map(|count| count.0))
+        .unwrap_or(1);
     if repeats == 0 {
-        report.error(At::NOWHERE, "a run needs at least one repeat", "pass -n 1 or more");
+        report.error(
+            At::NOWHERE,
+            "a run needs at least one repeat",
+            "pass -n 1 or more",
+        );
     }
     let is_passed_over = drafts.is_empty() && options.in_batch && !options.scenarios.is_empty();
     if report.is_clean() && drafts.is_empty() && !is_passed_over {
         let help = "add a scenario; one that is pinned to an agent runs only when `run_defaults` selects that agent";
         report.error(file.scenarios.at, "there is no scenario to run", help);
     } else if report.is_clean() && agents.is_empty() && !is_passed_over {
-        report.error(file.agents.at, "there is no agent to run", "add `agents: [provider:model]`, or pass --agents");
+        report.error(
+            file.agents.at,
+            "there is no agent to run",
+            "add `agents: [provider:model]`, or pass --agents",
+        );
     }
     let mut cases = Cases::new(sink, agents.len(), repeats);
     let row_tools = stream_cases(&drafts, library, &mut cases, report)?;
 
     let places: Vec<_> = drafts.iter().map(|draft| draft.at).collect();
     let mut spec = Spec {
-        name: file.name.value.unwrap_or_else(|| config.file_stem().unwrap_or_default().to_string_lossy().into()),
+        name: file.name.value.unwrap_or_else(|| {
+            config
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into()
+        }),
         suite: options.suite.clone().unwrap_or_else(|| suite_of(config)),
         tags: merged_tags(file.tags.value.unwrap_or_default(), &options.tags),
         repeats,
@@ -202,8 +251,9 @@ fn resolve(
     };
     for place in spec.scenarios_without_reset() {
         let id = &spec.scenarios[place].id;
-        let message =
-            format!("no `setup` or `teardown` resets what `{id}` checks, so a job may pass on an earlier job's work");
+        let message = format!(
+            "no `setup` or `teardown` resets what `{id}` checks, so a job may pass on an earlier job's work"
+        );
         report.notice(
             places[place],
             message,
@@ -212,7 +262,10 @@ fn resolve(
     }
     // The hash comes first, since the lines of the rows must not count.
     let config_hash = config_hash(&spec, cases.digest);
-    spec.scenarios.iter_mut().zip(row_tools).for_each(|(scenario, tools)| scenario.row_tools = tools);
+    spec.scenarios
+        .iter_mut()
+        .zip(row_tools)
+        .for_each(|(scenario, tools)| scenario.row_tools = tools);
     Ok(Loaded {
         config_hash,
         spec,
@@ -241,10 +294,16 @@ fn choose_judge(
     };
     let Some(Placed(name, at)) = name else {
         let help = "add `judge: provider:model`, or `judge:` with an agent's id, at the top of the eval file";
-        report.error(needed_at?, "this check is graded by a model, and no judge is set", help);
+        report.error(
+            needed_at?,
+            "this check is graded by a model, and no judge is set",
+            help,
+        );
         return None;
     };
-    agents.named(&name, at, "", report).filter(|_| needed_at.is_some())
+    agents
+        .named(&name, at, "", report)
+        .filter(|_| needed_at.is_some())
 }
 
 /// Gives, for each scenario, the tools that its rows name.
@@ -254,19 +313,43 @@ fn stream_cases(
     cases: &mut Cases,
     report: &mut Report,
 ) -> Result<Vec<Vec<RowTool>>, Stop> {
-    let stream = |(index, Draft { scenario, dataset, templates, at, .. }): (usize, &Draft)| {
-        let origin = Origin { scenario: index, pinned_agent: scenario.pinned_agent, at: *at };
+    let stream = |(
+        index,
+        Draft {
+            scenario,
+            dataset,
+            templates,
+            at,
+            ..
+        },
+    ): (usize, &Draft)| {
+        let origin = Origin {
+            scenario: index,
+            pinned_agent: scenario.pinned_agent,
+            at: *at,
+        };
         match dataset {
-            Some(dataset) => Rows::new(&scenario.id, origin, templates, cases, report).read(dataset, library),
-            None => cases.add(origin, scenario.id.clone(), None, report).map(|()| Vec::new()),
+            Some(dataset) => {
+                Rows::new(&scenario.id, origin, templates, cases, report).read(dataset, library)
+            }
+            None => cases
+                .add(origin, scenario.id.clone(), None, report)
+                .map(|()| Vec::new()),
         }
     };
     drafts.iter().enumerate().map(stream).collect()
 }
 
 fn suite_of(config: &Path) -> String {
-    let folders: Vec<_> = folder_of(config).iter().map(|name| name.to_string_lossy().into_owned()).collect();
-    folders.iter().rposition(|name| name == "evals").map(|index| folders[index + 1..].join("/")).unwrap_or_default()
+    let folders: Vec<_> = folder_of(config)
+        .iter()
+        .map(|name| name.to_string_lossy().into_owned())
+        .collect();
+    folders
+        .iter()
+        .rposition(|name| name == "evals")
+        .map(|index| folders[index + 1..].join("/"))
+        .unwrap_or_default()
 }
 
 fn merged_tags(mut tags: Vec<String>, added: &[String]) -> Vec<String> {
@@ -298,5 +381,9 @@ fn config_hash(spec: &Spec, cases_digest: u128) -> String {
 }
 
 fn report_unstored(error: &io::Error, report: &mut Report) {
-    report.error(At::NOWHERE, format!("cannot store the run's cases and attachments: {error}"), "");
+    report.error(
+        At::NOWHERE,
+        format!("cannot store the run's cases and attachments: {error}"),
+        "",
+    );
 }

@@ -27,18 +27,30 @@ impl Numbering {
 
 impl Spec {
     pub fn numbering(&self) -> Numbering {
-        Numbering { agents: self.agents.len() as u64, repeats: self.repeats.into() }
+        Numbering {
+            agents: self.agents.len() as u64,
+            repeats: self.repeats.into(),
+        }
     }
 
     /// What a job of this agent and scenario depends on.
     pub fn needs(&self, agent: usize, scenario: usize) -> impl Iterator<Item = Need> {
         let scenario = &self.scenarios[scenario];
-        let servers = (!scenario.servers.is_empty()).then(|| Need::Servers(scenario.servers.clone()));
-        [Some(Need::Model(agent)), servers, scenario.checks.needs_judge().then_some(Need::Judge)].into_iter().flatten()
+        let servers =
+            (!scenario.servers.is_empty()).then(|| Need::Servers(scenario.servers.clone()));
+        [
+            Some(Need::Model(agent)),
+            servers,
+            scenario.checks.needs_judge().then_some(Need::Judge),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub fn runs_case(&self, agent: usize, case: &Case) -> bool {
-        self.scenarios[case.scenario].pinned_agent.is_none_or(|pinned| pinned == agent)
+        self.scenarios[case.scenario]
+            .pinned_agent
+            .is_none_or(|pinned| pinned == agent)
     }
 }
 
@@ -48,14 +60,20 @@ mod tests {
 
     #[test]
     fn numbers_are_dense_and_give_back_their_parts() {
-        let numbering = Numbering { agents: 3, repeats: 4 };
+        let numbering = Numbering {
+            agents: 3,
+            repeats: 4,
+        };
         let mut expected = 0..;
         for ordinal in 0..5 {
             for agent in 0..3 {
                 for repeat in 0..4 {
                     let job = numbering.job(ordinal, agent, repeat);
                     assert_eq!(Some(job), expected.next());
-                    assert_eq!((numbering.agent(job), numbering.repeat(job)), (agent, repeat));
+                    assert_eq!(
+                        (numbering.agent(job), numbering.repeat(job)),
+                        (agent, repeat)
+                    );
                 }
             }
         }

@@ -38,10 +38,21 @@ pub struct Regrade {
 fn changed_agents(old: &Spec, new: &Spec) -> Vec<Untested> {
     let changed = old.agents.iter().enumerate().filter_map(|(place, before)| {
         let after = new.agents.iter().find(|agent| agent.id == before.id)?;
-        let fields = changes::of_agents(before, after).into_iter().map(|change| change.field);
-        let fields: Vec<_> = fields.filter(|field| !matches!(&**field, "price" | "api_key_env")).collect();
-        let change = format!("the agent `{}` has changed its `{}`", before.id, fields.join("`, `"));
-        (!fields.is_empty()).then_some(Untested { subject: Subject::Agent(place), change })
+        let fields = changes::of_agents(before, after)
+            .into_iter()
+            .map(|change| change.field);
+        let fields: Vec<_> = fields
+            .filter(|field| !matches!(&**field, "price" | "api_key_env"))
+            .collect();
+        let change = format!(
+            "the agent `{}` has changed its `{}`",
+            before.id,
+            fields.join("`, `")
+        );
+        (!fields.is_empty()).then_some(Untested {
+            subject: Subject::Agent(place),
+            change,
+        })
     });
     changed.collect()
 }
@@ -50,13 +61,22 @@ impl Regrade {
     /// The run keeps its agents, servers and numbers. Its scenarios are the new file's, so that each job can be held
     /// against its trace.
     pub fn new(old: &Spec, new: &Spec) -> Self {
-        let by_id: HashMap<_, _> = new.scenarios.iter().map(|scenario| (&scenario.id, scenario)).collect();
+        let by_id: HashMap<_, _> = new
+            .scenarios
+            .iter()
+            .map(|scenario| (&scenario.id, scenario))
+            .collect();
         let mut untested = changed_agents(old, new);
         let differs = |before: &&Server| {
             let after = new.servers.iter().find(|server| server.id == before.id);
             after.is_some_and(|after| after.withholds_instructions != before.withholds_instructions)
         };
-        let with_other_instructions: Vec<_> = old.servers.iter().filter(differs).map(|server| &server.id).collect();
+        let with_other_instructions: Vec<_> = old
+            .servers
+            .iter()
+            .filter(differs)
+            .map(|server| &server.id)
+            .collect();
         let mut notices = Vec::new();
         let mut scenarios = Vec::new();
         for (place, old) in old.scenarios.iter().enumerate() {
@@ -68,9 +88,17 @@ impl Regrade {
                     change: format!("`{id}` has other attachments"),
                 });
             }
-            if let Some(server) = old.checks.servers.iter().find(|server| with_other_instructions.contains(server)) {
+            if let Some(server) = old
+                .checks
+                .servers
+                .iter()
+                .find(|server| with_other_instructions.contains(server))
+            {
                 let change = format!("the server `{server}` has changed its `instructions`");
-                untested.push(Untested { subject: Subject::Scenario(place), change });
+                untested.push(Untested {
+                    subject: Subject::Scenario(place),
+                    change,
+                });
             }
             if !new.checks.servers.is_empty() && new.checks.servers != old.checks.servers {
                 notices.push(format!(
@@ -81,14 +109,26 @@ impl Regrade {
                 pinned_agent: old.pinned_agent,
                 servers: old.servers.clone(),
                 attachments: Vec::new(),
-                checks: Checks { servers: old.checks.servers.clone(), ..new.checks.clone() },
+                checks: Checks {
+                    servers: old.checks.servers.clone(),
+                    ..new.checks.clone()
+                },
                 ..new.clone()
             });
         }
-        let mut spec = Spec { judge: new.judge.clone(), tags: new.tags.clone(), scenarios, untested, ..old.clone() };
+        let mut spec = Spec {
+            judge: new.judge.clone(),
+            tags: new.tags.clone(),
+            scenarios,
+            untested,
+            ..old.clone()
+        };
         for server in &mut spec.servers {
-            let later_tools =
-                new.servers.iter().filter(|new| new.id == server.id).flat_map(|new| new.later_tools.clone());
+            let later_tools = new
+                .servers
+                .iter()
+                .filter(|new| new.id == server.id)
+                .flat_map(|new| new.later_tools.clone());
             server.later_tools.extend(later_tools.collect::<Vec<_>>());
         }
         Self { spec, notices }
@@ -97,25 +137,55 @@ impl Regrade {
     /// What preflight would find of the new checks, going by the tools that the stored run was offered.
     pub fn faults(&self, stored: &[Catalogue]) -> Vec<String> {
         let catalogue = |server: &Server| {
-            let found = stored.iter().find(|catalogue| catalogue.server == server.id).cloned();
-            found.ok_or_else(|| JobError::new(ErrorSource::Server, ErrorKind::Unreachable, "its tools were not stored"))
+            let found = stored
+                .iter()
+                .find(|catalogue| catalogue.server == server.id)
+                .cloned();
+            found.ok_or_else(|| {
+                JobError::new(
+                    ErrorSource::Server,
+                    ErrorKind::Unreachable,
+                    "its tools were not stored",
+                )
+            })
         };
         let catalogues = self.spec.servers.iter().map(catalogue).collect();
-        self.spec.findings(&Inspection { catalogues, ..Inspection::default() }).faults
+        self.spec
+            .findings(&Inspection {
+                catalogues,
+                ..Inspection::default()
+            })
+            .faults
     }
 }
 
 /// Why the stored trace is not what this job would be now, if it is not.
-pub fn untested_change(spec: &Spec, agent: usize, scenario: usize, task: &Task, stored: &[Event]) -> Option<String> {
+pub fn untested_change(
+    spec: &Spec,
+    agent: usize,
+    scenario: usize,
+    task: &Task,
+    stored: &[Event],
+) -> Option<String> {
     let own = [Subject::Agent(agent), Subject::Scenario(scenario)];
-    if let Some(untested) = spec.untested.iter().find(|untested| own.contains(&untested.subject)) {
+    if let Some(untested) = spec
+        .untested
+        .iter()
+        .find(|untested| own.contains(&untested.subject))
+    {
         return Some(untested.change.clone());
     }
     let transcript = Transcript::of(stored);
     if transcript.prompt != task.prompt {
-        return Some("the prompt or its row has changed, so the stored trace answers another prompt".to_owned());
+        return Some(
+            "the prompt or its row has changed, so the stored trace answers another prompt"
+                .to_owned(),
+        );
     }
-    let last_attempt = stored.rsplit(|event| matches!(event, Event::Restart(_))).next().unwrap_or_default();
+    let last_attempt = stored
+        .rsplit(|event| matches!(event, Event::Restart(_)))
+        .next()
+        .unwrap_or_default();
     let set_up = last_attempt.iter().filter_map(|event| match event {
         Event::Step(step) if step.phase == Phase::Setup => Some(step.call.id.clone()),
         _ => None,
@@ -123,7 +193,13 @@ pub fn untested_change(spec: &Spec, agent: usize, scenario: usize, task: &Task, 
     if !set_up.eq(task.steps.setup.iter().map(ToString::to_string)) {
         return Some("the case's `setup` has changed".to_owned());
     }
-    let unmade =
-        task.steps.state.iter().find(|step| transcript.state.iter().all(|call| call.id != step.to_string()))?;
-    Some(format!("a state assertion needs the call `{unmade}`, which the job did not make"))
+    let unmade = task.steps.state.iter().find(|step| {
+        transcript
+            .state
+            .iter()
+            .all(|call| call.id != step.to_string())
+    })?;
+    Some(format!(
+        "a state assertion needs the call `{unmade}`, which the job did not make"
+    ))
 }

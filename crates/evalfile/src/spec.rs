@@ -62,7 +62,16 @@ pub struct RowTool {
 impl Scenario {
     /// The scenario with this case's values filled in.
     pub fn task(&self, case: &Case) -> Task {
-        let steps = Steps { setup: self.setup.clone(), state: Vec::new(), teardown: self.teardown.clone() };
-        Task { prompt: self.prompt.clone(), checks: self.checks.clone(), steps }.filled_with(case)
+        let steps = Steps {
+            setup: self.setup.clone(),
+            state: Vec::new(),
+            teardown: self.teardown.clone(),
+        };
+        Task {
+            prompt: self.prompt.clone(),
+            checks: self.checks.clone(),
+            steps,
+        }
+        .filled_with(case)
     }
 }

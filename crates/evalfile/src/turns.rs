@@ -8,7 +8,11 @@ use crate::spec::{Scenario, Spec};
 impl Spec {
     fn shares_state(&self, scenario: &Scenario) -> bool {
         let has_several_jobs = self.repeats > 1 || self.agents.len() > 1;
-        has_several_jobs && scenario.servers.iter().any(|&server| !self.servers[server].isolated)
+        has_several_jobs
+            && scenario
+                .servers
+                .iter()
+                .any(|&server| !self.servers[server].isolated)
     }
 
     /// Whether the jobs of each of the scenario's cases must run one after the other.
@@ -20,13 +24,22 @@ impl Spec {
     /// The id of a scenario that both evals have, with steps or state checks on the same server.
     pub fn scenario_sharing_state_with<'a>(&'a self, other: &Self) -> Option<&'a str> {
         let theirs: Vec<_> = other.stateful_uses().collect();
-        self.stateful_uses().find(|own| theirs.contains(own)).map(|(id, _)| id)
+        self.stateful_uses()
+            .find(|own| theirs.contains(own))
+            .map(|(id, _)| id)
     }
 
     fn stateful_uses(&self) -> impl Iterator<Item = (&str, &Transport)> {
-        let stateful = self.scenarios.iter().filter(|scenario| scenario.has_steps() || scenario.reads_state());
+        let stateful = self
+            .scenarios
+            .iter()
+            .filter(|scenario| scenario.has_steps() || scenario.reads_state());
         stateful.flat_map(|scenario| {
-            let shared = scenario.servers.iter().map(|&server| &self.servers[server]).filter(|server| !server.isolated);
+            let shared = scenario
+                .servers
+                .iter()
+                .map(|&server| &self.servers[server])
+                .filter(|server| !server.isolated);
             shared.map(|server| (&*scenario.id, &server.transport))
         })
     }
@@ -47,6 +60,9 @@ impl Scenario {
     }
 
     fn reads_state(&self) -> bool {
-        self.checks.list.iter().any(|check| matches!(check.rule, Rule::State { .. }))
+        self.checks
+            .list
+            .iter()
+            .any(|check| matches!(check.rule, Rule::State { .. }))
     }
 }

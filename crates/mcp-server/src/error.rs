@@ -14,7 +14,11 @@ pub enum Error {
     #[error("nothing was written, because `confirm` is not true")]
     Unconfirmed { preview: Value },
     #[error("the run is paused: {reason}")]
-    Paused { reason: String, run_id: u64, so_far: Value },
+    Paused {
+        reason: String,
+        run_id: u64,
+        so_far: Value,
+    },
     #[error("the search index does not have all runs yet: {runs} are left")]
     Indexing { runs: u64 },
     #[error("the call was cancelled")]
@@ -30,7 +34,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     pub(crate) fn data(&self) -> Value {
         match self {
-            Self::Unconfirmed { preview } => json!({ "error": self.to_string(), "preview": preview }),
+            Self::Unconfirmed { preview } => {
+                json!({ "error": self.to_string(), "preview": preview })
+            }
             Self::Paused { so_far, .. } => json!({ "error": self.to_string(), "run": so_far }),
             _ => json!({ "error": self.to_string() }),
         }
@@ -43,9 +49,15 @@ impl Error {
                     "When that is mended, run again, or have the user go on with: evalfarm resume {run_id}"
                 );
             }
-            Self::Workspace(OfFiles::Missing(field)) => return format!("Call again with `{field}`."),
-            Self::Indexing { .. } => "Call again, which goes on indexing, or search one run with `run_id`.",
-            Self::Unconfirmed { .. } => "Show the user the preview. If they agree, call again with confirm: true.",
+            Self::Workspace(OfFiles::Missing(field)) => {
+                return format!("Call again with `{field}`.");
+            }
+            Self::Indexing { .. } => {
+                "Call again, which goes on indexing, or search one run with `run_id`."
+            }
+            Self::Unconfirmed { .. } => {
+                "Show the user the preview. If they agree, call again with confirm: true."
+            }
             Self::Workspace(OfFiles::Untrusted { .. }) => {
                 "Refer to a server or agent of the library as {ref: ID}; eval_library `list` shows them. \
                  For a new one, ask the user to add it to servers.yaml or agents.yaml."
@@ -59,7 +71,9 @@ impl Error {
             Self::Workspace(OfFiles::Uneditable(_)) => {
                 "The file may use anchors there. Set the key above it, or have the user edit it."
             }
-            Self::Workspace(OfFiles::EvalFile(_)) => "Mend each problem as its help says, and call again.",
+            Self::Workspace(OfFiles::EvalFile(_)) => {
+                "Mend each problem as its help says, and call again."
+            }
             Self::Service(status) if status.code() == Code::PermissionDenied => {
                 "Ask the user for a token with that role."
             }
@@ -72,9 +86,10 @@ impl Error {
             Self::Input(_) | Self::Workspace(OfFiles::Input(_)) | Self::Service(_) => {
                 "Do as the error says, and call again."
             }
-            Self::Workspace(OfFiles::File(..)) | Self::Cancelled | Self::Session(_) | Self::Panic(_) => {
-                "Tell the user what happened."
-            }
+            Self::Workspace(OfFiles::File(..))
+            | Self::Cancelled
+            | Self::Session(_)
+            | Self::Panic(_) => "Tell the user what happened.",
         };
         step.to_owned()
     }
@@ -90,6 +105,10 @@ pub(crate) fn needed<T>(value: Option<T>, field: &'static str) -> Result<T> {
     Ok(evalfarm_workspace::needed(value, field)?)
 }
 
-pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+pub(crate) fn unknown<'a>(
+    what: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Error {
     evalfarm_workspace::unknown(what, name, known).into()
 }

@@ -14,7 +14,14 @@ const MAX_SEARCH_HITS: usize = 200;
 /// JSON of ids and numbers can cost a token for every two bytes.
 pub const SUMMARY_BYTES: usize = 3_400;
 /// Ever tighter limits on the characters of a text and the items of a list.
-const CUTS: [(usize, usize); 6] = [(4000, 100), (1000, 30), (300, 10), (160, 5), (80, 3), (30, 3)];
+const CUTS: [(usize, usize); 6] = [
+    (4000, 100),
+    (1000, 30),
+    (300, 10),
+    (160, 5),
+    (80, 3),
+    (30, 3),
+];
 
 pub struct Reply {
     pub data: Value,
@@ -24,7 +31,11 @@ pub struct Reply {
 
 impl Reply {
     pub fn new(data: Value, next_step: impl Into<String>) -> Self {
-        Self { data, hints: vec![next_step.into()], most_bytes: MAX_BYTES }
+        Self {
+            data,
+            hints: vec![next_step.into()],
+            most_bytes: MAX_BYTES,
+        }
     }
 
     /// From one of the service's messages.
@@ -48,7 +59,10 @@ impl Reply {
 
     pub fn paged(mut self, key: &str, page: Page) -> Self {
         self.data[key] = page.items.into();
-        self.hints(page.next_offset.map(|offset| format!("There is more. Call again with offset: {offset}.")))
+        self.hints(
+            page.next_offset
+                .map(|offset| format!("There is more. Call again with offset: {offset}.")),
+        )
     }
 
     fn envelope(mut self, status: &str) -> Value {
@@ -58,24 +72,38 @@ impl Reply {
                 break;
             }
             self.data = cut(&whole, chars, items);
-            self.hints.extend((place == 0).then(|| "Cut to fit, where you see …. Ask for less at a time.".to_owned()));
+            self.hints.extend(
+                (place == 0)
+                    .then(|| "Cut to fit, where you see …. Ask for less at a time.".to_owned()),
+            );
         }
         json!({ "status": status, "data": self.data, "hints": self.hints })
     }
 }
 
 pub fn clipped(text: &str, chars: usize) -> String {
-    text.char_indices().nth(chars).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    text.char_indices()
+        .nth(chars)
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 fn cut(value: &Value, chars: usize, most_items: usize) -> Value {
     match value {
         Value::String(text) => clipped(text, chars).into(),
         Value::Array(items) => {
-            let more = (items.len() > most_items).then(|| format!("… and {} more", items.len() - most_items).into());
-            items.iter().take(most_items).map(|item| cut(item, chars, most_items)).chain(more).collect()
+            let more = (items.len() > most_items)
+                .then(|| format!("… and {} more", items.len() - most_items).into());
+            items
+                .iter()
+                .take(most_items)
+                .map(|item| cut(item, chars, most_items))
+                .chain(more)
+                .collect()
         }
-        Value::Object(fields) => fields.iter().map(|(key, value)| (key, cut(value, chars, most_items))).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| (key, cut(value, chars, most_items)))
+            .collect(),
         other => other.clone(),
     }
 }
@@ -84,7 +112,9 @@ pub fn result(outcome: Result<Reply>) -> CallToolResult {
     let text = |envelope: Value| vec![ContentBlock::text(envelope.to_string())];
     match outcome {
         Ok(reply) => CallToolResult::success(text(reply.envelope("success"))),
-        Err(error) => CallToolResult::error(text(Reply::new(error.data(), error.next_step()).envelope("error"))),
+        Err(error) => CallToolResult::error(text(
+            Reply::new(error.data(), error.next_step()).envelope("error"),
+        )),
     }
 }
 
@@ -102,7 +132,10 @@ pub struct Page {
 
 impl Paging {
     pub fn new(limit: Option<u32>, offset: Option<u32>) -> Self {
-        Self { limit: limit.unwrap_or(20).clamp(1, 100) as usize, offset: offset.unwrap_or(0) as usize }
+        Self {
+            limit: limit.unwrap_or(20).clamp(1, 100) as usize,
+            offset: offset.unwrap_or(0) as usize,
+        }
     }
 
     /// How many items, from the first on, tell the page and whether another follows.
@@ -131,11 +164,17 @@ impl Paging {
         for item in rest {
             bytes += item.to_string().len();
             if items.len() == self.limit || (bytes > PAGE_BYTES && !items.is_empty()) {
-                return Page { next_offset: Some(self.offset + items.len()), items };
+                return Page {
+                    next_offset: Some(self.offset + items.len()),
+                    items,
+                };
             }
             items.push(item);
         }
-        Page { items, next_offset: None }
+        Page {
+            items,
+            next_offset: None,
+        }
     }
 }
 
@@ -146,18 +185,33 @@ mod tests {
     #[test]
     fn a_page_ends_at_its_limit_or_its_size() {
         let page = Paging::new(Some(2), Some(1)).of_all((0..5).map(Value::from));
-        assert_eq!((json!(page.items), page.next_offset), (json!([1, 2]), Some(3)));
+        assert_eq!(
+            (json!(page.items), page.next_offset),
+            (json!([1, 2]), Some(3))
+        );
         let page = Paging::new(None, None).of_all(vec![json!("x".repeat(10_000)); 5]);
         assert_eq!(page.next_offset, Some(2));
-        assert_eq!(Paging::new(Some(2), Some(3)).of_all((0..5).map(Value::from)).next_offset, None);
+        assert_eq!(
+            Paging::new(Some(2), Some(3))
+                .of_all((0..5).map(Value::from))
+                .next_offset,
+            None
+        );
     }
 
     #[test]
     fn a_reply_that_is_too_large_is_cut_and_says_so() {
         let data = json!({ "rows": vec![json!({ "text": "é".repeat(500) }); 50] });
-        let envelope = Reply::new(data, "Go on.").within(SUMMARY_BYTES).envelope("success");
+        let envelope = Reply::new(data, "Go on.")
+            .within(SUMMARY_BYTES)
+            .envelope("success");
         assert!(envelope["data"].to_string().len() <= SUMMARY_BYTES);
         assert_eq!(envelope["data"]["rows"][5], "… and 45 more");
-        assert!(envelope["hints"][1].as_str().unwrap().starts_with("Cut to fit"));
+        assert!(
+            envelope["hints"][1]
+                .as_str()
+                .unwrap()
+                .starts_with("Cut to fit")
+        );
     }
 }

@@ -33,22 +33,36 @@ struct Server {
 
 /// Serves until the host closes standard input.
 pub async fn over_stdio(connect: Connect, workspace: Workspace) -> Result<()> {
-    let server = Server { connect: Some(connect), workspace: workspace.into() };
-    let session = server.serve((tokio::io::stdin(), tokio::io::stdout())).await;
-    session.map_err(|error| Error::Session(error.to_string()))?.waiting().await?;
+    let server = Server {
+        connect: Some(connect),
+        workspace: workspace.into(),
+    };
+    let session = server
+        .serve((tokio::io::stdin(), tokio::io::stdout()))
+        .await;
+    session
+        .map_err(|error| Error::Session(error.to_string()))?
+        .waiting()
+        .await?;
     Ok(())
 }
 
 /// `/mcp`, for a router whose guard has checked each request's token, `Host` and `Origin`.
 pub fn over_http() -> axum::Router {
-    let server = Server { connect: None, workspace: Arc::default() };
+    let server = Server {
+        connect: None,
+        workspace: Arc::default(),
+    };
     // Without sessions, any coordinator can answer any request.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_max_request_body_bytes(evalfarm_proto::MAX_MESSAGE_BYTES)
         .disable_allowed_hosts();
-    let service =
-        StreamableHttpService::new(move || Ok(server.clone()), Arc::new(NeverSessionManager::default()), config);
+    let service = StreamableHttpService::new(
+        move || Ok(server.clone()),
+        Arc::new(NeverSessionManager::default()),
+        config,
+    );
     axum::Router::new().route_service("/mcp", service)
 }
 
@@ -77,34 +91,63 @@ impl Server {
                 connect.send(asker).await.ok();
                 answer.await.map_err(|_| Error::Cancelled)??
             }
-            None => (context.extensions.get::<Parts>().and_then(|request| request.extensions.get::<Client>().cloned()))
-                .ok_or_else(|| Status::unauthenticated("the request did not pass the coordinator's guard"))?,
+            None => (context
+                .extensions
+                .get::<Parts>()
+                .and_then(|request| request.extensions.get::<Client>().cloned()))
+            .ok_or_else(|| {
+                Status::unauthenticated("the request did not pass the coordinator's guard")
+            })?,
         };
-        let progress = context.meta.get_progress_token().map(|token| (context.peer, token));
-        Ok(Call { client, workspace: self.workspace.clone(), cancelled: context.ct, progress })
+        let progress = context
+            .meta
+            .get_progress_token()
+            .map(|token| (context.peer, token));
+        Ok(Call {
+            client,
+            workspace: self.workspace.clone(),
+            cancelled: context.ct,
+            progress,
+        })
     }
 }
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let offers =
-            ServerCapabilities::builder().enable_completions().enable_prompts().enable_resources().enable_tools();
+        let offers = ServerCapabilities::builder()
+            .enable_completions()
+            .enable_prompts()
+            .enable_resources()
+            .enable_tools();
         ServerConfig::new(offers.build())
             .with_server_info(Implementation::new("evalfarm", env!("CARGO_PKG_VERSION")))
             .with_instructions(INSTRUCTIONS)
     }
 
-    async fn list_tools(&self, _: Option<PaginatedRequestParams>, _: Context) -> Answer<ListToolsResult> {
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Answer<ListToolsResult> {
         Ok(ListToolsResult::with_all_items(tools::all()))
     }
 
-    async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Answer<CallToolResponse> {
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Answer<CallToolResponse> {
         let arguments = request.arguments.unwrap_or_default();
-        let calling = async { tools::call(&request.name, arguments, &self.call(context).await?).await };
+        let calling =
+            async { tools::call(&request.name, arguments, &self.call(context).await?).await };
         Ok(reply::result(Box::pin(calling).await).into())
     }
 
-    async fn list_resources(&self, _: Option<PaginatedRequestParams>, _: Context) -> Answer<ListResourcesResult> {
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Answer<ListResourcesResult> {
         Ok(ListResourcesResult::with_all_items(resources::fixed()))
     }
 
@@ -113,7 +156,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: Context,
     ) -> Answer<ListResourceTemplatesResult> {
-        Ok(ListResourceTemplatesResult::with_all_items(vec![resources::run_template()]))
+        Ok(ListResourceTemplatesResult::with_all_items(vec![
+            resources::run_template(),
+        ]))
     }
 
     async fn read_resource(
@@ -125,16 +170,30 @@ impl ServerHandler for Server {
         Ok(ReadResourceResult::new(vec![contents]).into())
     }
 
-    async fn complete(&self, request: CompleteRequestParams, context: Context) -> Answer<CompleteResult> {
+    async fn complete(
+        &self,
+        request: CompleteRequestParams,
+        context: Context,
+    ) -> Answer<CompleteResult> {
         let values = resources::complete(&request.argument, &self.call(context).await?).await?;
-        Ok(CompleteResult::new(CompletionInfo::with_all_values(values).map_err(Error::Session)?))
+        Ok(CompleteResult::new(
+            CompletionInfo::with_all_values(values).map_err(Error::Session)?,
+        ))
     }
 
-    async fn list_prompts(&self, _: Option<PaginatedRequestParams>, _: Context) -> Answer<ListPromptsResult> {
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Answer<ListPromptsResult> {
         Ok(ListPromptsResult::with_all_items(templates::all()))
     }
 
-    async fn get_prompt(&self, request: GetPromptRequestParams, _: Context) -> Answer<GetPromptResponse> {
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: Context,
+    ) -> Answer<GetPromptResponse> {
         let text = templates::fill(&request.name, &request.arguments.unwrap_or_default())?;
         Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]).into())
     }

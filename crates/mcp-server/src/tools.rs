@@ -39,9 +39,13 @@ macro_rules! tools {
     };
 }
 
-tools!(assert, suite, run, analyze, library, launch, results, assist);
+tools!(
+    assert, suite, run, analyze, library, launch, results, assist
+);
 
 /// A string as it is, and any other value as JSON.
 fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -11,11 +11,19 @@ struct Tags {
 
 impl Tags {
     const fn anywhere(opening: &'static str, closing: &'static str) -> Self {
-        Self { opening, closing, only_at_start: false }
+        Self {
+            opening,
+            closing,
+            only_at_start: false,
+        }
     }
 
     const fn at_start(opening: &'static str, closing: &'static str) -> Self {
-        Self { opening, closing, only_at_start: true }
+        Self {
+            opening,
+            closing,
+            only_at_start: true,
+        }
     }
 }
 
@@ -29,7 +37,10 @@ const TAGS: [Tags; 12] = [
     Tags::anywhere("<|begin_of_thought|>", "<|end_of_thought|>"),
     Tags::anywhere("<|START_THINKING|>", "<|END_THINKING|>"),
     Tags::anywhere("<|channel>thought", "<channel|>"),
-    Tags::anywhere("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    Tags::anywhere(
+        "<|channel|>analysis<|message|>",
+        "<|end|><|start|>assistant<|channel|>final<|message|>",
+    ),
     Tags::at_start("<thought>", "</thought>"),
     Tags::at_start("<reasoning>", "</reasoning>"),
 ];
@@ -37,8 +48,9 @@ const TAGS: [Tags; 12] = [
 const FIRST_CHARACTERS: [char; 4] = ['<', '[', '◁', '`'];
 const QUOTES: [char; 6] = ['`', '"', '\'', '“', '‘', '*'];
 /// After a tag, these show that it is the subject of a sentence.
-const WORDS_ABOUT_A_TAG: [&str; 12] =
-    ["is", "are", "and", "or", "tag", "tags", "block", "blocks", "token", "marks", "opens", "starts"];
+const WORDS_ABOUT_A_TAG: [&str; 12] = [
+    "is", "are", "and", "or", "tag", "tags", "block", "blocks", "token", "marks", "opens", "starts",
+];
 const FENCE: &str = "```";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -67,7 +79,10 @@ pub fn split(text: &str) -> Option<Split> {
     }
     thoughts.retain(|thought| !thought.is_empty());
     answer.push_str(rest);
-    Some(Split { reasoning: thoughts.join("\n\n"), answer: answer.trim().to_owned() })
+    Some(Split {
+        reasoning: thoughts.join("\n\n"),
+        answer: answer.trim().to_owned(),
+    })
 }
 
 struct Block<'a> {
@@ -84,9 +99,13 @@ fn next_block(text: &str, is_start: bool) -> Option<Block<'_>> {
         let is_first = is_start && position == first_visible;
         let mut allowed = TAGS.iter().filter(|tags| is_first || !tags.only_at_start);
         let (before, from_tag) = text.split_at(position);
-        let block = allowed.find_map(|tags| opened(tags, before, from_tag).or_else(|| closed(tags, before, from_tag)));
+        let block = allowed.find_map(|tags| {
+            opened(tags, before, from_tag).or_else(|| closed(tags, before, from_tag))
+        });
         if let Some(block) = block {
-            return serde_json::from_str::<IgnoredAny>(text).is_err().then_some(block);
+            return serde_json::from_str::<IgnoredAny>(text)
+                .is_err()
+                .then_some(block);
         }
         position += length_to_skip(from_tag);
     }
@@ -97,16 +116,30 @@ fn opened<'a>(tags: &Tags, before: &'a str, from_tag: &'a str) -> Option<Block<'
     if before.ends_with(QUOTES) || is_inside_a_sentence(before) || is_talked_about(inside) {
         return None;
     }
-    let mut closings = inside.match_indices(tags.closing).map(|(position, _)| position);
-    let Some(end) = closings.find(|&end| !is_quoted(&inside[..end], &inside[end + tags.closing.len()..])) else {
+    let mut closings = inside
+        .match_indices(tags.closing)
+        .map(|(position, _)| position);
+    let Some(end) =
+        closings.find(|&end| !is_quoted(&inside[..end], &inside[end + tags.closing.len()..]))
+    else {
         let is_bare_tag = inside.is_empty() && before.is_empty();
-        return (!is_bare_tag).then_some(Block { before, reasoning: inside, after: "" });
+        return (!is_bare_tag).then_some(Block {
+            before,
+            reasoning: inside,
+            after: "",
+        });
     };
-    Some(Block { before, reasoning: &inside[..end], after: &inside[end + tags.closing.len()..] })
+    Some(Block {
+        before,
+        reasoning: &inside[..end],
+        after: &inside[end + tags.closing.len()..],
+    })
 }
 
 fn closed<'a>(tags: &Tags, before: &'a str, from_tag: &'a str) -> Option<Block<'a>> {
-    let after = from_tag.strip_prefix(tags.closing).filter(|_| !tags.only_at_start)?;
+    let after = from_tag
+        .strip_prefix(tags.closing)
+        .filter(|_| !tags.only_at_start)?;
     let next = after.trim_start_matches(' ').chars().next();
     let sentence_goes_on = next.is_none_or(|next| next.is_lowercase() || ".,;:!?)".contains(next));
     let is_mention = is_quoted(before, after)
@@ -118,9 +151,17 @@ fn closed<'a>(tags: &Tags, before: &'a str, from_tag: &'a str) -> Option<Block<'
         None
     } else if after.trim().is_empty() {
         // With nothing after it, this is a stray tag behind the answer.
-        Some(Block { before, reasoning: "", after })
+        Some(Block {
+            before,
+            reasoning: "",
+            after,
+        })
     } else {
-        Some(Block { before: "", reasoning: before, after })
+        Some(Block {
+            before: "",
+            reasoning: before,
+            after,
+        })
     }
 }
 
@@ -128,11 +169,14 @@ fn closed<'a>(tags: &Tags, before: &'a str, from_tag: &'a str) -> Option<Block<'
 fn is_pair_in_a_sentence(tags: &Tags, before: &str) -> bool {
     const MAX_DISTANCE: usize = 200;
     let near = &before[before.floor_char_boundary(before.len().saturating_sub(MAX_DISTANCE))..];
-    near.rsplit('\n').next().is_some_and(|line| line.contains(tags.opening))
+    near.rsplit('\n')
+        .next()
+        .is_some_and(|line| line.contains(tags.opening))
 }
 
 fn is_quoted(before: &str, after: &str) -> bool {
-    before.ends_with(QUOTES) && after.starts_with(|next| QUOTES.contains(&next) || "”’".contains(next))
+    before.ends_with(QUOTES)
+        && after.starts_with(|next| QUOTES.contains(&next) || "”’".contains(next))
 }
 
 fn is_inside_a_sentence(before: &str) -> bool {
@@ -141,7 +185,9 @@ fn is_inside_a_sentence(before: &str) -> bool {
 }
 
 fn is_talked_about(after: &str) -> bool {
-    let next_word = after.strip_prefix(' ').and_then(|rest| rest.split([' ', '.', ',', '\n']).next());
+    let next_word = after
+        .strip_prefix(' ')
+        .and_then(|rest| rest.split([' ', '.', ',', '\n']).next());
     next_word.is_some_and(|word| WORDS_ABOUT_A_TAG.contains(&word))
 }
 
@@ -151,7 +197,12 @@ fn length_to_skip(text: &str) -> usize {
         return FENCE.len() + code.find(FENCE).map_or(0, |end| end + FENCE.len());
     }
     match text.strip_prefix('`') {
-        Some(code) => 1 + code.find(['`', '\n']).filter(|&end| code[end..].starts_with('`')).map_or(0, |end| end + 1),
+        Some(code) => {
+            1 + code
+                .find(['`', '\n'])
+                .filter(|&end| code[end..].starts_with('`'))
+                .map_or(0, |end| end + 1)
+        }
         None => text.chars().next().map_or(1, char::len_utf8),
     }
 }
@@ -165,24 +216,59 @@ mod tests {
     #[test]
     fn reasoning_is_no_part_of_the_answer() {
         for (text, reasoning, answer) in [
-            ("<think>Perhaps Paris? No.</think>Lyon", "Perhaps Paris? No.", "Lyon"),
-            ("Perhaps Paris? No.</think>Lyon", "Perhaps Paris? No.", "Lyon"),
+            (
+                "<think>Perhaps Paris? No.</think>Lyon",
+                "Perhaps Paris? No.",
+                "Lyon",
+            ),
+            (
+                "Perhaps Paris? No.</think>Lyon",
+                "Perhaps Paris? No.",
+                "Lyon",
+            ),
             ("Paris or not\n</think>\n\nlyon", "Paris or not", "lyon"),
             ("Paris or not </think> Lyon", "Paris or not", "Lyon"),
             ("Not \"Paris\"</think>Lyon", "Not \"Paris\"", "Lyon"),
             ("\n<think>\nPerhaps Paris", "Perhaps Paris", ""),
             ("<think>\n\n</think>\n\nLyon", "", "Lyon"),
-            ("<think>Paris</think><think>No</think>Lyon", "Paris\n\nNo", "Lyon"),
+            (
+                "<think>Paris</think><think>No</think>Lyon",
+                "Paris\n\nNo",
+                "Lyon",
+            ),
             ("<think>Paris</think>Lyon</think>", "Paris", "Lyon"),
-            ("<think>Say `</think>`? Paris?</think>Lyon", "Say `</think>`? Paris?", "Lyon"),
-            ("Let me see.\n<thinking>Paris?</thinking>Lyon", "Paris?", "Let me see.\nLyon"),
+            (
+                "<think>Say `</think>`? Paris?</think>Lyon",
+                "Say `</think>`? Paris?",
+                "Lyon",
+            ),
+            (
+                "Let me see.\n<thinking>Paris?</thinking>Lyon",
+                "Paris?",
+                "Let me see.\nLyon",
+            ),
             ("[THINK]Paris?[/THINK]Lyon", "Paris?", "Lyon"),
             ("◁think▷Paris?◁/think▷Lyon", "Paris?", "Lyon"),
             ("<reasoning>Paris?</reasoning>Lyon", "Paris?", "Lyon"),
-            ("<think>Hm</think>Models write `<think>` first.", "Hm", "Models write `<think>` first."),
-            (r#"Hm</think>{"reason":"It has.</think>Lyon"}"#, "Hm", r#"{"reason":"It has.</think>Lyon"}"#),
+            (
+                "<think>Hm</think>Models write `<think>` first.",
+                "Hm",
+                "Models write `<think>` first.",
+            ),
+            (
+                r#"Hm</think>{"reason":"It has.</think>Lyon"}"#,
+                "Hm",
+                r#"{"reason":"It has.</think>Lyon"}"#,
+            ),
         ] {
-            assert_eq!(split(text), Some(Split { reasoning: reasoning.into(), answer: answer.into() }), "{text}");
+            assert_eq!(
+                split(text),
+                Some(Split {
+                    reasoning: reasoning.into(),
+                    answer: answer.into()
+                }),
+                "{text}"
+            );
         }
     }
 

@@ -86,7 +86,12 @@ pub struct JobError {
 
 impl JobError {
     pub fn new(origin: ErrorSource, kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { origin, kind, message: message.into(), may_be_one_tool: false }
+        Self {
+            origin,
+            kind,
+            message: message.into(),
+            may_be_one_tool: false,
+        }
     }
 }
 
@@ -167,7 +172,11 @@ impl Grade {
     pub fn score(&self) -> f64 {
         let weight: f64 = self.checks.iter().map(|check| check.weight).sum();
         if weight > 0.0 {
-            self.checks.iter().map(|check| check.weight * check.score).sum::<f64>() / weight
+            self.checks
+                .iter()
+                .map(|check| check.weight * check.score)
+                .sum::<f64>()
+                / weight
         } else {
             f64::from(u8::from(self.passed()))
         }

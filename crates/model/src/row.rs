@@ -119,7 +119,11 @@ impl ResultRow {
     pub fn new(result: &JobResult, trace: TraceLocation) -> Self {
         let failed = result.grade.checks.iter().find(|check| !check.passed);
         let (cause, expected, actual) = match (&result.error, failed) {
-            (Some(error), _) => (format!("{} error", error.origin.name()), "", &*error.message),
+            (Some(error), _) => (
+                format!("{} error", error.origin.name()),
+                "",
+                &*error.message,
+            ),
             (None, Some(check)) => (check.label.clone(), &*check.expected, &*check.actual),
             (None, None) => (String::new(), "", ""),
         };
@@ -144,7 +148,10 @@ impl ResultRow {
             finished_at_ms: result.finished_at_ms,
             blocker: result.blocker.clone(),
             must_pass: result.must_pass,
-            answered_by: result.answered_by.as_deref().map(|model| excerpt(model, MODEL_CHARS)),
+            answered_by: result
+                .answered_by
+                .as_deref()
+                .map(|model| excerpt(model, MODEL_CHARS)),
             spend: Spend::of(result),
             trace,
         }
@@ -161,9 +168,20 @@ impl ResultRow {
 
     /// An upper bound on the row's size as JSON.
     pub fn most_bytes(&self) -> usize {
-        let texts =
-            [&self.case_id, &self.agent, &self.cause, &self.expected, &self.actual, &self.extracted, &self.tools];
-        1000 + 2 * texts.into_iter().chain(&self.answered_by).map(String::len).sum::<usize>()
+        let texts = [
+            &self.case_id,
+            &self.agent,
+            &self.cause,
+            &self.expected,
+            &self.actual,
+            &self.extracted,
+            &self.tools,
+        ];
+        1000 + 2 * texts
+            .into_iter()
+            .chain(&self.answered_by)
+            .map(String::len)
+            .sum::<usize>()
     }
 
     /// An error from before a resume must not end a job that the user has asked to run again.
@@ -181,7 +199,11 @@ impl ResultRow {
             Outcome::Errored => later.outcome.is_scored(),
             Outcome::Cancelled => true,
         };
-        let mut merged = if later_stands { later.clone() } else { self.clone() };
+        let mut merged = if later_stands {
+            later.clone()
+        } else {
+            self.clone()
+        };
         merged.spend = self.spend;
         merged.spend += later.spend;
         merged
@@ -195,7 +217,10 @@ impl ResultRow {
             error_source: Some(ErrorSource::Farm),
             cause: "farm error".to_owned(),
             expected: String::new(),
-            actual: excerpt(&format!("the database refused this result, which its trace holds: {reason}"), 300),
+            actual: excerpt(
+                &format!("the database refused this result, which its trace holds: {reason}"),
+                300,
+            ),
             extracted: "{}".to_owned(),
             ..self.clone()
         }
@@ -203,14 +228,19 @@ impl ResultRow {
 }
 
 fn tools_excerpt(tools: &[ToolUse]) -> String {
-    let kept = tools.iter().take(MAX_TOOL_USES).map(|call| (excerpt(&call.tool, 128), call.is_error, call.duration_ms));
+    let kept = tools
+        .iter()
+        .take(MAX_TOOL_USES)
+        .map(|call| (excerpt(&call.tool, 128), call.is_error, call.duration_ms));
     serde_json::to_string(&kept.collect::<Vec<_>>()).expect("tuples have no keys")
 }
 
 fn extracted_excerpt(values: &serde_json::Map<String, Value>) -> String {
     let mut bytes = 0;
     let kept = values.iter().map_while(|(name, value)| {
-        let value = value.as_str().map_or_else(|| value.clone(), |text| excerpt(text, 200).into());
+        let value = value
+            .as_str()
+            .map_or_else(|| value.clone(), |text| excerpt(text, 200).into());
         bytes += name.len() + value.as_str().map_or(24, str::len);
         (bytes <= EXTRACTED_BYTES).then(|| (excerpt(name, 200), value))
     });
@@ -223,20 +253,43 @@ mod tests {
     use crate::result::Usage;
 
     fn row(outcome: Outcome, latency_ms: u64) -> ResultRow {
-        let usage = Usage { input: 10, ..Usage::default() };
-        let result = JobResult { outcome, latency_ms, tool_calls: 2, usage, ..JobResult::default() };
+        let usage = Usage {
+            input: 10,
+            ..Usage::default()
+        };
+        let result = JobResult {
+            outcome,
+            latency_ms,
+            tool_calls: 2,
+            usage,
+            ..JobResult::default()
+        };
         ResultRow::new(&result, TraceLocation::default())
     }
 
     #[test]
     fn in_any_order_of_reports_the_first_verdict_stands_and_all_spend_counts() {
         for code in 0..4usize.pow(4) {
-            let outcomes: Vec<_> = (0..4).map(|place| Outcome::ALL[code >> (2 * place) & 3]).collect();
+            let outcomes: Vec<_> = (0..4)
+                .map(|place| Outcome::ALL[code >> (2 * place) & 3])
+                .collect();
             let rows = outcomes.iter().map(|&outcome| row(outcome, 1));
             let merged = rows.reduce(|kept, later| kept.merged_with(&later)).unwrap();
-            let unscored = if outcomes.contains(&Outcome::Errored) { Outcome::Errored } else { Outcome::Cancelled };
-            let expected = outcomes.iter().copied().find(|outcome| outcome.is_scored()).unwrap_or(unscored);
-            assert_eq!((merged.outcome, merged.spend.input_tokens), (expected, 40), "{outcomes:?}");
+            let unscored = if outcomes.contains(&Outcome::Errored) {
+                Outcome::Errored
+            } else {
+                Outcome::Cancelled
+            };
+            let expected = outcomes
+                .iter()
+                .copied()
+                .find(|outcome| outcome.is_scored())
+                .unwrap_or(unscored);
+            assert_eq!(
+                (merged.outcome, merged.spend.input_tokens),
+                (expected, 40),
+                "{outcomes:?}"
+            );
         }
     }
 

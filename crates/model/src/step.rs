@@ -44,13 +44,21 @@ pub struct Steps {
 
 impl Step {
     pub fn new(tool: String, arguments: Value) -> Self {
-        Self { tool, arguments, typed_arguments: None }
+        Self {
+            tool,
+            arguments,
+            typed_arguments: None,
+        }
     }
 
     /// A row's value keeps its type, unless the tool's schema asks for another: a table has nothing but text.
     pub fn arguments_for(&self, schema: &Map<String, Value>) -> Map<String, Value> {
         let mut arguments = self.arguments.as_object().cloned().unwrap_or_default();
-        type_fields(&mut arguments, self.typed_arguments.as_ref(), schema.get("properties").unwrap_or_default());
+        type_fields(
+            &mut arguments,
+            self.typed_arguments.as_ref(),
+            schema.get("properties").unwrap_or_default(),
+        );
         arguments
     }
 }
@@ -64,7 +72,11 @@ impl fmt::Display for Step {
 
 fn type_fields(fields: &mut Map<String, Value>, typed: Option<&Value>, properties: &Value) {
     for (name, value) in fields {
-        give_type(value, typed.and_then(|typed| typed.get(name)), &properties[name]);
+        give_type(
+            value,
+            typed.and_then(|typed| typed.get(name)),
+            &properties[name],
+        );
     }
 }
 
@@ -73,13 +85,21 @@ fn give_type(value: &mut Value, typed: Option<&Value>, schema: &Value) {
         Value::Object(fields) => type_fields(fields, typed, &schema["properties"]),
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                give_type(item, typed.and_then(|typed| typed.get(index)), &schema["items"]);
+                give_type(
+                    item,
+                    typed.and_then(|typed| typed.get(index)),
+                    &schema["items"],
+                );
             }
         }
         Value::String(text) => {
             let takes_text = allows(schema, "string");
-            let of_row = typed.filter(|typed| !typed.is_string() && (!takes_text || fits(typed, schema)));
-            let of_schema = || parsed(text).filter(|parsed| !takes_text && !parsed.is_null() && fits(parsed, schema));
+            let of_row =
+                typed.filter(|typed| !typed.is_string() && (!takes_text || fits(typed, schema)));
+            let of_schema = || {
+                parsed(text)
+                    .filter(|parsed| !takes_text && !parsed.is_null() && fits(parsed, schema))
+            };
             if let Some(typed) = of_row.cloned().or_else(of_schema) {
                 *value = typed;
             }
@@ -90,7 +110,9 @@ fn give_type(value: &mut Value, typed: Option<&Value>, schema: &Value) {
 
 /// Spreadsheets write TRUE and FALSE.
 fn parsed(text: &str) -> Option<Value> {
-    text.parse().ok().or_else(|| text.to_lowercase().parse::<bool>().ok().map(Value::from))
+    text.parse()
+        .ok()
+        .or_else(|| text.to_lowercase().parse::<bool>().ok().map(Value::from))
 }
 
 fn fits(value: &Value, schema: &Value) -> bool {
@@ -108,7 +130,9 @@ fn allows(schema: &Value, kind: &str) -> bool {
     let listed = |key: &str| schema[key].as_array().into_iter().flatten();
     schema["type"] == kind
         || listed("type").any(|one| one == kind)
-        || listed("anyOf").chain(listed("oneOf")).any(|branch| allows(branch, kind))
+        || listed("anyOf")
+            .chain(listed("oneOf"))
+            .any(|branch| allows(branch, kind))
 }
 
 #[cfg(test)]
@@ -125,9 +149,12 @@ mod tests {
             "flags": {"items": {"type": "boolean"}},
             "size": {"type": "number"},
         }});
-        let arguments = json!({"count": "7", "code": "7", "flags": ["true"], "size": "big", "other": "1"});
+        let arguments =
+            json!({"count": "7", "code": "7", "flags": ["true"], "size": "big", "other": "1"});
         assert_eq!(
-            Value::from(Step::new("t".into(), arguments).arguments_for(schema.as_object().unwrap())),
+            Value::from(
+                Step::new("t".into(), arguments).arguments_for(schema.as_object().unwrap())
+            ),
             json!({"count": 7, "code": "7", "flags": [true], "size": "big", "other": "1"})
         );
     }

@@ -45,11 +45,21 @@ pub fn path(name: &str) -> Option<Vec<&str>> {
             match bracketed.chars().next()? {
                 '"' => bracketed[1..].split_once("\"]")?,
                 '\'' => bracketed[1..].split_once("']")?,
-                _ => bracketed.split_once(']').filter(|(index, _)| index.parse::<u32>().is_ok() && !keys.is_empty())?,
+                _ => bracketed
+                    .split_once(']')
+                    .filter(|(index, _)| index.parse::<u32>().is_ok() && !keys.is_empty())?,
             }
         } else {
-            let dotted = if keys.is_empty() { rest } else { rest.strip_prefix('.')? };
-            dotted.split_at(dotted.find(|c| c == '.' || !is_name_char(c)).unwrap_or(dotted.len()))
+            let dotted = if keys.is_empty() {
+                rest
+            } else {
+                rest.strip_prefix('.')?
+            };
+            dotted.split_at(
+                dotted
+                    .find(|c| c == '.' || !is_name_char(c))
+                    .unwrap_or(dotted.len()),
+            )
         };
         if key.is_empty() || key.contains('"') {
             return None;
@@ -63,13 +73,18 @@ pub fn path(name: &str) -> Option<Vec<&str>> {
 /// Each name once, in the order of first use.
 pub fn variables(text: &str) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
-    placeholders(text).filter(|(_, name)| seen.insert(*name)).map(|(_, name)| name.to_owned()).collect()
+    placeholders(text)
+        .filter(|(_, name)| seen.insert(*name))
+        .map(|(_, name)| name.to_owned())
+        .collect()
 }
 
 /// The name in a text that is one placeholder and nothing else.
 pub fn only_placeholder(text: &str) -> Option<&str> {
     let text = text.trim();
-    placeholder_at(text).filter(|inside| inside.len() + 4 == text.len()).map(str::trim)
+    placeholder_at(text)
+        .filter(|inside| inside.len() + 4 == text.len())
+        .map(str::trim)
 }
 
 pub fn is_one_placeholder(text: &str) -> bool {
@@ -94,7 +109,11 @@ pub fn unescaped(text: &str) -> String {
     out
 }
 
-fn fill_between(text: &str, mut write: impl FnMut(&str, &mut String), between: fn(&str, &mut String)) -> String {
+fn fill_between(
+    text: &str,
+    mut write: impl FnMut(&str, &mut String),
+    between: fn(&str, &mut String),
+) -> String {
     let mut filled = String::with_capacity(text.len());
     let mut done = 0;
     for (extent, name) in placeholders(text) {
@@ -119,14 +138,25 @@ fn push_unescaped(mut text: &str, out: &mut String) {
 /// The characters that `{{'{{'}}` or `{{ "{%" }}` stands for, and what follows it.
 fn escape_at(text: &str) -> Option<(&str, &str)> {
     const QUOTES: [char; 2] = ['\'', '"'];
-    let quoted = text.strip_prefix("{{")?.trim_start_matches(' ').strip_prefix(QUOTES)?;
-    let (literal, rest) = quoted.split_at_checked(2).filter(|(literal, _)| matches!(*literal, "{{" | "{%"))?;
-    Some((literal, rest.strip_prefix(QUOTES)?.trim_start_matches(' ').strip_prefix("}}")?))
+    let quoted = text
+        .strip_prefix("{{")?
+        .trim_start_matches(' ')
+        .strip_prefix(QUOTES)?;
+    let (literal, rest) = quoted
+        .split_at_checked(2)
+        .filter(|(literal, _)| matches!(*literal, "{{" | "{%"))?;
+    Some((
+        literal,
+        rest.strip_prefix(QUOTES)?
+            .trim_start_matches(' ')
+            .strip_prefix("}}")?,
+    ))
 }
 
 /// The first piece of `text` that is meant for a template engine but is no placeholder: a filter, a block, a slip.
 pub fn unsupported(text: &str) -> Option<&str> {
-    text.match_indices('{').find_map(|(start, _)| expression_at(&text[start..]).or_else(|| tag_at(&text[start..])))
+    text.match_indices('{')
+        .find_map(|(start, _)| expression_at(&text[start..]).or_else(|| tag_at(&text[start..])))
 }
 
 fn expression_at(text: &str) -> Option<&str> {
@@ -137,7 +167,11 @@ fn expression_at(text: &str) -> Option<&str> {
         return is_unsupported.then(|| &text[..inside.len() + 4]);
     }
     // `{{name} ` lacks a brace, while `{{a},{b}}` and `{{a}^2}` are mathematics.
-    let ends_word = closing.strip_prefix('}')?.chars().next().is_none_or(|c| c.is_whitespace() || ".?!".contains(c));
+    let ends_word = closing
+        .strip_prefix('}')?
+        .chars()
+        .next()
+        .is_none_or(|c| c.is_whitespace() || ".?!".contains(c));
     (ends_word && is_name(inside.trim())).then(|| &text[..inside.len() + 3])
 }
 
@@ -146,9 +180,12 @@ fn is_expression(inside: &str) -> bool {
     if inside.contains(['\n', ';']) {
         return false;
     }
-    let (subject, has_filter) = inside.split_once('|').map_or((inside, false), |(subject, _)| (subject, true));
+    let (subject, has_filter) = inside
+        .split_once('|')
+        .map_or((inside, false), |(subject, _)| (subject, true));
     let is_data = subject.contains(": ") || subject.contains("\":") || subject.contains("':");
-    let begins_like_one = subject.starts_with(|c: char| c.is_alphabetic() || "_#/>!^&$@*~".contains(c));
+    let begins_like_one =
+        subject.starts_with(|c: char| c.is_alphabetic() || "_#/>!^&$@*~".contains(c));
     !is_data && (has_filter || begins_like_one)
 }
 
@@ -157,8 +194,11 @@ fn tag_at(text: &str) -> Option<&str> {
     let opened = text.strip_prefix("{%")?;
     let inside = opened[..opened.find(['{', '}'])?].strip_suffix('%')?;
     let is_closed = opened[inside.len()..].starts_with("%}");
-    (is_closed && inside.trim_start_matches(['-', ' ']).starts_with(char::is_alphabetic))
-        .then(|| &text[..inside.len() + 4])
+    (is_closed
+        && inside
+            .trim_start_matches(['-', ' '])
+            .starts_with(char::is_alphabetic))
+    .then(|| &text[..inside.len() + 4])
 }
 
 #[cfg(test)]
@@ -173,17 +213,39 @@ mod tests {
 
     #[test]
     fn only_names_and_paths_in_double_braces_are_placeholders() {
-        let filled = marked(r#"{{a}} {{ Order no }} x{{{n}}} {{a.b[0]["c (d)"]}} {{"k":1}} {{[1]}} {{}} {{open"#);
-        assert_eq!(filled, r#"<a> <Order no> x{<n>} <a.b[0]["c (d)"]> {{"k":1}} {{[1]}} {{}} {{open"#);
-        assert_eq!(path("a.b[0]['c.d'].e"), Some(vec!["a", "b", "0", "c.d", "e"]));
+        let filled = marked(
+            r#"{{a}} {{ Order no }} x{{{n}}} {{a.b[0]["c (d)"]}} {{"k":1}} {{[1]}} {{}} {{open"#,
+        );
+        assert_eq!(
+            filled,
+            r#"<a> <Order no> x{<n>} <a.b[0]["c (d)"]> {{"k":1}} {{[1]}} {{}} {{open"#
+        );
+        assert_eq!(
+            path("a.b[0]['c.d'].e"),
+            Some(vec!["a", "b", "0", "c.d", "e"])
+        );
     }
 
     #[test]
     fn other_template_syntax_is_told_from_data() {
-        for text in ["{{ town | trim }}", "{{#if a}}", "{{a[-1]}}", "{{env:HOME}}", "{{f(a)}}", "{% if a %}", "{{a}"] {
+        for text in [
+            "{{ town | trim }}",
+            "{{#if a}}",
+            "{{a[-1]}}",
+            "{{env:HOME}}",
+            "{{f(a)}}",
+            "{% if a %}",
+            "{{a}",
+        ] {
             assert_eq!(unsupported(&format!("Go {text} now")), Some(text));
         }
-        for text in [r#"{"a":{"b":{{n}}}}"#, r#"{{"a":"x|y"}}"#, "{{1,2},{3}}", "{{color: red}}", r"\frac{{a}^2}{b}"] {
+        for text in [
+            r#"{"a":{"b":{{n}}}}"#,
+            r#"{{"a":"x|y"}}"#,
+            "{{1,2},{3}}",
+            "{{color: red}}",
+            r"\frac{{a}^2}{b}",
+        ] {
             assert_eq!(unsupported(text), None, "{text}");
         }
     }

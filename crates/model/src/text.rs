@@ -15,14 +15,21 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
-        if is_unsafe(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if is_unsafe(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     Cow::Owned(shown)
 }
 
 /// Printable text on one line, cut to about `max_chars`.
 pub fn excerpt(text: &str, max_chars: usize) -> String {
-    let end = text.char_indices().nth(max_chars).map_or(text.len(), |(at, _)| at);
+    let end = text
+        .char_indices()
+        .nth(max_chars)
+        .map_or(text.len(), |(at, _)| at);
     let mut line = printable(&text[..end]).replace(['\n', '\t'], " ");
     if end < text.len() {
         line.push('…');
@@ -36,7 +43,10 @@ mod tests {
 
     #[test]
     fn control_characters_become_visible() {
-        assert_eq!(printable("a\0b\x1b[2Jc\r\nd\te"), "a\\u{0}b\\u{1b}[2Jc\nd\te");
+        assert_eq!(
+            printable("a\0b\x1b[2Jc\r\nd\te"),
+            "a\\u{0}b\\u{1b}[2Jc\nd\te"
+        );
     }
 
     #[test]

@@ -128,8 +128,12 @@ impl<'a> Transcript<'a> {
         for event in events {
             match event {
                 Event::Restart(_) => {
-                    let abandoned_calls = [transcript.abandoned_calls, transcript.tool_calls].concat();
-                    transcript = Self { abandoned_calls, ..Self::default() };
+                    let abandoned_calls =
+                        [transcript.abandoned_calls, transcript.tool_calls].concat();
+                    transcript = Self {
+                        abandoned_calls,
+                        ..Self::default()
+                    };
                 }
                 Event::Prompt(prompt) => transcript.prompt = &prompt.text,
                 Event::ModelCall(call) => {
@@ -137,8 +141,13 @@ impl<'a> Transcript<'a> {
                     transcript.answered_by = call.model.as_deref();
                 }
                 Event::ToolCall(call) => transcript.tool_calls.push(call),
-                Event::Step(StepCall { phase: Phase::State, call }) => transcript.state.push(call),
-                Event::End(end) => (transcript.ending, transcript.working_ms) = (end.ending, end.working_ms),
+                Event::Step(StepCall {
+                    phase: Phase::State,
+                    call,
+                }) => transcript.state.push(call),
+                Event::End(end) => {
+                    (transcript.ending, transcript.working_ms) = (end.ending, end.working_ms)
+                }
                 _ => {}
             }
         }

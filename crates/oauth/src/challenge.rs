@@ -12,7 +12,11 @@ pub struct Challenge {
 
 impl Challenge {
     pub fn of(headers: &HeaderMap) -> Self {
-        let values: Vec<_> = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok()).collect();
+        let values: Vec<_> = headers
+            .get_all(WWW_AUTHENTICATE)
+            .iter()
+            .filter_map(|value| value.to_str().ok())
+            .collect();
         Self::parse(&values.join(","))
     }
 
@@ -26,8 +30,12 @@ impl Challenge {
             }
             match words.last().filter(|_| is_bearer).map(String::as_str) {
                 Some("error") => challenge.lacks_scope = value.trim() == "insufficient_scope",
-                Some("scope") => challenge.scopes = value.split_whitespace().map(str::to_owned).collect(),
-                Some("resource_metadata") => challenge.resource_metadata = Some(value.trim().to_owned()),
+                Some("scope") => {
+                    challenge.scopes = value.split_whitespace().map(str::to_owned).collect()
+                }
+                Some("resource_metadata") => {
+                    challenge.resource_metadata = Some(value.trim().to_owned())
+                }
                 _ => {}
             }
         }
@@ -37,7 +45,8 @@ impl Challenge {
 
 /// The text between commas, with quoting undone.
 fn items(header: &str) -> Vec<String> {
-    let (mut items, mut item, mut is_quoted, mut chars) = (Vec::new(), String::new(), false, header.chars());
+    let (mut items, mut item, mut is_quoted, mut chars) =
+        (Vec::new(), String::new(), false, header.chars());
     while let Some(c) = chars.next() {
         match c {
             '"' => is_quoted = !is_quoted,

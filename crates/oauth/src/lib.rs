@@ -26,12 +26,21 @@ pub enum Error {
     #[error("cannot reach {origin}: {cause}")]
     Unreachable { origin: String, cause: String },
     #[error("{origin} answered HTTP {status}{words}")]
-    Refused { origin: String, status: u16, words: String },
+    Refused {
+        origin: String,
+        status: u16,
+        words: String,
+    },
     #[error("{origin} did not answer as OAuth requires: {problem}")]
-    Malformed { origin: String, problem: &'static str },
+    Malformed {
+        origin: String,
+        problem: &'static str,
+    },
     #[error("{0} is neither HTTPS nor on this machine, so no credential is sent there")]
     Insecure(String),
-    #[error("the server names no authorization server. Give its `auth` an `authorization_url` and a `token_url`")]
+    #[error(
+        "the server names no authorization server. Give its `auth` an `authorization_url` and a `token_url`"
+    )]
     Undiscoverable,
     #[error(
         "the authorization server does not register clients. Register one yourself, and put its `client_id` in `auth`"
@@ -50,7 +59,14 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     /// Whether the same request may succeed later.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Refused { status: 408 | 429 | 500.., .. })
+        matches!(
+            self,
+            Self::Unreachable { .. }
+                | Self::Refused {
+                    status: 408 | 429 | 500..,
+                    ..
+                }
+        )
     }
 }
 

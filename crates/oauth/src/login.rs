@@ -26,8 +26,16 @@ impl Login {
     pub fn token(&self, now_ms: i64) -> Token {
         let age = Duration::from_millis((now_ms - self.since_ms).try_into().unwrap_or_default());
         let expires_in = self.token.expires_in.saturating_sub(age);
-        let renew_in = if self.can_be_renewed() { self.token.renew_in.saturating_sub(age) } else { expires_in };
-        Token { renew_in, expires_in, ..self.token.clone() }
+        let renew_in = if self.can_be_renewed() {
+            self.token.renew_in.saturating_sub(age)
+        } else {
+            expires_in
+        };
+        Token {
+            renew_in,
+            expires_in,
+            ..self.token.clone()
+        }
     }
 
     /// Whether `fingerprint` is that of the current token.
@@ -38,14 +46,22 @@ impl Login {
     /// The old refresh token may be dead afterwards, so only one caller at a time may do this.
     pub async fn renew(&mut self, now_ms: i64) -> Result<()> {
         let refresh_token = self.refresh_token.as_deref().ok_or(Error::Expired)?;
-        let endpoint = self.token_url.parse().map_err(|_| Error::Untrusted("its token endpoint is not a URL"))?;
+        let endpoint = self
+            .token_url
+            .parse()
+            .map_err(|_| Error::Untrusted("its token endpoint is not a URL"))?;
         http::demand_secure(&endpoint)?;
-        let grant = [("grant_type", "refresh_token"), ("refresh_token", refresh_token), ("resource", &self.resource)];
+        let grant = [
+            ("grant_type", "refresh_token"),
+            ("refresh_token", refresh_token),
+            ("resource", &self.resource),
+        ];
         let (mut token, rotated) = self.client.ask(&endpoint, &grant).await?;
         if token.scopes.is_empty() {
             token.scopes = self.token.scopes.clone();
         }
-        (self.token, self.since_ms, self.refresh_token) = (token, now_ms, rotated.or(self.refresh_token.take()));
+        (self.token, self.since_ms, self.refresh_token) =
+            (token, now_ms, rotated.or(self.refresh_token.take()));
         Ok(())
     }
 }

@@ -21,14 +21,24 @@ impl Key {
     /// The secret must be random, since nothing here slows down guessing.
     pub fn from_secret(secret: &[u8]) -> Self {
         let material = Salt::new(HKDF_SHA256, b"evalfarm oauth").extract(secret);
-        Self(LessSafeKey::new(UnboundKey::from(material.expand(&[], &AES_256_GCM).expect("one key is not too long"))))
+        Self(LessSafeKey::new(UnboundKey::from(
+            material
+                .expand(&[], &AES_256_GCM)
+                .expect("one key is not too long"),
+        )))
     }
 
     /// It can be decrypted only for the same `subject`.
     pub fn encrypt(&self, content: &impl Serialize, subject: &str) -> String {
-        let (nonce, mut bytes) = (random::<NONCE_LEN>(), serde_json::to_vec(content).expect("it has only string keys"));
-        let sealed =
-            self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(subject), &mut bytes);
+        let (nonce, mut bytes) = (
+            random::<NONCE_LEN>(),
+            serde_json::to_vec(content).expect("it has only string keys"),
+        );
+        let sealed = self.0.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(subject),
+            &mut bytes,
+        );
         sealed.expect("it is far below the cipher's limit");
         STANDARD.encode([&nonce[..], &bytes].concat())
     }
@@ -37,7 +47,13 @@ impl Key {
         let mut bytes = STANDARD.decode(text).ok()?;
         let (nonce, sealed) = bytes.split_first_chunk_mut()?;
         serde_json::from_slice(
-            self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(subject), sealed).ok()?,
+            self.0
+                .open_in_place(
+                    Nonce::assume_unique_for_key(*nonce),
+                    Aad::from(subject),
+                    sealed,
+                )
+                .ok()?,
         )
         .ok()
     }
@@ -58,7 +74,11 @@ impl Recipient {
     }
 
     pub fn public_key(&self) -> String {
-        STANDARD.encode(self.0.compute_public_key().expect("every private key has one"))
+        STANDARD.encode(
+            self.0
+                .compute_public_key()
+                .expect("every private key has one"),
+        )
     }
 
     fn key_with(&self, public_key: &str) -> Option<Key> {
@@ -67,7 +87,8 @@ impl Recipient {
     }
 
     pub fn open<T: DeserializeOwned>(&self, sealed: &Sealed) -> Option<T> {
-        self.key_with(&sealed.sender)?.decrypt(&sealed.content, &self.public_key())
+        self.key_with(&sealed.sender)?
+            .decrypt(&sealed.content, &self.public_key())
     }
 }
 
@@ -75,7 +96,10 @@ impl Sealed {
     /// `None` when that is not a public key.
     pub fn to(public_key: &str, content: &impl Serialize) -> Option<Self> {
         let own = Recipient::generate();
-        Some(Self { content: own.key_with(public_key)?.encrypt(content, public_key), sender: own.public_key() })
+        Some(Self {
+            content: own.key_with(public_key)?.encrypt(content, public_key),
+            sender: own.public_key(),
+        })
     }
 }
 
@@ -87,12 +111,18 @@ mod tests {
     fn only_the_same_key_and_subject_or_the_recipient_can_read_it() {
         let stored = Key::from_secret(b"one").encrypt(&"token", "a");
         let read = |key: &[u8], subject| Key::from_secret(key).decrypt::<String>(&stored, subject);
-        assert_eq!([read(b"one", "a"), read(b"two", "a"), read(b"one", "b")], [Some("token".into()), None, None]);
+        assert_eq!(
+            [read(b"one", "a"), read(b"two", "a"), read(b"one", "b")],
+            [Some("token".into()), None, None]
+        );
 
         let recipient = Recipient::generate();
         let sealed = Sealed::to(&recipient.public_key(), &"token").unwrap();
         assert_eq!(
-            [recipient.open::<String>(&sealed), Recipient::generate().open(&sealed)],
+            [
+                recipient.open::<String>(&sealed),
+                Recipient::generate().open(&sealed)
+            ],
             [Some("token".into()), None]
         );
     }

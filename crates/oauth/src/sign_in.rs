@@ -41,7 +41,13 @@ pub struct SignIn {
 
 impl SignIn {
     pub async fn begin(request: Request) -> Result<Self> {
-        let Request { server, redirect_url, authorization_url, token_url, .. } = request;
+        let Request {
+            server,
+            redirect_url,
+            authorization_url,
+            token_url,
+            ..
+        } = request;
         http::demand_secure(&server)?;
         let protected = discovery::protected(&server, request.headers).await?;
         let authority = match (authorization_url, token_url) {
@@ -56,21 +62,39 @@ impl SignIn {
             },
             (authorization, token) => {
                 // Before 2025-06-18, a server was its own authorization server.
-                let issuer = protected.issuer.unwrap_or_else(|| server.origin().ascii_serialization());
+                let issuer = protected
+                    .issuer
+                    .unwrap_or_else(|| server.origin().ascii_serialization());
                 let found = discovery::authority(issuer).await?;
                 let authorization = authorization.unwrap_or(found.authorization);
-                Authority { authorization, token: token.unwrap_or(found.token), ..found }
+                Authority {
+                    authorization,
+                    token: token.unwrap_or(found.token),
+                    ..found
+                }
             }
         };
-        [&authority.authorization, &authority.token].into_iter().try_for_each(http::demand_secure)?;
+        [&authority.authorization, &authority.token]
+            .into_iter()
+            .try_for_each(http::demand_secure)?;
         let client = match request.client_id {
             Some(id) => {
-                let secret_in_body = authority.first_method(&[BASIC, IN_BODY]).map(|method| method == IN_BODY);
-                Client { id, secret: request.client_secret, secret_in_body }
+                let secret_in_body = authority
+                    .first_method(&[BASIC, IN_BODY])
+                    .map(|method| method == IN_BODY);
+                Client {
+                    id,
+                    secret: request.client_secret,
+                    secret_in_body,
+                }
             }
             None => authority.register(&redirect_url).await?,
         };
-        let mut scopes = if request.scopes.is_empty() { protected.scopes } else { request.scopes };
+        let mut scopes = if request.scopes.is_empty() {
+            protected.scopes
+        } else {
+            request.scopes
+        };
         // Alone, it would replace the server's default scopes.
         if authority.offers_offline_access
             && !scopes.is_empty()
@@ -79,7 +103,15 @@ impl SignIn {
             scopes.push("offline_access".to_owned());
         }
         let [state, verifier] = [(); 2].map(|()| URL_SAFE_NO_PAD.encode(random::<32>()));
-        Ok(Self { authority, client, resource: protected.resource, redirect_url, scopes, state, verifier })
+        Ok(Self {
+            authority,
+            client,
+            resource: protected.resource,
+            redirect_url,
+            scopes,
+            state,
+            verifier,
+        })
     }
 
     /// Where the user signs in. It is HTTPS, or HTTP on this machine.
@@ -101,25 +133,46 @@ impl SignIn {
 
     /// Whether a request to the redirect URL belongs to this sign-in.
     pub fn is_answered_by(&self, query: &str) -> bool {
-        form_urlencoded::parse(query.as_bytes()).any(|(name, value)| name == "state" && value == self.state)
+        form_urlencoded::parse(query.as_bytes())
+            .any(|(name, value)| name == "state" && value == self.state)
     }
 
     pub async fn finish(self, query: &str) -> Result<Login> {
         if !self.is_answered_by(query) {
             return Err(Error::Untrusted("the answer belongs to another sign-in"));
         }
-        let Self { authority, client, resource, redirect_url, scopes, verifier, .. } = self;
+        let Self {
+            authority,
+            client,
+            resource,
+            redirect_url,
+            scopes,
+            verifier,
+            ..
+        } = self;
         let answer: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
         let field = |name: &str| answer.get(name).map(|value| &**value);
         match (field("iss"), &authority.issuer) {
-            (Some(named), Some(issuer)) if named != issuer => Err(Error::Untrusted("another issuer answered")),
-            (None, _) if authority.promises_iss => Err(Error::Untrusted("the answer does not name its issuer")),
+            (Some(named), Some(issuer)) if named != issuer => {
+                Err(Error::Untrusted("another issuer answered"))
+            }
+            (None, _) if authority.promises_iss => {
+                Err(Error::Untrusted("the answer does not name its issuer"))
+            }
             _ => Ok(()),
         }?;
-        let complaint = || http::complaint(["error", "error_description"].into_iter().filter_map(field), &[]);
+        let complaint = || {
+            http::complaint(
+                ["error", "error_description"].into_iter().filter_map(field),
+                &[],
+            )
+        };
         let grant = [
             ("grant_type", "authorization_code"),
-            ("code", field("code").ok_or_else(|| Error::Denied(complaint()))?),
+            (
+                "code",
+                field("code").ok_or_else(|| Error::Denied(complaint()))?,
+            ),
             ("code_verifier", &verifier),
             ("redirect_uri", &redirect_url),
             ("resource", &resource),
@@ -128,19 +181,31 @@ impl SignIn {
         if token.scopes.is_empty() {
             token.scopes = scopes;
         }
-        Ok(Login { resource, token_url: authority.token.into(), client, token, refresh_token, since_ms: 0 })
+        Ok(Login {
+            resource,
+            token_url: authority.token.into(),
+            client,
+            token,
+            refresh_token,
+            since_ms: 0,
+        })
     }
 }
 
 impl Authority {
     fn first_method(&self, wanted: &[&'static str]) -> Option<&'static str> {
-        wanted.iter().copied().find(|method| self.client_methods.iter().any(|offered| offered == method))
+        wanted
+            .iter()
+            .copied()
+            .find(|method| self.client_methods.iter().any(|offered| offered == method))
     }
 
     async fn register(&self, redirect_url: &str) -> Result<Client> {
         let endpoint = self.registration.as_ref().ok_or(Error::NoRegistration)?;
         http::demand_secure(endpoint)?;
-        let method = self.first_method(&["none", BASIC, IN_BODY]).unwrap_or(BASIC);
+        let method = self
+            .first_method(&["none", BASIC, IN_BODY])
+            .unwrap_or(BASIC);
         let metadata = json!({
             "client_name": "evalfarm",
             "application_type": "native",
@@ -149,10 +214,16 @@ impl Authority {
             "response_types": ["code"],
             "token_endpoint_auth_method": method,
         });
-        let reply = http::send(Method::POST, endpoint, |request| request.json(&metadata)).await?.accepted(&[])?;
-        let method = reply.text("token_endpoint_auth_method").unwrap_or(method.to_owned());
+        let reply = http::send(Method::POST, endpoint, |request| request.json(&metadata))
+            .await?
+            .accepted(&[])?;
+        let method = reply
+            .text("token_endpoint_auth_method")
+            .unwrap_or(method.to_owned());
         Ok(Client {
-            id: reply.text("client_id").ok_or_else(|| reply.malformed("the registration has no client_id"))?,
+            id: reply
+                .text("client_id")
+                .ok_or_else(|| reply.malformed("the registration has no client_id"))?,
             secret: reply.text("client_secret").filter(|_| method != "none"),
             secret_in_body: Some(method == IN_BODY),
         })

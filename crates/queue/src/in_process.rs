@@ -60,25 +60,46 @@ impl Queue for InProcess {
         let lines = &mut *self.lines.lock();
         let first = lines.sent + 1;
         lines.sent += jobs.len() as u64;
-        lines.waiting.entry(lane.clone()).or_default().extend((first..).zip(jobs));
-        Ok(Mark { epoch: 0, sequence: lines.sent })
+        lines
+            .waiting
+            .entry(lane.clone())
+            .or_default()
+            .extend((first..).zip(jobs));
+        Ok(Mark {
+            epoch: 0,
+            sequence: lines.sent,
+        })
     }
 
     async fn handed_out(&self, lane: &Lane) -> Result<Mark> {
         let lines = self.lines.lock();
         let next = lines.waiting.get(lane).and_then(VecDeque::front);
-        Ok(Mark { epoch: 0, sequence: next.map_or(lines.sent, |(sequence, _)| sequence - 1) })
+        Ok(Mark {
+            epoch: 0,
+            sequence: next.map_or(lines.sent, |(sequence, _)| sequence - 1),
+        })
     }
 
     async fn withdraw(&self, run: u64) -> Result<()> {
-        self.lines.lock().waiting.values_mut().for_each(|line| line.retain(|(_, job)| job.of.run != run));
+        self.lines
+            .lock()
+            .waiting
+            .values_mut()
+            .for_each(|line| line.retain(|(_, job)| job.of.run != run));
         Ok(())
     }
 
     async fn reports(&self) -> Result<Reports> {
         let mut reports = Vec::new();
-        self.reports.lock().await.recv_many(&mut reports, CAPACITY).await;
-        Ok(Reports { reports, confirm: async {}.boxed() })
+        self.reports
+            .lock()
+            .await
+            .recv_many(&mut reports, CAPACITY)
+            .await;
+        Ok(Reports {
+            reports,
+            confirm: async {}.boxed(),
+        })
     }
 
     async fn lanes(&self) -> Result<Vec<Lane>> {
@@ -87,12 +108,20 @@ impl Queue for InProcess {
 
     async fn take(&self, lane: &Lane, most: usize) -> Result<Vec<Job>> {
         let mut lines = self.lines.lock();
-        let Some(line) = lines.waiting.get_mut(lane) else { return Ok(Vec::new()) };
-        Ok(line.drain(..most.min(line.len())).map(|(_, job)| job).collect())
+        let Some(line) = lines.waiting.get_mut(lane) else {
+            return Ok(Vec::new());
+        };
+        Ok(line
+            .drain(..most.min(line.len()))
+            .map(|(_, job)| job)
+            .collect())
     }
 
     async fn report(&self, report: &Report) -> Result<()> {
-        self.report.send(report.clone()).await.map_err(|_| Error::Disconnected)
+        self.report
+            .send(report.clone())
+            .await
+            .map_err(|_| Error::Disconnected)
     }
 
     async fn broadcast(&self, control: Control) {

@@ -14,18 +14,25 @@ use futures::stream::BoxStream;
 pub use crate::in_process::InProcess;
 pub use crate::jetstream::{JetStream, NatsSettings};
 pub use crate::message::{
-    Assignment, Class, Control, Demand, Held, Job, Lane, Presence, Report, RunRound, Shares, Signal, TokenRequest,
-    digest,
+    Assignment, Class, Control, Demand, Held, Job, Lane, Presence, Report, RunRound, Shares,
+    Signal, TokenRequest, digest,
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot connect to NATS: {0}. Check EVALFARM_NATS_URL and the NATS credentials and certificates")]
+    #[error(
+        "cannot connect to NATS: {0}. Check EVALFARM_NATS_URL and the NATS credentials and certificates"
+    )]
     Connect(async_nats::Error),
     #[error("NATS is not connected")]
     Disconnected,
-    #[error("NATS did not {action}: {cause}. Check that the server is up and has JetStream turned on")]
-    Request { action: &'static str, cause: async_nats::Error },
+    #[error(
+        "NATS did not {action}: {cause}. Check that the server is up and has JetStream turned on"
+    )]
+    Request {
+        action: &'static str,
+        cause: async_nats::Error,
+    },
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -71,7 +71,11 @@ pub enum Class {
 }
 
 impl Class {
-    const NAMES: [(Self, &str); 3] = [(Self::Again, "again"), (Self::Alone, "alone"), (Self::Normal, "normal")];
+    const NAMES: [(Self, &str); 3] = [
+        (Self::Again, "again"),
+        (Self::Alone, "alone"),
+        (Self::Normal, "normal"),
+    ];
 }
 
 /// A first-in, first-out line of one agent's jobs in one run. No run or model stands behind another.
@@ -93,17 +97,41 @@ pub fn digest(name: &str) -> Arc<str> {
 
 impl Lane {
     pub(crate) fn parse(name: &str) -> Option<Self> {
-        let [class, priority, run, agent, model, pool] = name.splitn(6, '-').collect::<Vec<_>>().try_into().ok()?;
+        let [class, priority, run, agent, model, pool] =
+            name.splitn(6, '-').collect::<Vec<_>>().try_into().ok()?;
         let (class, _) = Class::NAMES.into_iter().find(|&(_, name)| name == class)?;
-        let (priority, run, agent) = (Priority::named(priority)?, run.parse().ok()?, agent.parse().ok()?);
-        Some(Self { class, priority, run, agent, model: model.into(), pool: pool.into() })
+        let (priority, run, agent) = (
+            Priority::named(priority)?,
+            run.parse().ok()?,
+            agent.parse().ok()?,
+        );
+        Some(Self {
+            class,
+            priority,
+            run,
+            agent,
+            model: model.into(),
+            pool: pool.into(),
+        })
     }
 }
 
 impl fmt::Display for Lane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { class, priority, run, agent, model, pool } = self;
-        write!(f, "{}-{}-{run}-{agent}-{model}-{pool}", Class::NAMES[*class as usize].1, priority.name())
+        let Self {
+            class,
+            priority,
+            run,
+            agent,
+            model,
+            pool,
+        } = self;
+        write!(
+            f,
+            "{}-{}-{run}-{agent}-{model}-{pool}",
+            Class::NAMES[*class as usize].1,
+            priority.name()
+        )
     }
 }
 
@@ -160,7 +188,10 @@ pub enum Signal {
     Presence(Presence),
     Demand(Demand),
     Token(TokenRequest),
-    Answer { id: u64, answer: Result<Payload, String> },
+    Answer {
+        id: u64,
+        answer: Result<Payload, String>,
+    },
 }
 
 /// Asks for the access token of a stored sign-in.

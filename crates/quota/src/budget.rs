@@ -39,13 +39,23 @@ impl BudgetLease {
     /// A job does not begin on money that those under way will need: half-done jobs would be paid for twice.
     pub fn admit(&mut self, begins_job: bool) -> Result<(), Wait> {
         let claim = &mut self.claim;
-        let others = if begins_job { f64::from(claim.jobs_under_way) } else { 0.0 };
-        let kept = |unit: usize| others * claim.of_ended_jobs[unit] / f64::from(self.ended_jobs.max(1));
-        let is_rash = begins_job && claim.jobs_under_way >= FIRST_JOBS.saturating_mul(self.ended_jobs + 1);
+        let others = if begins_job {
+            f64::from(claim.jobs_under_way)
+        } else {
+            0.0
+        };
+        let kept =
+            |unit: usize| others * claim.of_ended_jobs[unit] / f64::from(self.ended_jobs.max(1));
+        let is_rash =
+            begins_job && claim.jobs_under_way >= FIRST_JOBS.saturating_mul(self.ended_jobs + 1);
         if is_rash || (0..2).any(|unit| claim.spent[unit] + kept(unit) >= claim.allowance[unit]) {
             return Err(Wait::ForChange);
         }
-        *(if begins_job { &mut claim.jobs_under_way } else { &mut claim.calls_in_flight }) += 1;
+        *(if begins_job {
+            &mut claim.jobs_under_way
+        } else {
+            &mut claim.calls_in_flight
+        }) += 1;
         Ok(())
     }
 
@@ -88,20 +98,32 @@ impl Budget {
 
     /// `is_current` when the worker has received every allowance that was sent to it.
     pub fn claim(&mut self, worker: &str, claim: BudgetClaim, is_current: bool) {
-        let new = || Lease { counted_before: claim.of_ended_jobs, granted: claim.allowance, ..Lease::default() };
+        let new = || Lease {
+            counted_before: claim.of_ended_jobs,
+            granted: claim.allowance,
+            ..Lease::default()
+        };
         let lease = self.leases.entry(worker.to_owned()).or_insert_with(new);
-        lease.most = [0, 1].map(|unit| claim.allowance[unit].max(if is_current { 0.0 } else { lease.most[unit] }));
+        lease.most = [0, 1]
+            .map(|unit| claim.allowance[unit].max(if is_current { 0.0 } else { lease.most[unit] }));
         (lease.claim, lease.has_left) = (claim, false);
     }
 
     /// What it spent still counts, and the rest of its slice is free again.
     pub fn leave(&mut self, worker: &str) {
-        self.leases.get_mut(worker).into_iter().for_each(|lease| lease.has_left = true);
+        self.leases
+            .get_mut(worker)
+            .into_iter()
+            .for_each(|lease| lease.has_left = true);
     }
 
     fn left(&self, unit: usize) -> f64 {
         self.funds[unit]
-            - self.leases.values().map(|lease| lease.claim.spent[unit] - lease.counted_before[unit]).sum::<f64>()
+            - self
+                .leases
+                .values()
+                .map(|lease| lease.claim.spent[unit] - lease.counted_before[unit])
+                .sum::<f64>()
     }
 
     fn present(&self) -> impl Iterator<Item = &Lease> {
@@ -110,7 +132,8 @@ impl Budget {
 
     /// Not before the calls in flight have ended, whose cost would otherwise go unrecorded.
     pub fn is_spent(&self) -> bool {
-        (0..2).any(|unit| self.left(unit) <= 0.0) && self.present().all(|lease| lease.claim.calls_in_flight == 0)
+        (0..2).any(|unit| self.left(unit) <= 0.0)
+            && self.present().all(|lease| lease.claim.calls_in_flight == 0)
     }
 
     /// Evens out the slices of the workers that need one, and gives the allowances that have changed.
@@ -119,22 +142,37 @@ impl Budget {
         let before: Vec<Amount> = self.leases.values().map(|lease| lease.granted).collect();
         for unit in 0..2 {
             let slice = |lease: &Lease, of: Amount| (of[unit] - lease.claim.spent[unit]).max(0.0);
-            let even = self.left(unit).max(0.0) / self.present().filter(|lease| is_busy(lease)).count().max(1) as f64;
-            let mut free = self.left(unit) - self.present().map(|lease| slice(lease, lease.most)).sum::<f64>();
+            let even = self.left(unit).max(0.0)
+                / self.present().filter(|lease| is_busy(lease)).count().max(1) as f64;
+            let mut free = self.left(unit)
+                - self
+                    .present()
+                    .map(|lease| slice(lease, lease.most))
+                    .sum::<f64>();
             let is_overdrawn = free < -1e-9 * self.funds[unit].abs();
             for lease in self.leases.values_mut().filter(|lease| !lease.has_left) {
-                let (held, target) = (slice(lease, lease.granted), if is_busy(lease) { even } else { 0.0 });
+                let (held, target) = (
+                    slice(lease, lease.granted),
+                    if is_busy(lease) { even } else { 0.0 },
+                );
                 let is_far_off = held > 1.5 * target || held < 0.5 * target;
                 if is_far_off || is_overdrawn {
                     let growth = (target - slice(lease, lease.most)).min(free).max(0.0);
                     free -= growth;
-                    lease.granted[unit] = lease.claim.spent[unit] + target.min(slice(lease, lease.most) + growth);
+                    lease.granted[unit] =
+                        lease.claim.spent[unit] + target.min(slice(lease, lease.most) + growth);
                     lease.most[unit] = lease.most[unit].max(lease.granted[unit]);
                 }
             }
         }
-        let changed = self.leases.iter().zip(before).filter(|((_, lease), before)| lease.granted != *before);
-        changed.map(|((worker, lease), _)| (worker.clone(), lease.granted)).collect()
+        let changed = self
+            .leases
+            .iter()
+            .zip(before)
+            .filter(|((_, lease), before)| lease.granted != *before);
+        changed
+            .map(|((worker, lease), _)| (worker.clone(), lease.granted))
+            .collect()
     }
 }
 
@@ -149,7 +187,8 @@ mod tests {
     fn a_budget_is_used_up_and_overshot_by_no_more_than_the_calls_in_flight() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (workers, slots, limit) = (random.usize(1..6), random.usize(1..8), random.f64() * 20.0);
+            let (workers, slots, limit) =
+                (random.usize(1..6), random.usize(1..8), random.f64() * 20.0);
             let mut budget = Budget::new([Some(limit + 1.0), None], [1.0, 0.0]);
             let mut budget_leases: Vec<(BudgetLease, Option<Amount>)> =
                 (0..workers).map(|_| Default::default()).collect();
@@ -157,20 +196,29 @@ mod tests {
             let mut steps = vec![vec![0; slots]; workers];
             for _ in 0..200_000 {
                 let (worker, slot) = (random.usize(..workers), random.usize(..slots));
-                let ((budget_lease, in_the_post), step) = (&mut budget_leases[worker], &mut steps[worker][slot]);
+                let ((budget_lease, in_the_post), step) =
+                    (&mut budget_leases[worker], &mut steps[worker][slot]);
                 match random.u8(..10) {
-                    0 => in_the_post.take().into_iter().for_each(|allowance| budget_lease.claim.allowance = allowance),
+                    0 => in_the_post
+                        .take()
+                        .into_iter()
+                        .for_each(|allowance| budget_lease.claim.allowance = allowance),
                     1 => {
                         budget.claim(
                             &worker.to_string(),
-                            BudgetClaim { calls_waiting: 1, ..budget_lease.claim },
+                            BudgetClaim {
+                                calls_waiting: 1,
+                                ..budget_lease.claim
+                            },
                             in_the_post.is_none(),
                         );
                         for (worker, allowance) in budget.rebalance() {
                             budget_leases[worker.parse::<usize>().unwrap()].1 = Some(allowance);
                         }
                     }
-                    _ if *step == 0 || *step % 2 == 1 => *step += u32::from(budget_lease.admit(*step == 0).is_ok()),
+                    _ if *step == 0 || *step % 2 == 1 => {
+                        *step += u32::from(budget_lease.admit(*step == 0).is_ok())
+                    }
                     _ => {
                         budget_lease.settle(CALL);
                         *step = (*step + 1) % 7;
@@ -183,7 +231,10 @@ mod tests {
                     break;
                 }
             }
-            let spent: f64 = budget_leases.iter().map(|(budget_lease, _)| budget_lease.claim.spent[0]).sum();
+            let spent: f64 = budget_leases
+                .iter()
+                .map(|(budget_lease, _)| budget_lease.claim.spent[0])
+                .sum();
             assert!(budget.is_spent(), "seed {seed}: {spent} of {limit}");
             assert!(
                 (limit..=limit + CALL[0] * (workers * slots) as f64).contains(&spent),

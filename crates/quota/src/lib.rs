@@ -27,7 +27,11 @@ pub use self::window::Window;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Resource {
     /// `credential` is 12 hex digits of a SHA-256 over the endpoint and the key.
-    Model { provider: Provider, model: Arc<str>, credential: Arc<str> },
+    Model {
+        provider: Provider,
+        model: Arc<str>,
+        credential: Arc<str>,
+    },
     /// A server's tool calls.
     Server { id: Arc<str> },
     /// The jobs that use a server at once.
@@ -37,14 +41,18 @@ pub enum Resource {
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Model { provider, model, .. } => write!(f, "{}:{model}", provider.name()),
+            Self::Model {
+                provider, model, ..
+            } => write!(f, "{}:{model}", provider.name()),
             Self::Server { id } | Self::Sessions { id } => write!(f, "server {id}"),
         }
     }
 }
 
 /// The most urgent first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Priority {
     High,
@@ -59,7 +67,11 @@ impl Priority {
 
     /// Someone is usually waiting for a small run.
     pub fn for_run_of(jobs: u64) -> Self {
-        if jobs <= Self::MAX_JOBS_OF_A_SMALL_RUN { Self::High } else { Self::Normal }
+        if jobs <= Self::MAX_JOBS_OF_A_SMALL_RUN {
+            Self::High
+        } else {
+            Self::Normal
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -67,7 +79,9 @@ impl Priority {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|priority| priority.name() == name)
+        Self::ALL
+            .into_iter()
+            .find(|priority| priority.name() == name)
     }
 
     /// Each priority gets nine times the share of the next, so none starves.
@@ -146,12 +160,19 @@ impl Rate {
     }
 
     pub fn add(&mut self, amount: f64, now: f64) {
-        *self = Self { value: (self.at(now) + amount).max(0.0), at: now };
+        *self = Self {
+            value: (self.at(now) + amount).max(0.0),
+            at: now,
+        };
     }
 }
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

@@ -70,10 +70,14 @@ impl Meter {
 
     pub fn grant(&mut self, grant: Grant, now: f64) {
         self.fill(now);
-        let was_open = self.claim.held.is_some_and(|held| held.rates == Rates::default());
+        let was_open = self
+            .claim
+            .held
+            .is_some_and(|held| held.rates == Rates::default());
         self.claim.held = Some(grant);
         if was_open && grant.burst > DEEP_BUCKET {
-            self.levels = std::array::from_fn(|unit| self.bucket(unit).map_or(0.0, |(_, capacity)| capacity));
+            self.levels =
+                std::array::from_fn(|unit| self.bucket(unit).map_or(0.0, |(_, capacity)| capacity));
         }
     }
 
@@ -81,7 +85,9 @@ impl Meter {
     fn bucket(&self, unit: usize) -> Option<(f64, f64)> {
         let grant = self.claim.held?;
         match (grant.rates[unit], self.pace) {
-            (Some(rate), _) => Some(rate * grant.fraction * HEADROOM).map(|rate| (rate, rate * grant.burst)),
+            (Some(rate), _) => {
+                Some(rate * grant.fraction * HEADROOM).map(|rate| (rate, rate * grant.burst))
+            }
             (None, Some((pace, _))) if unit == REQUESTS => Some((pace, 2.0 + pace * PACE_BURST)),
             (None, _) => None,
         }
@@ -91,14 +97,19 @@ impl Meter {
         let elapsed = (now - self.filled_at).max(0.0);
         self.filled_at += elapsed;
         for unit in 0..4 {
-            let filled = self.bucket(unit).map(|(rate, capacity)| (self.levels[unit] + rate * elapsed).min(capacity));
+            let filled = self
+                .bucket(unit)
+                .map(|(rate, capacity)| (self.levels[unit] + rate * elapsed).min(capacity));
             self.levels[unit] = filled.unwrap_or(0.0);
         }
     }
 
     pub fn admit(&mut self, estimated_tokens: u64, now: f64) -> Result<Reservation, Wait> {
         let grant = self.claim.held.ok_or(Wait::ForChange)?;
-        let mut most = grant.concurrency.into_iter().chain(self.window.as_ref().map(Window::size));
+        let mut most = grant
+            .concurrency
+            .into_iter()
+            .chain(self.window.as_ref().map(Window::size));
         if most.any(|most| self.claim.in_flight >= most) {
             return Err(Wait::ForChange);
         }
@@ -107,7 +118,9 @@ impl Meter {
         for unit in 0..4 {
             match self.bucket(unit) {
                 Some((rate, _)) if rate <= 0.0 => return Err(Wait::ForChange),
-                Some((rate, _)) if self.levels[unit] < -1e-9 => ready_at = ready_at.max(now - self.levels[unit] / rate),
+                Some((rate, _)) if self.levels[unit] < -1e-9 => {
+                    ready_at = ready_at.max(now - self.levels[unit] / rate)
+                }
                 _ => {}
             }
         }
@@ -115,13 +128,27 @@ impl Meter {
             return Err(Wait::Until(ready_at));
         }
         let estimate = estimated_tokens as f64;
-        let costs = std::array::from_fn(|unit| if unit == REQUESTS { 1.0 } else { estimate * self.calibration[unit] });
+        let costs = std::array::from_fn(|unit| {
+            if unit == REQUESTS {
+                1.0
+            } else {
+                estimate * self.calibration[unit]
+            }
+        });
         self.charge(costs, now);
-        self.pace.iter_mut().for_each(|(pace, step)| *pace = (*pace + *step).min(1e7));
+        self.pace
+            .iter_mut()
+            .for_each(|(pace, step)| *pace = (*pace + *step).min(1e7));
         self.claim.in_flight += 1;
         self.claim.admitted += 1;
-        self.window.iter_mut().for_each(|window| window.began(self.claim.in_flight));
-        Ok(Reservation { estimate, costs, at: now })
+        self.window
+            .iter_mut()
+            .for_each(|window| window.began(self.claim.in_flight));
+        Ok(Reservation {
+            estimate,
+            costs,
+            at: now,
+        })
     }
 
     fn charge(&mut self, costs: [f64; 4], now: f64) {
@@ -135,10 +162,19 @@ impl Meter {
     pub fn settle(&mut self, reservation: Reservation, seen: Seen, now: f64) -> bool {
         self.fill(now);
         if let Some(window) = &mut self.window {
-            window.ended(reservation.at, seen.took, seen.failed, self.claim.in_flight, now);
+            window.ended(
+                reservation.at,
+                seen.took,
+                seen.failed,
+                self.claim.in_flight,
+                now,
+            );
         }
-        let was_over =
-            self.claim.held.and_then(|grant| grant.concurrency).is_some_and(|most| self.claim.in_flight > most);
+        let was_over = self
+            .claim
+            .held
+            .and_then(|grant| grant.concurrency)
+            .is_some_and(|most| self.claim.in_flight > most);
         self.claim.in_flight -= 1;
         // Without a count the estimate stands, unless the call was refused before it cost any tokens.
         if let Some(usage) = seen.usage.or(seen.throttled.then(Usage::default)) {
@@ -149,7 +185,10 @@ impl Meter {
                 usage.output,
             ];
             let actual = [1.0, tokens[0] as f64, tokens[1] as f64, tokens[2] as f64];
-            self.charge(std::array::from_fn(|unit| actual[unit] - reservation.costs[unit]), now);
+            self.charge(
+                std::array::from_fn(|unit| actual[unit] - reservation.costs[unit]),
+                now,
+            );
             if seen.usage.is_some() && reservation.estimate > 0.0 {
                 for (ratio, actual) in self.calibration.iter_mut().zip(actual) {
                     *ratio += (actual / reservation.estimate - *ratio) / 8.0;
@@ -158,13 +197,19 @@ impl Meter {
         }
         if seen.throttled {
             self.claim.throttled += 1;
-            let pause = seen.retry_after.unwrap_or(PAUSE_WITHOUT_ADVICE).min(LONGEST_PAUSE);
+            let pause = seen
+                .retry_after
+                .unwrap_or(PAUSE_WITHOUT_ADVICE)
+                .min(LONGEST_PAUSE);
             self.paused_until = self.paused_until.max(now + pause);
             // Nothing is saved up meanwhile, or the pause would end in a burst of refusals.
-            (self.levels, self.filled_at) = (self.levels.map(|level| level.min(0.0)), self.paused_until);
+            (self.levels, self.filled_at) =
+                (self.levels.map(|level| level.min(0.0)), self.paused_until);
         } else if !seen.failed && seen.announced[REQUESTS].is_none() {
             let share = self.claim.held.map_or(1.0, |grant| grant.fraction);
-            self.pace.iter_mut().for_each(|pace| *pace = (pace.0.max(CONFIDENT_PACE * share), CONFIDENT_STEP));
+            self.pace
+                .iter_mut()
+                .for_each(|pace| *pace = (pace.0.max(CONFIDENT_PACE * share), CONFIDENT_STEP));
         }
         self.learn_from_headers(&seen) || seen.throttled || was_over
     }
@@ -173,9 +218,15 @@ impl Meter {
         if seen.announced == Rates::default() {
             return false;
         }
-        let left =
-            seen.announced.iter().zip(seen.remaining).filter_map(|(rate, left)| Some(left.unwrap_or(0.0) / (*rate)?));
-        self.claim.announced_burst = self.claim.announced_burst.max(left.fold(f64::MAX, f64::min));
+        let left = seen
+            .announced
+            .iter()
+            .zip(seen.remaining)
+            .filter_map(|(rate, left)| Some(left.unwrap_or(0.0) / (*rate)?));
+        self.claim.announced_burst = self
+            .claim
+            .announced_burst
+            .max(left.fold(f64::MAX, f64::min));
         std::mem::replace(&mut self.claim.announced, seen.announced) != seen.announced
     }
 
@@ -185,7 +236,10 @@ impl Meter {
 
     /// The caller adds what it knows of the calls that wait.
     pub fn claim(&self, now: f64) -> Claim {
-        Claim { used: self.used.map(|rate| rate.at(now)), ..self.claim.clone() }
+        Claim {
+            used: self.used.map(|rate| rate.at(now)),
+            ..self.claim.clone()
+        }
     }
 }
 
@@ -196,12 +250,26 @@ mod tests {
     fn granted(rates: Rates, concurrency: Option<u32>) -> Meter {
         let mut meter = Meter::new(false, None, 0.0);
         assert_eq!(meter.admit(0, 0.0).err(), Some(Wait::ForChange));
-        meter.grant(Grant { rates, fraction: 1.0, burst: 0.25, concurrency }, 0.0);
+        meter.grant(
+            Grant {
+                rates,
+                fraction: 1.0,
+                burst: 0.25,
+                concurrency,
+            },
+            0.0,
+        );
         meter
     }
 
     fn used(input: u64) -> Seen {
-        Seen { usage: Some(Usage { input, ..Usage::default() }), ..Seen::default() }
+        Seen {
+            usage: Some(Usage {
+                input,
+                ..Usage::default()
+            }),
+            ..Seen::default()
+        }
     }
 
     #[test]
@@ -218,7 +286,15 @@ mod tests {
         let mut meter = granted(Rates::default(), Some(1));
         let reservation = meter.admit(0, 0.0).unwrap();
         assert_eq!(meter.admit(0, 0.0).err(), Some(Wait::ForChange));
-        assert!(meter.settle(reservation, Seen { throttled: true, retry_after: Some(7.0), ..Seen::default() }, 1.0));
+        assert!(meter.settle(
+            reservation,
+            Seen {
+                throttled: true,
+                retry_after: Some(7.0),
+                ..Seen::default()
+            },
+            1.0
+        ));
         assert_eq!(meter.admit(0, 2.0).err(), Some(Wait::Until(8.0)));
         assert!(meter.admit(0, 8.0).is_ok());
     }
@@ -226,7 +302,15 @@ mod tests {
     #[test]
     fn what_a_provider_says_is_left_can_be_spent_at_once() {
         let mut meter = granted(Rates::default(), None);
-        meter.grant(Grant { rates: [Some(1.0), None, None, None], fraction: 1.0, burst: 30.0, concurrency: None }, 0.0);
+        meter.grant(
+            Grant {
+                rates: [Some(1.0), None, None, None],
+                fraction: 1.0,
+                burst: 30.0,
+                concurrency: None,
+            },
+            0.0,
+        );
         assert_eq!(std::iter::from_fn(|| meter.admit(0, 0.0).ok()).count(), 30);
     }
 }

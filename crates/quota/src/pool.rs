@@ -62,7 +62,9 @@ impl Pool {
             (member.most_fraction, member.most_calls) = (0.0, 0.0);
         }
         member.most_fraction = member.most_fraction.max(held.fraction);
-        member.most_calls = member.most_calls.max(held.concurrency.unwrap_or(0).max(claim.in_flight).into());
+        member.most_calls = member
+            .most_calls
+            .max(held.concurrency.unwrap_or(0).max(claim.in_flight).into());
         // What it saw under another leader is history.
         let before = if is_new { &claim } else { &member.claim };
         let refused = claim.throttled.saturating_sub(before.throttled);
@@ -74,7 +76,8 @@ impl Pool {
         // Calls that went out before the headers were known say nothing against them.
         let is_just_announced = self.announced_at.is_some_and(|at| now < at + SETTLING);
         if refused > 0 && !is_just_announced {
-            self.learner.refused(self.accepted, self.used()[REQUESTS], now);
+            self.learner
+                .refused(self.accepted, self.used()[REQUESTS], now);
         }
     }
 
@@ -95,29 +98,46 @@ impl Pool {
     }
 
     fn stated(&self, unit: usize) -> Option<f64> {
-        self.claims().map(|claim| claim.announced[unit]).fold(self.set.rates[unit], lower)
+        self.claims()
+            .map(|claim| claim.announced[unit])
+            .fold(self.set.rates[unit], lower)
     }
 
     fn rates(&self) -> Rates {
-        std::array::from_fn(|unit| lower(self.stated(unit), self.learner.rate().filter(|_| unit == REQUESTS)))
+        std::array::from_fn(|unit| {
+            lower(
+                self.stated(unit),
+                self.learner.rate().filter(|_| unit == REQUESTS),
+            )
+        })
     }
 
     /// The limit that holds calls back just now, in words.
     pub fn binding_limit(&self) -> Option<String> {
         self.claims().find(|claim| claim.waiting > 0)?;
         let in_flight: u32 = self.claims().map(|claim| claim.in_flight).sum();
-        if let Some(most) = self.set.concurrency.filter(|&most| in_flight * 4 >= most * 3) {
+        if let Some(most) = self
+            .set
+            .concurrency
+            .filter(|&most| in_flight * 4 >= most * 3)
+        {
             return Some(format!("{most} at once, as set"));
         }
         let (rates, used) = (self.rates(), self.used());
         let pressure = |unit: usize| used[unit] / rates[unit].unwrap_or(f64::MAX);
-        let unit = (0..4).filter(|&unit| rates[unit].is_some()).max_by(|&a, &b| pressure(a).total_cmp(&pressure(b)))?;
+        let unit = (0..4)
+            .filter(|&unit| rates[unit].is_some())
+            .max_by(|&a, &b| pressure(a).total_cmp(&pressure(b)))?;
         self.claims().find(|claim| claim.blocked > 0.5)?;
         // A learnt rate changes all the time, and a reason that keeps changing would flood a log.
         Some(match rates[unit] {
             rate if rate != self.stated(unit) => "a rate learnt from its refusals".to_owned(),
             rate => {
-                let source = if rate == self.set.rates[unit] { "as set" } else { "as its headers say" };
+                let source = if rate == self.set.rates[unit] {
+                    "as set"
+                } else {
+                    "as its headers say"
+                };
                 format!("{:.0} {} a minute, {source}", rate? * 60.0, UNITS[unit])
             }
         })
@@ -130,9 +150,16 @@ impl Pool {
             && self.used()[REQUESTS] > 0.5 * self.learner.rate().unwrap_or(0.0).floor();
         self.learner.tick(is_binding, self.stated(REQUESTS), now);
         let rates = self.rates();
-        let announced_burst = self.claims().map(|claim| claim.announced_burst / 2.0).fold(0.0, f64::max);
+        let announced_burst = self
+            .claims()
+            .map(|claim| claim.announced_burst / 2.0)
+            .fold(0.0, f64::max);
         let is_only_announced = self.learner.rate().is_none() && self.set.rates == Rates::default();
-        let burst = if is_only_announced { announced_burst.min(30.0).floor().max(MIN_BURST) } else { MIN_BURST };
+        let burst = if is_only_announced {
+            announced_burst.min(30.0).floor().max(MIN_BURST)
+        } else {
+            MIN_BURST
+        };
 
         self.aim_fractions(&rates);
         let targets: Vec<f64> = self.members.values().map(|member| member.target).collect();
@@ -144,7 +171,12 @@ impl Pool {
         let mut changed = Vec::new();
         for (place, (claimant, member)) in self.members.iter_mut().enumerate() {
             let concurrency = calls.as_ref().map(|calls| calls[place] as u32);
-            let grant = Grant { rates, fraction: fractions[place], burst, concurrency };
+            let grant = Grant {
+                rates,
+                fraction: fractions[place],
+                burst,
+                concurrency,
+            };
             if member.grant.is_none_or(|granted| differs(&granted, &grant)) {
                 member.grant = Some(grant);
                 changed.push((claimant.clone(), grant));
@@ -155,27 +187,58 @@ impl Pool {
 
     fn aim_fractions(&mut self, rates: &Rates) {
         let want = |claim: &Claim| {
-            let used =
-                rates.iter().zip(claim.used).filter_map(|(rate, used)| Some(used / (*rate)?)).fold(0.0, f64::max);
+            let used = rates
+                .iter()
+                .zip(claim.used)
+                .filter_map(|(rate, used)| Some(used / (*rate)?))
+                .fold(0.0, f64::max);
             let is_hungry = claim.blocked > 0.8 || (claim.waiting > 0 && used < IDLE_FRACTION);
-            let amount = if is_hungry { f64::INFINITY } else { 1.1 * used / (1.0 - claim.blocked) + IDLE_FRACTION };
-            Want { amount: if *rates == Rates::default() { 0.0 } else { amount }, priority: claim.priority }
+            let amount = if is_hungry {
+                f64::INFINITY
+            } else {
+                1.1 * used / (1.0 - claim.blocked) + IDLE_FRACTION
+            };
+            Want {
+                amount: if *rates == Rates::default() {
+                    0.0
+                } else {
+                    amount
+                },
+                priority: claim.priority,
+            }
         };
         let targets = divide(1.0, &self.claims().map(want).collect::<Vec<_>>());
-        let moved: f64 =
-            self.members.values().zip(&targets).map(|(member, target)| (member.target - target).abs()).sum();
+        let moved: f64 = self
+            .members
+            .values()
+            .zip(&targets)
+            .map(|(member, target)| (member.target - target).abs())
+            .sum();
         if moved > 2.0 * WORTH_MOVING || self.members.values().any(|member| member.target == 0.0) {
-            self.members.values_mut().zip(targets).for_each(|(member, target)| member.target = target);
+            self.members
+                .values_mut()
+                .zip(targets)
+                .for_each(|(member, target)| member.target = target);
         }
     }
 
     fn aim_calls(&mut self, most: u32, elapsed: f64) -> Vec<f64> {
-        let want = |claim: &Claim| Want { amount: (claim.in_flight + claim.waiting).into(), priority: claim.priority };
+        let want = |claim: &Claim| Want {
+            amount: (claim.in_flight + claim.waiting).into(),
+            priority: claim.priority,
+        };
         let fair = divide(most.into(), &self.claims().map(want).collect::<Vec<_>>());
-        let mut turns: Vec<_> =
-            self.members.values_mut().zip(fair.iter().map(|share| (share + 1e-9).fract())).collect();
+        let mut turns: Vec<_> = self
+            .members
+            .values_mut()
+            .zip(fair.iter().map(|share| (share + 1e-9).fract()))
+            .collect();
         let due = |(member, part): &(&mut Member, f64)| {
-            if *part < 1e-6 { f64::MIN } else { member.owed_calls + TURN * f64::from(member.has_turn) }
+            if *part < 1e-6 {
+                f64::MIN
+            } else {
+                member.owed_calls + TURN * f64::from(member.has_turn)
+            }
         };
         turns.sort_by(|a, b| due(b).total_cmp(&due(a)));
         let spare = turns.iter().map(|(_, part)| part).sum::<f64>().round() as usize;
@@ -191,8 +254,18 @@ impl Pool {
     }
 
     /// As much of each target as can be granted without the members together holding more than `whole`.
-    fn approach(&mut self, whole: f64, targets: &[f64], most: fn(&mut Member) -> &mut f64) -> Vec<f64> {
-        let mut free = whole - self.members.values_mut().map(|member| *most(member)).sum::<f64>();
+    fn approach(
+        &mut self,
+        whole: f64,
+        targets: &[f64],
+        most: fn(&mut Member) -> &mut f64,
+    ) -> Vec<f64> {
+        let mut free = whole
+            - self
+                .members
+                .values_mut()
+                .map(|member| *most(member))
+                .sum::<f64>();
         let step = |(member, &target): (&mut Member, &f64)| {
             let growth = (target - *most(member)).min(free).max(0.0);
             free -= growth;
@@ -205,7 +278,9 @@ impl Pool {
 
 /// A learnt rate creeps, and every step of it need not be sent.
 fn differs(granted: &Grant, grant: &Grant) -> bool {
-    let is_near = |(a, b): (&Option<f64>, &Option<f64>)| a.zip(*b).map_or(a == b, |(a, b)| (a - b).abs() < 0.002 * a);
+    let is_near = |(a, b): (&Option<f64>, &Option<f64>)| {
+        a.zip(*b).map_or(a == b, |(a, b)| (a - b).abs() < 0.002 * a)
+    };
     !granted.rates.iter().zip(&grant.rates).all(is_near)
         || (granted.fraction - grant.fraction).abs() > 1e-9
         || (granted.burst, granted.concurrency) != (grant.burst, grant.concurrency)

@@ -16,13 +16,18 @@ pub fn divide(whole: f64, wants: &[Want]) -> Vec<f64> {
     let mut open: Vec<usize> = (0..wants.len()).collect();
     while !open.is_empty() {
         let mut members = [0.0; 3];
-        open.iter().for_each(|&index| members[wants[index].priority as usize] += 1.0);
-        let weight = |index: usize| wants[index].priority.weight() / members[wants[index].priority as usize];
+        open.iter()
+            .for_each(|&index| members[wants[index].priority as usize] += 1.0);
+        let weight =
+            |index: usize| wants[index].priority.weight() / members[wants[index].priority as usize];
         let for_each_weight = left / open.iter().map(|&index| weight(index)).sum::<f64>();
-        let (content, hungry): (Vec<_>, Vec<_>) =
-            open.iter().partition(|&&index| wants[index].amount <= weight(index) * for_each_weight);
+        let (content, hungry): (Vec<_>, Vec<_>) = open
+            .iter()
+            .partition(|&&index| wants[index].amount <= weight(index) * for_each_weight);
         if content.is_empty() {
-            hungry.into_iter().for_each(|index| shares[index] = weight(index) * for_each_weight);
+            hungry
+                .into_iter()
+                .for_each(|index| shares[index] = weight(index) * for_each_weight);
             return shares;
         }
         for index in content {
@@ -31,7 +36,10 @@ pub fn divide(whole: f64, wants: &[Want]) -> Vec<f64> {
         }
         open = hungry;
     }
-    shares.iter().map(|share| share + left.max(0.0) / wants.len() as f64).collect()
+    shares
+        .iter()
+        .map(|share| share + left.max(0.0) / wants.len() as f64)
+        .collect()
 }
 
 #[cfg(test)]
@@ -42,8 +50,14 @@ mod tests {
 
     #[test]
     fn a_high_priority_gets_nine_tenths_however_many_it_is_up_against() {
-        let hungry = |priority| Want { amount: f64::INFINITY, priority };
-        let wants: Vec<_> = [hungry(Priority::High)].into_iter().chain([hungry(Priority::Normal); 10]).collect();
+        let hungry = |priority| Want {
+            amount: f64::INFINITY,
+            priority,
+        };
+        let wants: Vec<_> = [hungry(Priority::High)]
+            .into_iter()
+            .chain([hungry(Priority::Normal); 10])
+            .collect();
         let shares = divide(100.0, &wants);
         assert!((shares[0] - 90.0).abs() < 1e-9 && (shares[1] - 1.0).abs() < 1e-9);
     }

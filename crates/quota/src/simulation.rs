@@ -27,7 +27,10 @@ const WORLD: World = World {
     rate: 50.0,
     bucket: 1.0,
     announces: false,
-    set: Limits { rates: [None; 4], concurrency: None },
+    set: Limits {
+        rates: [None; 4],
+        concurrency: None,
+    },
     seconds: 60.0,
     turnover: f64::MAX,
 };
@@ -50,7 +53,9 @@ struct Outcome {
 /// Every worker always has a call waiting.
 fn simulate(world: World, seed: u64) -> Outcome {
     let mut random = fastrand::Rng::with_seed(seed);
-    let resource = Resource::Server { id: "provider".into() };
+    let resource = Resource::Server {
+        id: "provider".into(),
+    };
     let join = |now: f64, name: String| Worker {
         name,
         meter: Meter::new(true, None, now),
@@ -58,7 +63,9 @@ fn simulate(world: World, seed: u64) -> Outcome {
         grants: VecDeque::new(),
         claim_at: now,
     };
-    let mut workers: Vec<_> = (0..world.workers).map(|index| join(0.0, index.to_string())).collect();
+    let mut workers: Vec<_> = (0..world.workers)
+        .map(|index| join(0.0, index.to_string()))
+        .collect();
     let (mut pool, mut level) = (Pool::new(world.set), world.rate * world.bucket);
     let (mut accepted, mut refused, mut peak_in_flight) = (0.0, 0.0, 0);
     for step in 0..(world.seconds / STEP) as u64 {
@@ -75,9 +82,13 @@ fn simulate(world: World, seed: u64) -> Outcome {
                 worker.meter.grant(grant, now);
                 worker.claim_at = now;
             }
-            for (_, reservation, throttled) in worker.replies.extract_if(.., |(at, ..)| *at <= now) {
+            for (_, reservation, throttled) in worker.replies.extract_if(.., |(at, ..)| *at <= now)
+            {
                 let announced = [world.announces.then_some(world.rate), None, None, None];
-                let usage = (!throttled).then(|| Usage { input: TOKENS, ..Usage::default() });
+                let usage = (!throttled).then(|| Usage {
+                    input: TOKENS,
+                    ..Usage::default()
+                });
                 let seen = Seen {
                     throttled,
                     retry_after: Some(1.0),
@@ -94,18 +105,35 @@ fn simulate(world: World, seed: u64) -> Outcome {
                 && let Ok(reservation) = worker.meter.admit(TOKENS / 2, now)
             {
                 let throttled = level < 1.0;
-                *(if throttled { &mut refused } else { &mut accepted }) += 1.0;
+                *(if throttled {
+                    &mut refused
+                } else {
+                    &mut accepted
+                }) += 1.0;
                 level -= f64::from(!throttled);
                 worker.replies.push((
-                    now + if throttled { 0.004 } else { 0.15 + 0.3 * random.f64() },
+                    now + if throttled {
+                        0.004
+                    } else {
+                        0.15 + 0.3 * random.f64()
+                    },
                     reservation,
                     throttled,
                 ));
             }
             if worker.claim_at <= now {
                 worker.claim_at = now + 0.25;
-                let claim = Claim { waiting: 2, blocked: 1.0, ..worker.meter.claim(now) };
-                pool.claim((worker.name.clone(), resource.clone()), claim, worker.grants.is_empty(), now);
+                let claim = Claim {
+                    waiting: 2,
+                    blocked: 1.0,
+                    ..worker.meter.claim(now)
+                };
+                pool.claim(
+                    (worker.name.clone(), resource.clone()),
+                    claim,
+                    worker.grants.is_empty(),
+                    now,
+                );
                 for ((name, _), grant) in pool.rebalance(now) {
                     workers
                         .iter_mut()
@@ -115,10 +143,21 @@ fn simulate(world: World, seed: u64) -> Outcome {
             }
         }
         let held = workers.iter().filter_map(|worker| worker.meter.claim.held);
-        assert!(held.map(|grant| grant.fraction).sum::<f64>() < 1.0 + 1e-6, "seed {seed} at {now}");
-        peak_in_flight = workers.iter().map(|worker| worker.meter.in_flight()).sum::<u32>().max(peak_in_flight);
+        assert!(
+            held.map(|grant| grant.fraction).sum::<f64>() < 1.0 + 1e-6,
+            "seed {seed} at {now}"
+        );
+        peak_in_flight = workers
+            .iter()
+            .map(|worker| worker.meter.in_flight())
+            .sum::<u32>()
+            .max(peak_in_flight);
     }
-    let fewest_calls = workers.iter().map(|worker| worker.meter.claim.admitted).min().unwrap();
+    let fewest_calls = workers
+        .iter()
+        .map(|worker| worker.meter.claim.admitted)
+        .min()
+        .unwrap();
     Outcome {
         used: accepted / (world.rate * (world.seconds + world.bucket)),
         refused: refused / (accepted + refused),
@@ -130,38 +169,93 @@ fn simulate(world: World, seed: u64) -> Outcome {
 #[track_caller]
 fn assert_fills(world: World, least_used: f64, most_refused: f64) {
     for (seed, workers, turnover) in [(1, 1, f64::MAX), (2, 8, f64::MAX), (3, 8, 5.0)] {
-        let Outcome { used, refused, .. } = simulate(World { workers, turnover, ..world }, seed);
-        assert!(used >= least_used && refused < most_refused, "{workers} workers: {used} used, {refused} refused");
+        let Outcome { used, refused, .. } = simulate(
+            World {
+                workers,
+                turnover,
+                ..world
+            },
+            seed,
+        );
+        assert!(
+            used >= least_used && refused < most_refused,
+            "{workers} workers: {used} used, {refused} refused"
+        );
     }
 }
 
 #[test]
 fn a_limit_that_is_set_is_filled() {
     assert_fills(
-        World { set: Limits { rates: [Some(50.0), None, None, None], concurrency: None }, ..WORLD },
+        World {
+            set: Limits {
+                rates: [Some(50.0), None, None, None],
+                concurrency: None,
+            },
+            ..WORLD
+        },
         0.95,
         0.001,
     );
-    let tokens = Limits { rates: [None, Some(50.0 * TOKENS as f64), None, None], concurrency: None };
-    assert_fills(World { set: tokens, ..WORLD }, 0.95, 0.01);
+    let tokens = Limits {
+        rates: [None, Some(50.0 * TOKENS as f64), None, None],
+        concurrency: None,
+    };
+    assert_fills(
+        World {
+            set: tokens,
+            ..WORLD
+        },
+        0.95,
+        0.01,
+    );
 }
 
 #[test]
 fn a_limit_is_learnt_from_headers() {
-    assert_fills(World { announces: true, ..WORLD }, 0.95, 0.01);
+    assert_fills(
+        World {
+            announces: true,
+            ..WORLD
+        },
+        0.95,
+        0.01,
+    );
 }
 
 #[test]
 fn a_limit_is_learnt_from_refusals() {
     assert_fills(WORLD, 0.9, 0.03);
-    assert_fills(World { rate: 400.0, ..WORLD }, 0.9, 0.03);
-    assert_fills(World { rate: 5.0, bucket: 60.0, seconds: 300.0, ..WORLD }, 0.9, 0.06);
+    assert_fills(
+        World {
+            rate: 400.0,
+            ..WORLD
+        },
+        0.9,
+        0.03,
+    );
+    assert_fills(
+        World {
+            rate: 5.0,
+            bucket: 60.0,
+            seconds: 300.0,
+            ..WORLD
+        },
+        0.9,
+        0.06,
+    );
 }
 
 #[test]
 fn a_limit_that_is_set_too_high_is_corrected() {
     assert_fills(
-        World { set: Limits { rates: [Some(100.0), None, None, None], concurrency: None }, ..WORLD },
+        World {
+            set: Limits {
+                rates: [Some(100.0), None, None, None],
+                concurrency: None,
+            },
+            ..WORLD
+        },
         0.9,
         0.03,
     );
@@ -170,10 +264,25 @@ fn a_limit_that_is_set_too_high_is_corrected() {
 #[test]
 fn calls_at_once_never_pass_their_limit_and_every_worker_gets_turns() {
     for most in [1, 3, 20] {
-        let set = Limits { rates: Rates::default(), concurrency: Some(most) };
-        let outcome = simulate(World { workers: 8, rate: 1e6, set, ..WORLD }, 1);
+        let set = Limits {
+            rates: Rates::default(),
+            concurrency: Some(most),
+        };
+        let outcome = simulate(
+            World {
+                workers: 8,
+                rate: 1e6,
+                set,
+                ..WORLD
+            },
+            1,
+        );
         let possible = f64::from(most) * WORLD.seconds / 0.3;
         assert_eq!(outcome.peak_in_flight, most);
-        assert!(outcome.fewest_calls as f64 > possible / 8.0 / 2.0, "{} of {possible}", outcome.fewest_calls);
+        assert!(
+            outcome.fewest_calls as f64 > possible / 8.0 / 2.0,
+            "{} of {possible}",
+            outcome.fewest_calls
+        );
     }
 }

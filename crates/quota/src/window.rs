@@ -55,7 +55,11 @@ struct Level {
 impl Level {
     /// Whether the calls of the wider of two rounds queued. `None` when the loads were too alike to tell.
     fn queues_beside(self, other: Self) -> Option<bool> {
-        let (narrow, wide) = if self.load < other.load { (self, other) } else { (other, self) };
+        let (narrow, wide) = if self.load < other.load {
+            (self, other)
+        } else {
+            (other, self)
+        };
         let growth = wide.load / narrow.load;
         (growth >= OTHER_LOAD).then(|| wide.time > narrow.time * growth.powf(QUEUEING))
     }
@@ -68,7 +72,11 @@ impl Window {
 
     /// `most` bounds a server whose sessions are processes on this machine.
     pub fn for_server(most: Option<u32>) -> Self {
-        Self::new(if most.is_some() { 4 } else { 8 }, most.unwrap_or(u32::MAX), true)
+        Self::new(
+            if most.is_some() { 4 } else { 8 },
+            most.unwrap_or(u32::MAX),
+            true,
+        )
     }
 
     fn new(size: u32, most: u32, minds_failures: bool) -> Self {
@@ -94,7 +102,14 @@ impl Window {
         self.round.was_full |= in_flight >= self.size;
     }
 
-    pub(super) fn ended(&mut self, began: f64, took: Option<f64>, failed: bool, in_flight: u32, now: f64) {
+    pub(super) fn ended(
+        &mut self,
+        began: f64,
+        took: Option<f64>,
+        failed: bool,
+        in_flight: u32,
+        now: f64,
+    ) {
         if began < self.round.since {
             return;
         }
@@ -102,8 +117,12 @@ impl Window {
             self.cautious_rounds = CAUTIOUS_ROUNDS;
             return self.resize(self.size.min(in_flight) / 2, now);
         }
-        let Some(took) = took.filter(|_| !failed) else { return };
-        let Round { times, loads, held, .. } = &mut self.round;
+        let Some(took) = took.filter(|_| !failed) else {
+            return;
+        };
+        let Round {
+            times, loads, held, ..
+        } = &mut self.round;
         times.push(took);
         *loads += f64::from(in_flight);
         *held += now - began;
@@ -124,7 +143,8 @@ impl Window {
         let last = self.last.replace(level);
         let queues = last.and_then(|last| level.queues_beside(last));
         let halved = (self.size / 2).max(self.first_size.min(self.size));
-        let narrowing_did_not_help = queues == Some(false) && last.is_some_and(|last| last.load > level.load);
+        let narrowing_did_not_help =
+            queues == Some(false) && last.is_some_and(|last| last.load > level.load);
         if queues == Some(true) && is_slower_than(self.quickest) {
             return halved;
         } else if is_slower_than(self.baseline) {
@@ -134,13 +154,21 @@ impl Window {
             // The calls are slow by themselves.
             self.baseline = level.time;
         }
-        let growth = if self.cautious_rounds > 0 { 1 } else { self.size };
-        self.size.saturating_add(if self.round.was_full { growth } else { 0 })
+        let growth = if self.cautious_rounds > 0 {
+            1
+        } else {
+            self.size
+        };
+        self.size
+            .saturating_add(if self.round.was_full { growth } else { 0 })
     }
 
     fn resize(&mut self, size: u32, now: f64) {
         self.size = size.clamp(1, self.most);
-        self.round = Round { since: now, ..Round::default() };
+        self.round = Round {
+            since: now,
+            ..Round::default()
+        };
     }
 }
 
@@ -154,13 +182,23 @@ mod tests {
     }
 
     /// Each place is held for its call and for the model's seconds.
-    fn sizes_with_model(mut window: Window, model: f64, mut call: impl FnMut(u32, u32) -> Option<f64>) -> Vec<u32> {
+    fn sizes_with_model(
+        mut window: Window,
+        model: f64,
+        mut call: impl FnMut(u32, u32) -> Option<f64>,
+    ) -> Vec<u32> {
         let fill = |round| {
             let (size, now) = (window.size().min(1000), 1000.0 * f64::from(round));
             window.began(size);
             for _ in 0..size {
                 let took = call(round, size);
-                window.ended(now, took, took.is_none(), size, now + took.unwrap_or(0.0) + model);
+                window.ended(
+                    now,
+                    took,
+                    took.is_none(),
+                    size,
+                    now + took.unwrap_or(0.0) + model,
+                );
             }
             size
         };
@@ -171,15 +209,26 @@ mod tests {
     fn it_opens_wide_for_calls_that_vary_but_do_not_queue() {
         for seed in 0..50 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let slower_later = |round, _| Some(-random.f64().ln() * if round < 3 { 1.0 } else { 5.0 });
-            assert!(sizes(Window::for_model(), slower_later)[40..].iter().all(|&size| size >= 500), "seed {seed}");
+            let slower_later =
+                |round, _| Some(-random.f64().ln() * if round < 3 { 1.0 } else { 5.0 });
+            assert!(
+                sizes(Window::for_model(), slower_later)[40..]
+                    .iter()
+                    .all(|&size| size >= 500),
+                "seed {seed}"
+            );
         }
     }
 
     #[test]
     fn it_stays_near_what_a_server_that_queues_can_do() {
-        let sizes = sizes(Window::for_server(None), |_, load| Some(0.2 * (f64::from(load) / 10.0).max(1.0)));
-        assert!(sizes[5..].iter().all(|size| (10..=32).contains(size)), "{sizes:?}");
+        let sizes = sizes(Window::for_server(None), |_, load| {
+            Some(0.2 * (f64::from(load) / 10.0).max(1.0))
+        });
+        assert!(
+            sizes[5..].iter().all(|size| (10..=32).contains(size)),
+            "{sizes:?}"
+        );
     }
 
     #[test]
@@ -189,27 +238,49 @@ mod tests {
             let speeds: Vec<_> = (0..60).map(|_| 500.0 + 1000.0 * random.f64()).collect();
             let busy = |round, load| Some(f64::from(load) / speeds[round as usize]);
             let sizes = sizes_with_model(Window::for_server(None), 0.0, busy);
-            assert!(sizes.iter().sum::<u32>() / 60 <= 100, "seed {seed}: {sizes:?}");
+            assert!(
+                sizes.iter().sum::<u32>() / 60 <= 100,
+                "seed {seed}: {sizes:?}"
+            );
         }
     }
 
     #[test]
     fn a_small_delay_is_borne_when_jobs_mostly_wait_for_their_model() {
         let in_bursts = |_, load| Some(f64::from(load) / 25_000.0);
-        assert_eq!(sizes_with_model(Window::for_server(None), 2.0, in_bursts)[10..], [1000; 50]);
+        assert_eq!(
+            sizes_with_model(Window::for_server(None), 2.0, in_bursts)[10..],
+            [1000; 50]
+        );
     }
 
     #[test]
     fn it_is_soon_wide_again_after_a_bad_spell() {
-        let stalling = |round: u32, _| Some(if (10..20).contains(&round) { f64::from(1 + round % 2) } else { 0.003 });
+        let stalling = |round: u32, _| {
+            Some(if (10..20).contains(&round) {
+                f64::from(1 + round % 2)
+            } else {
+                0.003
+            })
+        };
         assert!(sizes(Window::for_server(None), stalling)[24] >= 100);
-        assert!(sizes(Window::for_server(None), |round, _| (!(10..20).contains(&round)).then_some(0.003))[50] >= 100);
+        assert!(
+            sizes(Window::for_server(None), |round, _| (!(10..20)
+                .contains(&round))
+            .then_some(0.003))[50]
+                >= 100
+        );
     }
 
     #[test]
     fn it_stays_under_what_makes_a_server_fail_and_under_its_bound() {
-        let failing = sizes(Window::for_server(None), |_, load| (load <= 3).then_some(0.1));
+        let failing = sizes(Window::for_server(None), |_, load| {
+            (load <= 3).then_some(0.1)
+        });
         assert!(failing[2..].iter().all(|&size| size <= 4), "{failing:?}");
-        assert_eq!(sizes(Window::for_server(Some(12)), |_, _| Some(0.1)).last(), Some(&12));
+        assert_eq!(
+            sizes(Window::for_server(Some(12)), |_, _| Some(0.1)).last(),
+            Some(&12)
+        );
     }
 }

@@ -22,7 +22,11 @@ const UNKNOWN: &str = "-";
 
 /// Rounds neither to 0% nor to 100% unless it is exact.
 pub fn percent(share: f64) -> String {
-    let shown = if share > 0.0 && share < 1.0 { (share * 100.0).clamp(0.1, 99.9) } else { share * 100.0 };
+    let shown = if share > 0.0 && share < 1.0 {
+        (share * 100.0).clamp(0.1, 99.9)
+    } else {
+        share * 100.0
+    };
     format!("{shown:.1}%")
 }
 
@@ -36,7 +40,9 @@ pub fn interval(rate: Option<Interval>) -> String {
 
 /// Such as `3/5`.
 pub fn trials(trials: Option<Trials>) -> String {
-    trials.map(|trials| format!("{}/{}", trials.passed, trials.scored)).unwrap_or_default()
+    trials
+        .map(|trials| format!("{}/{}", trials.passed, trials.scored))
+        .unwrap_or_default()
 }
 
 /// A name of the service's, such as `no_regression`.
@@ -49,7 +55,11 @@ pub fn count(number: u64) -> String {
 }
 
 pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        count(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 pub fn duration(ms: u64) -> String {
@@ -81,7 +91,10 @@ pub fn cost(spend: Option<Spend>) -> String {
 
 /// Under [`AGENT_COLUMNS`].
 pub fn agent_cells(agent: &AgentSummary) -> [String; 11] {
-    let (jobs, spend) = (agent.jobs.unwrap_or_default(), agent.spend.unwrap_or_default());
+    let (jobs, spend) = (
+        agent.jobs.unwrap_or_default(),
+        agent.spend.unwrap_or_default(),
+    );
     let tokens = |tokens| match (tokens, spend.calls_without_usage) {
         _ if agent.spend.is_none() => "unknown".to_owned(),
         (_, 0) => count(tokens),
@@ -106,9 +119,17 @@ pub fn agent_cells(agent: &AgentSummary) -> [String; 11] {
 /// Such as `1.2 s, 840 tokens in, 20 out, end_turn`.
 pub fn model_call(call: &ModelCall) -> String {
     let tokens = call.usage.map_or("tokens unknown".to_owned(), |usage| {
-        format!("{} tokens in, {} out", count(usage.input), count(usage.output))
+        format!(
+            "{} tokens in, {} out",
+            count(usage.input),
+            count(usage.output)
+        )
     });
-    format!("{}, {tokens}, {}", duration(call.duration_ms as u64), call.finish_reason)
+    format!(
+        "{}, {tokens}, {}",
+        duration(call.duration_ms as u64),
+        call.finish_reason
+    )
 }
 
 pub fn session(session: &Session) -> String {
@@ -116,16 +137,32 @@ pub fn session(session: &Session) -> String {
     if session.tools_changed {
         return format!("its tools have changed: now {tools}");
     }
-    let withheld = if session.instructions_withheld { ", instructions withheld" } else { "" };
-    format!("{} {}, MCP {}, {tools}{withheld}", session.server_name, session.server_version, session.protocol)
+    let withheld = if session.instructions_withheld {
+        ", instructions withheld"
+    } else {
+        ""
+    };
+    format!(
+        "{} {}, MCP {}, {tools}{withheld}",
+        session.server_name, session.server_version, session.protocol
+    )
 }
 
 /// Such as `38 passed, 2 failed`.
 pub fn outcomes(jobs: Counts) -> String {
-    let others =
-        [(jobs.failed, "failed"), (jobs.errored, "errored"), (jobs.cancelled, "cancelled"), (jobs.open, "open")];
-    let shown = [(jobs.passed, "passed")].into_iter().chain(others.into_iter().filter(|&(jobs, _)| jobs > 0));
-    shown.map(|(jobs, outcome)| format!("{} {outcome}", count(jobs))).collect::<Vec<_>>().join(", ")
+    let others = [
+        (jobs.failed, "failed"),
+        (jobs.errored, "errored"),
+        (jobs.cancelled, "cancelled"),
+        (jobs.open, "open"),
+    ];
+    let shown = [(jobs.passed, "passed")]
+        .into_iter()
+        .chain(others.into_iter().filter(|&(jobs, _)| jobs > 0));
+    shown
+        .map(|(jobs, outcome)| format!("{} {outcome}", count(jobs)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// The eval's name, below its suite.
@@ -134,7 +171,11 @@ pub fn full_name(run: &Run) -> String {
 }
 
 pub fn suite_and_name(suite: &str, name: &str) -> String {
-    if suite.is_empty() { name.to_owned() } else { format!("{suite}/{name}") }
+    if suite.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{suite}/{name}")
+    }
 }
 
 /// The verdict, and the state unless the run simply completed.
@@ -148,7 +189,10 @@ pub fn standing(run: &Run) -> String {
 
 /// A regrade reads the same traces again, so only its judge's errors can pass.
 pub fn retry_may_help(run: &Run) -> bool {
-    let mut examples = run.top_failures.iter().filter_map(|group| group.example.as_ref());
+    let mut examples = run
+        .top_failures
+        .iter()
+        .filter_map(|group| group.example.as_ref());
     run.kind != "regrade" || examples.any(|job| job.error_source == "judge")
 }
 
@@ -160,7 +204,10 @@ pub fn verdict_remarks(run: &Run) -> impl Iterator<Item = String> {
         } else {
             format!(": {}", run.must_pass_cases.join(", "))
         };
-        format!("{} that must pass failed{cases}.", counted(run.must_pass_failed, "job"))
+        format!(
+            "{} that must pass failed{cases}.",
+            counted(run.must_pass_failed, "job")
+        )
     });
     let history = run.history_run.filter(|_| !run.is_accepted).map(|good| match run.stands_regressed() {
         true => format!("It is a regression from run {good}, the last good run of this eval."),
@@ -171,7 +218,11 @@ pub fn verdict_remarks(run: &Run) -> impl Iterator<Item = String> {
 
 /// All of the run's jobs in a few words, and why it was cut short, if it was.
 pub fn totals(run: &Run) -> String {
-    let mut line = format!("{}: {}.", counted(run.counts().planned, "job"), outcomes(run.counts()));
+    let mut line = format!(
+        "{}: {}.",
+        counted(run.counts().planned, "job"),
+        outcomes(run.counts())
+    );
     if let Some(parent) = run.parent_run {
         line += &format!(" It is a {} of run {parent}.", run.kind);
     }
@@ -198,6 +249,9 @@ mod tests {
 
     #[test]
     fn one_failure_in_a_million_is_not_shown_as_perfect() {
-        assert_eq!([0.0, 0.000_001, 0.5, 0.999_999, 1.0].map(percent), ["0.0%", "0.1%", "50.0%", "99.9%", "100.0%"]);
+        assert_eq!(
+            [0.0, 0.000_001, 0.5, 0.999_999, 1.0].map(percent),
+            ["0.0%", "0.1%", "50.0%", "99.9%", "100.0%"]
+        );
     }
 }

@@ -6,7 +6,8 @@ use crate::page::{Block, Page};
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
-        let starts_link = text[at..].starts_with("://") || (c == '.' && text[..at].ends_with("www"));
+        let starts_link =
+            text[at..].starts_with("://") || (c == '.' && text[..at].ends_with("www"));
         match c {
             '\n' | '\r' => escaped.push(' '),
             '@' => escaped.push_str("@\u{200b}"),
@@ -26,8 +27,14 @@ impl Page {
             Block::Text(text) => format!("{}\n", escape(text)),
             Block::Table { columns, rows } => {
                 let head = line(columns.iter().map(|column| escape(column)).collect());
-                let rows = rows.iter().map(|row| line(row.iter().map(|cell| escape(cell)).collect()));
-                format!("{head}|{}\n{}", "---|".repeat(columns.len()), rows.collect::<String>())
+                let rows = rows
+                    .iter()
+                    .map(|row| line(row.iter().map(|cell| escape(cell)).collect()));
+                format!(
+                    "{head}|{}\n{}",
+                    "---|".repeat(columns.len()),
+                    rows.collect::<String>()
+                )
             }
         };
         self.0.iter().map(block).collect::<Vec<_>>().join("\n")
@@ -40,6 +47,9 @@ mod tests {
 
     #[test]
     fn model_text_stays_text() {
-        assert_eq!(escape("a|b\n![x](http://y) <b>"), r"a\|b \!\[x\](http\://y) \<b\>");
+        assert_eq!(
+            escape("a|b\n![x](http://y) <b>"),
+            r"a\|b \!\[x\](http\://y) \<b\>"
+        );
     }
 }

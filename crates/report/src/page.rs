@@ -4,7 +4,10 @@ pub enum Block {
     Title(String),
     Heading(String),
     Text(String),
-    Table { columns: Vec<&'static str>, rows: Vec<Vec<String>> },
+    Table {
+        columns: Vec<&'static str>,
+        rows: Vec<Vec<String>>,
+    },
 }
 
 /// All of its text is plain. Each way of writing it escapes what it must.
@@ -32,16 +35,23 @@ impl Page {
         rows: impl IntoIterator<Item = [String; N]>,
     ) {
         let rows: Vec<_> = rows.into_iter().collect();
-        let used: Vec<_> = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+        let used: Vec<_> = (0..N)
+            .filter(|&column| rows.iter().any(|row| !row[column].is_empty()))
+            .collect();
         if used.is_empty() {
             return;
         }
-        self.0.extend((!heading.is_empty()).then(|| Block::Heading(heading.to_owned())));
+        self.0
+            .extend((!heading.is_empty()).then(|| Block::Heading(heading.to_owned())));
         self.0.push(Block::Table {
             columns: used.iter().map(|&column| columns[column]).collect(),
             rows: rows
                 .into_iter()
-                .map(|mut row| used.iter().map(|&column| std::mem::take(&mut row[column])).collect())
+                .map(|mut row| {
+                    used.iter()
+                        .map(|&column| std::mem::take(&mut row[column]))
+                        .collect()
+                })
                 .collect(),
         });
     }

@@ -2,7 +2,9 @@
 
 use base64::Engine;
 use evalfarm_proto::client::Client;
-use evalfarm_proto::{AgentDetail, CaseGrid, JobResult, ListCasesRequest, ListResultsRequest, Run, RunRequest};
+use evalfarm_proto::{
+    AgentDetail, CaseGrid, JobResult, ListCasesRequest, ListResultsRequest, Run, RunRequest,
+};
 use maud::{PreEscaped, html};
 use sha2::{Digest, Sha256};
 use tonic::Status;
@@ -27,29 +29,63 @@ pub struct Report {
 
 impl Report {
     pub async fn of_run(mut client: Client, run_id: u64) -> Result<Self, Status> {
-        let summary = client.get_run_summary(RunRequest { run_id }).await?.into_inner();
+        let summary = client
+            .get_run_summary(RunRequest { run_id })
+            .await?
+            .into_inner();
         let run = summary.run.unwrap_or_default();
-        let only_not_passed = run.cases > CASES.into() && run.counts().failed + run.counts().errored > 0;
-        let cases = ListCasesRequest { run_id, limit: CASES, only_not_passed, ..Default::default() };
+        let only_not_passed =
+            run.cases > CASES.into() && run.counts().failed + run.counts().errored > 0;
+        let cases = ListCasesRequest {
+            run_id,
+            limit: CASES,
+            only_not_passed,
+            ..Default::default()
+        };
         let (grid, mut not_passed) = (client.list_cases(cases).await?.into_inner(), Vec::new());
         for outcome in ["failed", "errored"] {
-            let request = ListResultsRequest { run_id, outcome: outcome.to_owned(), limit: JOBS, ..Default::default() };
+            let request = ListResultsRequest {
+                run_id,
+                outcome: outcome.to_owned(),
+                limit: JOBS,
+                ..Default::default()
+            };
             not_passed.extend(client.list_results(request).await?.into_inner().results);
         }
-        Ok(Self { run, details: summary.agents, grid, not_passed })
+        Ok(Self {
+            run,
+            details: summary.agents,
+            grid,
+            not_passed,
+        })
     }
 
     /// From what a `results.json` holds.
     pub fn of_results(run: Run, mut not_passed: Vec<JobResult>) -> Self {
         not_passed.truncate(2 * JOBS as usize);
-        Self { run, not_passed, ..Self::default() }
+        Self {
+            run,
+            not_passed,
+            ..Self::default()
+        }
     }
 
     pub fn html(&self) -> String {
-        let (Self { run, details, grid, not_passed }, links) = (self, Links::Off);
+        let (
+            Self {
+                run,
+                details,
+                grid,
+                not_passed,
+            },
+            links,
+        ) = (self, Links::Off);
         // A run read from MCPLab's files has only a name.
-        let title =
-            if run.id == 0 { format!("Run {}", run.name) } else { format!("Run {}, {}", run.id, full_name(run)) };
+        let title = if run.id == 0 {
+            format!("Run {}", run.name)
+        } else {
+            format!("Run {}, {}", run.id, full_name(run))
+        };
         let style_hash = base64::engine::general_purpose::STANDARD.encode(Sha256::digest(STYLE));
         let cases = html! { (heat_map(run.id, run.repeats, grid, links)) (more(grid.cases.len(), run.cases)) };
         let jobs = html! {

@@ -39,9 +39,12 @@ fn ratio(part: f64, whole: u64) -> Option<f64> {
 
 fn job_entry(transcript: &Transcript, result: &JobResult, tools: &[&str]) -> Value {
     let mut tool_usage: BTreeMap<&str, u64> = BTreeMap::new();
-    tools.iter().for_each(|tool| *tool_usage.entry(tool).or_default() += 1);
-    let reason =
-        |check: &evalfarm_model::result::CheckResult| format!("expected {}; actual: {}", check.expected, check.actual);
+    tools
+        .iter()
+        .for_each(|tool| *tool_usage.entry(tool).or_default() += 1);
+    let reason = |check: &evalfarm_model::result::CheckResult| {
+        format!("expected {}; actual: {}", check.expected, check.actual)
+    };
     let failed = result.grade.checks.iter().filter(|check| !check.passed);
     let checks = result.grade.checks.iter().map(|check| {
         let status = if check.passed { "passed" } else { "failed" };
@@ -80,7 +83,15 @@ fn job_entry(transcript: &Transcript, result: &JobResult, tools: &[&str]) -> Val
 impl<W: Write> ResultsJson<W> {
     pub fn new(mut out: W) -> io::Result<Self> {
         write!(out, "{{\"version\":{RESULTS_VERSION},\"scenarios\":[")?;
-        Ok(Self { out, pair: None, pairs: 0, jobs: 0, tool_calls: 0, tool_ms: 0.0, server_versions: BTreeMap::new() })
+        Ok(Self {
+            out,
+            pair: None,
+            pairs: 0,
+            jobs: 0,
+            tool_calls: 0,
+            tool_ms: 0.0,
+            server_versions: BTreeMap::new(),
+        })
     }
 
     /// Writes an object's members without its braces.
@@ -90,31 +101,52 @@ impl<W: Write> ResultsJson<W> {
     }
 
     pub fn add(&mut self, events: &[Event], result: &JobResult) -> io::Result<()> {
-        let mut pair = match self.pair.take_if(|pair| pair.case == result.case && pair.agent == result.agent) {
+        let mut pair = match self
+            .pair
+            .take_if(|pair| pair.case == result.case && pair.agent == result.agent)
+        {
             Some(pair) => self.out.write_all(b",\n").map(|()| pair)?,
             None => self.begin_pair(events, result)?,
         };
         let transcript = Transcript::of(events);
-        let tools: Vec<&str> = transcript.tool_calls.iter().map(|call| &*call.tool).collect();
+        let tools: Vec<&str> = transcript
+            .tool_calls
+            .iter()
+            .map(|call| &*call.tool)
+            .collect();
         serde_json::to_writer(&mut self.out, &job_entry(&transcript, result, &tools))?;
 
         pair.passed += u64::from(result.outcome == Outcome::Passed);
         pair.scored += u64::from(result.outcome.is_scored());
         *pair.sequences.entry(json!(tools).to_string()).or_default() += 1;
-        tools.iter().for_each(|&tool| *pair.tool_usage.entry(tool.to_owned()).or_default() += 1);
+        tools
+            .iter()
+            .for_each(|&tool| *pair.tool_usage.entry(tool.to_owned()).or_default() += 1);
         for (name, value) in &result.grade.extracted {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            *pair.extracted.entry(name.clone()).or_default().entry(text).or_default() += 1;
+            let text = value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned);
+            *pair
+                .extracted
+                .entry(name.clone())
+                .or_default()
+                .entry(text)
+                .or_default() += 1;
         }
         transcript.answer.clone_into(&mut pair.last_answer);
         self.pair = Some(pair);
 
         self.jobs += 1;
         self.tool_calls += tools.len() as u64;
-        self.tool_ms += transcript.tool_calls.iter().map(|call| call.duration_ms).sum::<f64>();
+        self.tool_ms += transcript
+            .tool_calls
+            .iter()
+            .map(|call| call.duration_ms)
+            .sum::<f64>();
         for event in events {
             if let Event::Session(session) = event {
-                self.server_versions.insert(session.server.clone(), session.server_version.clone());
+                self.server_versions
+                    .insert(session.server.clone(), session.server_version.clone());
             }
         }
         Ok(())
@@ -122,19 +154,32 @@ impl<W: Write> ResultsJson<W> {
 
     fn begin_pair(&mut self, events: &[Event], result: &JobResult) -> io::Result<Pair> {
         self.end_pair()?;
-        self.out.write_all(if self.pairs == 0 { b"\n{" } else { b",\n{" })?;
+        self.out
+            .write_all(if self.pairs == 0 { b"\n{" } else { b",\n{" })?;
         self.pairs += 1;
-        let start = events.first().and_then(|event| if let Event::Start(start) = event { Some(start) } else { None });
+        let start = events.first().and_then(|event| {
+            if let Event::Start(start) = event {
+                Some(start)
+            } else {
+                None
+            }
+        });
         let (provider, model) = start.map(|start| (start.provider, &start.model)).unzip();
         self.members(
             json!({ "scenario_id": result.case, "agent": result.agent, "provider": provider, "model": model, "answered_by": result.answered_by }),
         )?;
         self.out.write_all(b",\"runs\":[\n")?;
-        Ok(Pair { case: result.case.clone(), agent: result.agent.clone(), ..Pair::default() })
+        Ok(Pair {
+            case: result.case.clone(),
+            agent: result.agent.clone(),
+            ..Pair::default()
+        })
     }
 
     fn end_pair(&mut self) -> io::Result<()> {
-        let Some(pair) = self.pair.take() else { return Ok(()) };
+        let Some(pair) = self.pair.take() else {
+            return Ok(());
+        };
         self.out.write_all(b"\n],")?;
         self.members(json!({
             "pass_rate": ratio(pair.passed as f64, pair.scored),

@@ -13,7 +13,12 @@ pub enum Step<'a> {
 
 /// Those of the last attempt.
 pub fn steps(events: &[Event]) -> Vec<Step<'_>> {
-    let Transcript { prompt, answer, tool_calls, .. } = Transcript::of(events);
+    let Transcript {
+        prompt,
+        answer,
+        tool_calls,
+        ..
+    } = Transcript::of(events);
     [Step::Prompt(prompt)]
         .into_iter()
         .chain(tool_calls.into_iter().map(Step::Call))
@@ -32,13 +37,17 @@ pub fn difference(a: Option<Step>, b: Option<Step>) -> Option<&'static str> {
     match (a, b) {
         (Some(Step::Prompt(a)), Some(Step::Prompt(b))) => (a != b).then_some("the prompts differ"),
         (Some(Step::Answer(a)), Some(Step::Answer(b))) => (a != b).then_some("the answers differ"),
-        (Some(Step::Call(a)), Some(Step::Call(b))) if a.tool != b.tool => Some("they call different tools"),
-        (Some(Step::Call(a)), Some(Step::Call(b))) if !is_same_json(a.arguments.get(), b.arguments.get()) => {
+        (Some(Step::Call(a)), Some(Step::Call(b))) if a.tool != b.tool => {
+            Some("they call different tools")
+        }
+        (Some(Step::Call(a)), Some(Step::Call(b)))
+            if !is_same_json(a.arguments.get(), b.arguments.get()) =>
+        {
             Some("the same tool is given other arguments")
         }
-        (Some(Step::Call(a)), Some(Step::Call(b))) => {
-            (a.is_error != b.is_error || !is_same_json(&a.text, &b.text)).then_some("the same call gets another result")
-        }
+        (Some(Step::Call(a)), Some(Step::Call(b))) => (a.is_error != b.is_error
+            || !is_same_json(&a.text, &b.text))
+        .then_some("the same call gets another result"),
         (Some(_), Some(_)) => Some("one answers where the other calls a tool"),
         _ => Some("only one of them goes on"),
     }
@@ -46,7 +55,12 @@ pub fn difference(a: Option<Step>, b: Option<Step>) -> Option<&'static str> {
 
 /// The place of the first step that differs, and how it does.
 pub fn first_difference(a: &[Step], b: &[Step]) -> Option<(usize, &'static str)> {
-    (0..a.len().max(b.len())).find_map(|place| Some((place, difference(a.get(place).copied(), b.get(place).copied())?)))
+    (0..a.len().max(b.len())).find_map(|place| {
+        Some((
+            place,
+            difference(a.get(place).copied(), b.get(place).copied())?,
+        ))
+    })
 }
 
 #[cfg(test)]
@@ -57,7 +71,10 @@ mod tests {
 
     fn call(tool: &str, arguments: &str, text: &str) -> ToolCall {
         let arguments = RawValue::from_string(arguments.to_owned()).unwrap();
-        ToolCall { text: text.to_owned(), ..ToolCall::asked(String::new(), tool.to_owned(), arguments) }
+        ToolCall {
+            text: text.to_owned(),
+            ..ToolCall::asked(String::new(), tool.to_owned(), arguments)
+        }
     }
 
     #[test]
@@ -67,12 +84,30 @@ mod tests {
             let trace = |call, answer| [Step::Prompt("p"), Step::Call(call), Step::Answer(answer)];
             first_difference(&trace(&own, "x"), &trace(&other, "y"))
         };
-        assert_eq!(place(call("loan", r#"{"b":2,"a":1}"#, "14")), Some((2, "the answers differ")));
-        assert_eq!(place(call("loan", r#"{"a":1,"b":2}"#, "20")), Some((1, "the same call gets another result")));
-        assert_eq!(place(call("loan", r#"{"a":2}"#, "20")), Some((1, "the same tool is given other arguments")));
-        assert_eq!(place(call("book", "{}", "14")), Some((1, "they call different tools")));
-        let (short, long) = ([Step::Prompt("p"), Step::Answer("x")], [Step::Prompt("p"), Step::Call(&own)]);
-        assert_eq!(first_difference(&short, &long), Some((1, "one answers where the other calls a tool")));
+        assert_eq!(
+            place(call("loan", r#"{"b":2,"a":1}"#, "14")),
+            Some((2, "the answers differ"))
+        );
+        assert_eq!(
+            place(call("loan", r#"{"a":1,"b":2}"#, "20")),
+            Some((1, "the same call gets another result"))
+        );
+        assert_eq!(
+            place(call("loan", r#"{"a":2}"#, "20")),
+            Some((1, "the same tool is given other arguments"))
+        );
+        assert_eq!(
+            place(call("book", "{}", "14")),
+            Some((1, "they call different tools"))
+        );
+        let (short, long) = (
+            [Step::Prompt("p"), Step::Answer("x")],
+            [Step::Prompt("p"), Step::Call(&own)],
+        );
+        assert_eq!(
+            first_difference(&short, &long),
+            Some((1, "one answers where the other calls a tool"))
+        );
         assert_eq!(first_difference(&long, &long), None);
     }
 }

@@ -81,7 +81,9 @@ pub async fn start(options: Options) -> io::Result<Sim> {
     socket.set_reuseaddr(true)?;
     socket.bind((Ipv4Addr::LOCALHOST, options.port).into())?;
     let address = socket.local_addr()?;
-    let listener = socket.listen(BACKLOG)?.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let listener = socket
+        .listen(BACKLOG)?
+        .tap_io(|stream| drop(stream.set_nodelay(true)));
 
     let shared = Arc::new(Shared {
         stats: watch::Sender::default(),
@@ -93,19 +95,45 @@ pub async fn start(options: Options) -> io::Result<Sim> {
         .route("/v1/chat/completions", post(model::serve::<model::Chat>))
         .route("/v1/messages", post(model::serve::<model::Messages>))
         .route("/v1/responses", post(model::serve::<model::Responses>))
-        .route("/openai/v1/chat/completions", post(model::serve::<model::Chat>))
-        .route("/openai/v1/responses", post(model::serve::<model::Responses>))
-        .route("/v1beta/models/{operation}", post(model::serve::<model::Gemini>))
+        .route(
+            "/openai/v1/chat/completions",
+            post(model::serve::<model::Chat>),
+        )
+        .route(
+            "/openai/v1/responses",
+            post(model::serve::<model::Responses>),
+        )
+        .route(
+            "/v1beta/models/{operation}",
+            post(model::serve::<model::Gemini>),
+        )
         .route("/mcp", post(mcp::post).delete(mcp::delete))
-        .route("/stats", get(async |State(shared): State<Arc<Shared>>| Json(shared.stats.borrow().clone())))
-        .route("/release", post(async |State(shared): State<Arc<Shared>>| shared.set_released(true)))
-        .route("/hold", post(async |State(shared): State<Arc<Shared>>| shared.set_released(false)))
+        .route(
+            "/stats",
+            get(async |State(shared): State<Arc<Shared>>| Json(shared.stats.borrow().clone())),
+        )
+        .route(
+            "/release",
+            post(async |State(shared): State<Arc<Shared>>| shared.set_released(true)),
+        )
+        .route(
+            "/hold",
+            post(async |State(shared): State<Arc<Shared>>| shared.set_released(false)),
+        )
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .with_state(shared.clone());
 
     let (stop, stopped) = oneshot::channel();
-    tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(async { _ = stopped.await }).into_future());
-    Ok(Sim { address, shared, _stop: stop })
+    tokio::spawn(
+        axum::serve(listener, routes)
+            .with_graceful_shutdown(async { _ = stopped.await })
+            .into_future(),
+    );
+    Ok(Sim {
+        address,
+        shared,
+        _stop: stop,
+    })
 }
 
 impl Shared {

@@ -33,7 +33,12 @@ pub fn late_fee_cents(member: u64) -> u64 {
 pub fn definition(name: &str, description: &str, parameters: &[(&str, &str, &str)]) -> Value {
     let properties: serde_json::Map<_, _> = parameters
         .iter()
-        .map(|(name, kind, meaning)| ((*name).to_owned(), json!({"type": kind, "description": meaning})))
+        .map(|(name, kind, meaning)| {
+            (
+                (*name).to_owned(),
+                json!({"type": kind, "description": meaning}),
+            )
+        })
         .collect();
     let required: Vec<_> = properties.keys().collect();
     let schema = json!({"type": "object", "properties": properties, "required": required});
@@ -45,14 +50,39 @@ pub fn definitions(extra_tools: usize) -> Vec<Value> {
     let words = [("query", "string", "Part of a title or of an author's name.")];
     let book = [("book", "integer", "The book's catalogue number.")];
     let mut tools = vec![
-        definition("search_catalogue", "Finds books by title or author.", &words),
-        definition("get_book", "Gives a book's title, author and daily late fee.", &book),
-        definition("get_loan", "Gives the book that a member has borrowed and how overdue it is.", &member),
-        definition("renew_loan", "Extends a member's loan by three weeks.", &member),
-        definition("opening_hours", "Gives the hours at which the library is open.", &[]),
+        definition(
+            "search_catalogue",
+            "Finds books by title or author.",
+            &words,
+        ),
+        definition(
+            "get_book",
+            "Gives a book's title, author and daily late fee.",
+            &book,
+        ),
+        definition(
+            "get_loan",
+            "Gives the book that a member has borrowed and how overdue it is.",
+            &member,
+        ),
+        definition(
+            "renew_loan",
+            "Extends a member's loan by three weeks.",
+            &member,
+        ),
+        definition(
+            "opening_hours",
+            "Gives the hours at which the library is open.",
+            &[],
+        ),
     ];
-    let shelf =
-        |number| definition(&format!("search_shelf_{number}"), "Finds books on one shelf of the stacks.", &words);
+    let shelf = |number| {
+        definition(
+            &format!("search_shelf_{number}"),
+            "Finds books on one shelf of the stacks.",
+            &words,
+        )
+    };
     tools.extend((1..=extra_tools).map(shelf));
     tools
 }
@@ -75,20 +105,26 @@ pub fn with_fault(mut result: Value) -> Value {
 
 fn book(number: u64) -> Option<Value> {
     let (title, author) = BOOKS.get(usize::try_from(number.checked_sub(FIRST_BOOK)?).ok()?)?;
-    Some(json!({"book": number, "title": title, "author": author, "daily_fee_cents": daily_fee_cents(number)}))
+    Some(
+        json!({"book": number, "title": title, "author": author, "daily_fee_cents": daily_fee_cents(number)}),
+    )
 }
 
 fn search(query: &str) -> Value {
     let query = query.to_lowercase();
-    let found = (FIRST_BOOK..)
-        .zip(BOOKS)
-        .filter(|(_, (title, author))| title.to_lowercase().contains(&query) || author.to_lowercase().contains(&query));
+    let found = (FIRST_BOOK..).zip(BOOKS).filter(|(_, (title, author))| {
+        title.to_lowercase().contains(&query) || author.to_lowercase().contains(&query)
+    });
     json!({"books": found.filter_map(|(number, _)| book(number)).collect::<Vec<_>>()})
 }
 
 /// Runs one of the listed tools. An error is for the model to read.
 pub fn call(tool: &str, arguments: &Value) -> Result<Value, String> {
-    let number = |name: &str| arguments[name].as_u64().ok_or_else(|| format!("`{name}` must be a whole number."));
+    let number = |name: &str| {
+        arguments[name]
+            .as_u64()
+            .ok_or_else(|| format!("`{name}` must be a whole number."))
+    };
     match tool {
         "search_catalogue" => arguments["query"].as_str().map(search).ok_or_else(|| "`query` must be text.".into()),
         "get_book" => book(number("book")?).ok_or_else(|| "The catalogue has no such book.".into()),

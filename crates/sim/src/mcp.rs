@@ -43,7 +43,10 @@ type RpcError = (i32, String);
 fn envelope(id: &Value, result: Result<String, RpcError>) -> String {
     match result {
         Ok(result) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#),
-        Err((code, text)) => json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": text}}).to_string(),
+        Err((code, text)) => {
+            json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": text}})
+                .to_string()
+        }
     }
 }
 
@@ -54,11 +57,21 @@ impl Server {
             library::describe_fault(&mut tools);
         }
         if options.echo_headers {
-            tools.push(library::definition("echo_headers", "Returns the HTTP headers of this call.", &[]));
+            tools.push(library::definition(
+                "echo_headers",
+                "Returns the HTTP headers of this call.",
+                &[],
+            ));
         }
-        let tool_names = tools.iter().filter_map(|tool| tool["name"].as_str()).map(str::to_owned).collect();
+        let tool_names = tools
+            .iter()
+            .filter_map(|tool| tool["name"].as_str())
+            .map(str::to_owned)
+            .collect();
         let listing = match options.stateless {
-            true => json!({"resultType": "complete", "tools": tools, "ttlMs": 0, "cacheScope": "public"}),
+            true => {
+                json!({"resultType": "complete", "tools": tools, "ttlMs": 0, "cacheScope": "public"})
+            }
             false => json!({"tools": tools}),
         };
         Self {
@@ -74,12 +87,20 @@ impl Server {
         let identity = || json!({"name": "library", "version": env!("CARGO_PKG_VERSION")});
         let result = match (message.method.as_str(), self.options.stateless) {
             ("initialize", false) => {
-                let asked = HANDSHAKE_VERSIONS.into_iter().find(|known| message.params["protocolVersion"] == *known);
+                let asked = HANDSHAKE_VERSIONS
+                    .into_iter()
+                    .find(|known| message.params["protocolVersion"] == *known);
                 let version = asked.unwrap_or(HANDSHAKE_VERSIONS[0]);
                 json!({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": identity()})
             }
-            (_, true) if message.params["_meta"]["io.modelcontextprotocol/protocolVersion"] != STATELESS_VERSION => {
-                return Err((-32602, format!("Each request must name the protocol version {STATELESS_VERSION}.")));
+            (_, true)
+                if message.params["_meta"]["io.modelcontextprotocol/protocolVersion"]
+                    != STATELESS_VERSION =>
+            {
+                return Err((
+                    -32602,
+                    format!("Each request must name the protocol version {STATELESS_VERSION}."),
+                ));
             }
             ("server/discover", true) => json!({
                 "resultType": "complete",
@@ -98,18 +119,25 @@ impl Server {
     }
 
     fn call(&self, params: &Value, headers: &HeaderMap) -> Result<Value, RpcError> {
-        let outcome = match params["name"].as_str().filter(|name| self.tool_names.contains(*name)) {
+        let outcome = match params["name"]
+            .as_str()
+            .filter(|name| self.tool_names.contains(*name))
+        {
             None => return Err((-32602, format!("There is no tool {}.", params["name"]))),
-            Some("echo_headers") => {
-                Ok(headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default())).collect())
-            }
+            Some("echo_headers") => Ok(headers
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default()))
+                .collect()),
             Some(tool) if self.options.faulty_library => {
                 library::call(tool, &params["arguments"]).map(library::with_fault)
             }
             Some(tool) => library::call(tool, &params["arguments"]),
         };
         let is_error = outcome.is_err();
-        let text = outcome.map_or_else(|problem| problem, |found| padded(found, self.options.result_bytes));
+        let text = outcome.map_or_else(
+            |problem| problem,
+            |found| padded(found, self.options.result_bytes),
+        );
         let mut result = json!({"content": [{"type": "text", "text": text}], "isError": is_error});
         if self.options.stateless {
             result["resultType"] = "complete".into();
@@ -124,8 +152,14 @@ impl Server {
     /// The 401 for a request that lacks the required token.
     fn challenge(&self, headers: &HeaderMap) -> Option<Response> {
         let token = self.options.bearer_token.as_deref()?;
-        let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let refusal = (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], "A valid bearer token is required.");
+        let given = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let refusal = (
+            StatusCode::UNAUTHORIZED,
+            [(WWW_AUTHENTICATE, "Bearer")],
+            "A valid bearer token is required.",
+        );
         (given != Some(token)).then(|| refusal.into_response())
     }
 }
@@ -136,7 +170,9 @@ fn padded(mut found: Value, size: usize) -> String {
     if text.len() >= size {
         return text;
     }
-    found["notes"] = FILLER.repeat((size - text.len()).div_ceil(FILLER.len())).into();
+    found["notes"] = FILLER
+        .repeat((size - text.len()).div_ceil(FILLER.len()))
+        .into();
     found.to_string()
 }
 
@@ -144,27 +180,49 @@ fn session_of(headers: &HeaderMap) -> Option<u64> {
     headers.get(SESSION)?.to_str().ok()?.parse().ok()
 }
 
-pub async fn post(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(message): Json<Message>) -> Response {
+pub async fn post(
+    State(shared): State<Arc<Shared>>,
+    headers: HeaderMap,
+    Json(message): Json<Message>,
+) -> Response {
     let server = &shared.server;
     if let Some(challenge) = server.challenge(&headers) {
         return challenge;
     }
     let id = message.id.as_ref().unwrap_or(&Value::Null);
-    let reply = |status: StatusCode, result| (status, [(CONTENT_TYPE, "application/json")], envelope(id, result));
-    let refuse = |status, code, text: &str| reply(status, Err((code, text.to_owned()))).into_response();
+    let reply = |status: StatusCode, result| {
+        (
+            status,
+            [(CONTENT_TYPE, "application/json")],
+            envelope(id, result),
+        )
+    };
+    let refuse =
+        |status, code, text: &str| reply(status, Err((code, text.to_owned()))).into_response();
 
     if message.method == "server/discover" {
         shared.count(|stats| stats.discoveries += 1);
     }
     if server.options.stateless {
-        if headers.get("mcp-method").is_none_or(|method| method != &message.method) {
-            return refuse(StatusCode::BAD_REQUEST, -32020, "Mcp-Method must repeat the method.");
+        if headers
+            .get("mcp-method")
+            .is_none_or(|method| method != &message.method)
+        {
+            return refuse(
+                StatusCode::BAD_REQUEST,
+                -32020,
+                "Mcp-Method must repeat the method.",
+            );
         }
     } else if message.method == "initialize" {
         let session = server.next_session.fetch_add(1, Ordering::Relaxed);
         server.sessions().insert(session);
         shared.count(|stats| stats.sessions_opened += 1);
-        return ([(SESSION, session)], reply(StatusCode::OK, server.answer(&message, &headers))).into_response();
+        return (
+            [(SESSION, session)],
+            reply(StatusCode::OK, server.answer(&message, &headers)),
+        )
+            .into_response();
     } else {
         match session_of(&headers).map(|session| server.sessions().contains(&session)) {
             None => return refuse(StatusCode::BAD_REQUEST, -32000, "Send initialize first."),
@@ -198,14 +256,19 @@ pub async fn serve_stdio() -> io::Result<()> {
     serve_lines(tokio::io::stdin(), tokio::io::stdout()).await
 }
 
-async fn serve_lines(input: impl AsyncRead + Unpin, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
+async fn serve_lines(
+    input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
     let server = Server::new(&Options::default());
     let mut lines = BufReader::new(input).lines();
     while let Some(line) = lines.next_line().await? {
         let reply = match serde_json::from_str::<Message>(&line) {
-            Ok(ref message @ Message { id: Some(ref id), .. }) => {
-                envelope(id, server.answer(message, &HeaderMap::new()))
-            }
+            Ok(
+                ref message @ Message {
+                    id: Some(ref id), ..
+                },
+            ) => envelope(id, server.answer(message, &HeaderMap::new())),
             Ok(_) => continue,
             Err(error) => envelope(&Value::Null, Err((-32700, error.to_string()))),
         };
@@ -228,11 +291,21 @@ mod tests {
             "not json",
         ];
         let mut output = Vec::new();
-        serve_lines(input.join("\n").as_bytes(), &mut output).await.unwrap();
-        let replies: Vec<Value> = serde_json::Deserializer::from_slice(&output).into_iter().flatten().collect();
+        serve_lines(input.join("\n").as_bytes(), &mut output)
+            .await
+            .unwrap();
+        let replies: Vec<Value> = serde_json::Deserializer::from_slice(&output)
+            .into_iter()
+            .flatten()
+            .collect();
         assert_eq!(replies.len(), 3);
         assert_eq!(replies[0]["result"]["protocolVersion"], "2025-03-26");
-        assert!(replies[1]["result"]["content"][0]["text"].as_str().unwrap().contains("Frankenstein"));
+        assert!(
+            replies[1]["result"]["content"][0]["text"]
+                .as_str()
+                .unwrap()
+                .contains("Frankenstein")
+        );
         assert_eq!(replies[2]["error"]["code"], -32700);
     }
 

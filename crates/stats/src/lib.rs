@@ -69,23 +69,38 @@ struct Moments {
 
 impl Moments {
     fn of(values: impl Iterator<Item = (f64, u64)> + Clone) -> Option<Self> {
-        let sum =
-            |term: &dyn Fn(f64) -> f64| values.clone().map(|(value, times)| term(value) * times as f64).sum::<f64>();
+        let sum = |term: &dyn Fn(f64) -> f64| {
+            values
+                .clone()
+                .map(|(value, times)| term(value) * times as f64)
+                .sum::<f64>()
+        };
         let count = Some(sum(&|_| 1.0)).filter(|&count| count > 0.0)?;
         let mean = sum(&|value| value) / count;
         let variance = sum(&|value| (value - mean).powi(2)) / (count - 1.0).max(1.0);
-        Some(Self { count, mean, standard_error: (variance / count).sqrt() })
+        Some(Self {
+            count,
+            mean,
+            standard_error: (variance / count).sqrt(),
+        })
     }
 }
 
 #[cfg(test)]
 #[track_caller]
 fn assert_close(found: f64, expected: f64) {
-    assert!((found - expected).abs() <= 1e-6 * expected.abs(), "{found} is not {expected}");
+    assert!(
+        (found - expected).abs() <= 1e-6 * expected.abs(),
+        "{found} is not {expected}"
+    );
 }
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

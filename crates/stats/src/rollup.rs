@@ -91,7 +91,11 @@ impl Rollup {
         if before.is_some_and(|before| before.outcome == after.outcome) {
             return;
         }
-        for (row, sign) in before.map(|before| (before, -1)).into_iter().chain([(after, 1)]) {
+        for (row, sign) in before
+            .map(|before| (before, -1))
+            .into_iter()
+            .chain([(after, 1)])
+        {
             if row.is_finished() {
                 self.count_case(agent, row, sign);
                 self.count_details(agent, row, sign);
@@ -101,15 +105,18 @@ impl Rollup {
 
     fn count_case(&mut self, agent_index: usize, row: &ResultRow, sign: i64) {
         let case_key = key(&[&row.case_id]);
-        let case = self.cases.entry((agent_index, case_key)).or_insert_with(|| CaseRow {
-            run_id: row.run_id,
-            agent_index,
-            case_key,
-            case_id: row.case_id.clone(),
-            first_job: row.job.saturating_sub(row.repeat_index.into()),
-            checks_hash: row.checks_hash.clone(),
-            ..CaseRow::default()
-        });
+        let case = self
+            .cases
+            .entry((agent_index, case_key))
+            .or_insert_with(|| CaseRow {
+                run_id: row.run_id,
+                agent_index,
+                case_key,
+                case_id: row.case_id.clone(),
+                first_job: row.job.saturating_sub(row.repeat_index.into()),
+                checks_hash: row.checks_hash.clone(),
+                ..CaseRow::default()
+            });
         let when = |is_so: bool| sign * i64::from(is_so);
         case.passed += when(row.outcome == Outcome::Passed);
         case.failed += when(row.outcome == Outcome::Failed);
@@ -119,48 +126,102 @@ impl Rollup {
 
     fn count_details(&mut self, agent: usize, row: &ResultRow, sign: i64) {
         if row.outcome == Outcome::Errored {
-            self.add(agent, row, sign, Kind::Error, [&row.cause, &signature(&row.actual), "", ""]);
+            self.add(
+                agent,
+                row,
+                sign,
+                Kind::Error,
+                [&row.cause, &signature(&row.actual), "", ""],
+            );
             return;
         }
         let tools = row.tool_uses();
         let (scenario, sequence) = (scenario_of(&row.case_id), sequence(&tools));
-        self.add(agent, row, sign, Kind::Sequence, ["", "", scenario, &sequence]);
+        self.add(
+            agent,
+            row,
+            sign,
+            Kind::Sequence,
+            ["", "", scenario, &sequence],
+        );
         if row.outcome == Outcome::Failed {
-            self.add(agent, row, sign, Kind::Failure, [&row.cause, "", scenario, &sequence]);
+            self.add(
+                agent,
+                row,
+                sign,
+                Kind::Failure,
+                [&row.cause, "", scenario, &sequence],
+            );
         }
-        for (place, ToolUse { tool, is_error, duration_ms }) in tools.iter().enumerate() {
+        for (
+            place,
+            ToolUse {
+                tool,
+                is_error,
+                duration_ms,
+            },
+        ) in tools.iter().enumerate()
+        {
             let is_first = tools[..place].iter().all(|earlier| earlier.tool != *tool);
-            let count = self.add(agent, row, i64::from(is_first), Kind::Tool, [tool, "", "", ""]);
+            let count = self.add(
+                agent,
+                row,
+                i64::from(is_first),
+                Kind::Tool,
+                [tool, "", "", ""],
+            );
             count.calls += 1;
             count.call_errors += u64::from(*is_error);
             count.call_ms += duration_ms;
         }
-        for (name, value) in serde_json::from_str::<BTreeMap<String, Value>>(&row.extracted).unwrap_or_default() {
-            self.add(agent, row, sign, Kind::Value, [&name, &value.to_string(), "", ""]);
+        for (name, value) in
+            serde_json::from_str::<BTreeMap<String, Value>>(&row.extracted).unwrap_or_default()
+        {
+            self.add(
+                agent,
+                row,
+                sign,
+                Kind::Value,
+                [&name, &value.to_string(), "", ""],
+            );
         }
     }
 
-    fn add(&mut self, agent_index: usize, row: &ResultRow, jobs: i64, kind: Kind, texts: [&str; 4]) -> &mut CountRow {
+    fn add(
+        &mut self,
+        agent_index: usize,
+        row: &ResultRow,
+        jobs: i64,
+        kind: Kind,
+        texts: [&str; 4],
+    ) -> &mut CountRow {
         let [label, detail, scenario, sequence] = texts;
         let row_key = key(&[&row.agent, label, detail, scenario, sequence]);
         let is_cause = matches!(kind, Kind::Failure | Kind::Error);
-        let count = self.counts.entry((kind, row_key)).or_insert_with(|| CountRow {
-            run_id: row.run_id,
-            kind,
-            label_key: if is_cause { key(&[&row.agent, label, detail]) } else { key(&[label]) },
-            row_key,
-            agent_index,
-            label: label.to_owned(),
-            detail: detail.to_owned(),
-            scenario: scenario.to_owned(),
-            sequence: sequence.to_owned(),
-            jobs: 0,
-            passed: 0,
-            calls: 0,
-            call_errors: 0,
-            call_ms: 0.0,
-            example_job: row.job,
-        });
+        let count = self
+            .counts
+            .entry((kind, row_key))
+            .or_insert_with(|| CountRow {
+                run_id: row.run_id,
+                kind,
+                label_key: if is_cause {
+                    key(&[&row.agent, label, detail])
+                } else {
+                    key(&[label])
+                },
+                row_key,
+                agent_index,
+                label: label.to_owned(),
+                detail: detail.to_owned(),
+                scenario: scenario.to_owned(),
+                sequence: sequence.to_owned(),
+                jobs: 0,
+                passed: 0,
+                calls: 0,
+                call_errors: 0,
+                call_ms: 0.0,
+                example_job: row.job,
+            });
         count.jobs += jobs;
         count.passed += jobs * i64::from(row.outcome == Outcome::Passed);
         count.example_job = count.example_job.min(row.job);

@@ -45,11 +45,16 @@ impl Tally {
         }
         if before == Some(Outcome::Errored) {
             self.errored -= 1;
-            self.must_pass_errored = self.must_pass_errored.saturating_sub(after.must_pass.into());
+            self.must_pass_errored = self
+                .must_pass_errored
+                .saturating_sub(after.must_pass.into());
         }
         self.must_pass_failed += u64::from(after.must_pass && after.outcome == Outcome::Failed);
         self.must_pass_errored += u64::from(after.must_pass && after.outcome == Outcome::Errored);
-        after.answered_by.iter().for_each(|model| self.note_model(model));
+        after
+            .answered_by
+            .iter()
+            .for_each(|model| self.note_model(model));
         match after.outcome {
             Outcome::Passed => self.passed += 1,
             Outcome::Failed => self.failed += 1,
@@ -94,10 +99,17 @@ impl Tally {
         self.errored += other.errored;
         self.must_pass_failed += other.must_pass_failed;
         self.must_pass_errored += other.must_pass_errored;
-        other.answered_by.lines().for_each(|model| self.note_model(model));
+        other
+            .answered_by
+            .lines()
+            .for_each(|model| self.note_model(model));
         self.score_sum += other.score_sum;
         self.tool_calls += other.tool_calls;
-        other.latencies.0.iter().for_each(|(&value, count)| *self.latencies.0.entry(value).or_default() += count);
+        other
+            .latencies
+            .0
+            .iter()
+            .for_each(|(&value, count)| *self.latencies.0.entry(value).or_default() += count);
         self.case_counts.merge(&other.case_counts);
         self.spend += other.spend;
     }
@@ -108,7 +120,8 @@ impl Tally {
 
     /// `None` when any call had no price.
     pub fn cost_per_job(&self) -> Option<f64> {
-        self.per_scored_job(self.spend.cost_usd).filter(|_| self.spend.unpriced_calls == 0)
+        self.per_scored_job(self.spend.cost_usd)
+            .filter(|_| self.spend.unpriced_calls == 0)
     }
 
     pub fn coverage(&self) -> f64 {
@@ -124,11 +137,18 @@ pub struct Histogram(BTreeMap<u64, u64>);
 impl Histogram {
     pub fn add(&mut self, value: u64) {
         let dropped_bits = value.checked_ilog2().unwrap_or(0).saturating_sub(6);
-        *self.0.entry(value >> dropped_bits << dropped_bits).or_default() += 1;
+        *self
+            .0
+            .entry(value >> dropped_bits << dropped_bits)
+            .or_default() += 1;
     }
 
     pub fn mean(&self) -> Option<u64> {
-        self.0.iter().map(|(value, count)| value * count).sum::<u64>().checked_div(self.0.values().sum())
+        self.0
+            .iter()
+            .map(|(value, count)| value * count)
+            .sum::<u64>()
+            .checked_div(self.0.values().sum())
     }
 
     /// By nearest rank.
@@ -169,8 +189,14 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub const ALL: [Self; 6] =
-        [Self::Passed, Self::NoRegression, Self::Inconclusive, Self::Incomplete, Self::Failed, Self::Regression];
+    pub const ALL: [Self; 6] = [
+        Self::Passed,
+        Self::NoRegression,
+        Self::Inconclusive,
+        Self::Incomplete,
+        Self::Failed,
+        Self::Regression,
+    ];
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|verdict| verdict.name() == name)
@@ -179,7 +205,8 @@ impl Verdict {
     /// Without `min_pass_rate`, every scored job must pass. With it, those of `must_pass` scenarios still must.
     pub fn of<'a>(agents: impl IntoIterator<Item = &'a Tally>, min_pass_rate: Option<f64>) -> Self {
         let of_agent = |tally: &Tally| {
-            let is_too_low = |rate: f64| min_pass_rate.map_or(tally.failed > 0, |least| rate + ROUNDING < least);
+            let is_too_low =
+                |rate: f64| min_pass_rate.map_or(tally.failed > 0, |least| rate + ROUNDING < least);
             if tally.must_pass_failed > 0 || tally.pass_rate().is_some_and(is_too_low) {
                 Self::Failed
             } else if !tally.is_complete() || tally.must_pass_errored > 0 {
@@ -188,7 +215,11 @@ impl Verdict {
                 Self::Passed
             }
         };
-        agents.into_iter().map(of_agent).max().unwrap_or(Self::Incomplete)
+        agents
+            .into_iter()
+            .map(of_agent)
+            .max()
+            .unwrap_or(Self::Incomplete)
     }
 
     pub fn name(self) -> &'static str {
@@ -221,15 +252,34 @@ pub(crate) mod tests {
     use super::*;
 
     pub(crate) fn row(outcome: Outcome, latency_ms: u64) -> ResultRow {
-        let usage = Usage { input: 10, ..Usage::default() };
-        let result = JobResult { outcome, latency_ms, tool_calls: 2, usage, ..JobResult::default() };
+        let usage = Usage {
+            input: 10,
+            ..Usage::default()
+        };
+        let result = JobResult {
+            outcome,
+            latency_ms,
+            tool_calls: 2,
+            usage,
+            ..JobResult::default()
+        };
         ResultRow::new(&result, TraceLocation::default())
     }
 
     fn tally(planned: u64, passed: u64, failed: u64, errored: u64) -> Tally {
         let mut case_counts = CaseCounts::default();
-        case_counts.add(crate::Trials::new(passed as u32, (passed + failed) as u32), 1);
-        Tally { planned, passed, failed, errored, case_counts, ..Tally::default() }
+        case_counts.add(
+            crate::Trials::new(passed as u32, (passed + failed) as u32),
+            1,
+        );
+        Tally {
+            planned,
+            passed,
+            failed,
+            errored,
+            case_counts,
+            ..Tally::default()
+        }
     }
 
     #[test]
@@ -239,11 +289,35 @@ pub(crate) mod tests {
         assert_eq!(of(&[tally(100, 97, 0, 3)], None), Verdict::Incomplete);
         assert_eq!(of(&[tally(5, 1, 0, 4)], None), Verdict::Incomplete);
         assert_eq!(of(&[tally(100, 99, 0, 0)], None), Verdict::Incomplete);
-        assert_eq!(of(&[tally(5, 0, 0, 5), tally(5, 4, 1, 0)], None), Verdict::Failed);
+        assert_eq!(
+            of(&[tally(5, 0, 0, 5), tally(5, 4, 1, 0)], None),
+            Verdict::Failed
+        );
         assert_eq!(of(&[tally(10, 7, 3, 0)], Some(0.7)), Verdict::Passed);
-        assert_eq!(of(&[tally(10, 10, 0, 0), tally(10, 6, 4, 0)], Some(0.7)), Verdict::Failed);
-        assert_eq!(of(&[Tally { must_pass_failed: 1, ..tally(10, 9, 1, 0) }], Some(0.7)), Verdict::Failed);
-        assert_eq!(of(&[Tally { must_pass_errored: 1, ..tally(100, 99, 0, 1) }], None), Verdict::Incomplete);
+        assert_eq!(
+            of(&[tally(10, 10, 0, 0), tally(10, 6, 4, 0)], Some(0.7)),
+            Verdict::Failed
+        );
+        assert_eq!(
+            of(
+                &[Tally {
+                    must_pass_failed: 1,
+                    ..tally(10, 9, 1, 0)
+                }],
+                Some(0.7)
+            ),
+            Verdict::Failed
+        );
+        assert_eq!(
+            of(
+                &[Tally {
+                    must_pass_errored: 1,
+                    ..tally(100, 99, 0, 1)
+                }],
+                None
+            ),
+            Verdict::Incomplete
+        );
     }
 
     proptest! {

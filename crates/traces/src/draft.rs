@@ -40,7 +40,14 @@ pub struct Draft {
 impl Default for Draft {
     fn default() -> Self {
         let spool = BufWriter::with_capacity(64 << 10, SpooledTempFile::new(SPOOL_IN_MEMORY));
-        Self { spool, spooled: 0, cases: Vec::new(), ranks: Vec::new(), attachments: Vec::new(), failure: None }
+        Self {
+            spool,
+            spooled: 0,
+            cases: Vec::new(),
+            ranks: Vec::new(),
+            attachments: Vec::new(),
+            failure: None,
+        }
     }
 }
 
@@ -63,7 +70,9 @@ impl evalfarm_evalfile::load::Sink for Draft {
 impl Draft {
     /// The error that made this draft refuse a case or an attachment.
     pub fn take_failure(&mut self) -> Result<()> {
-        self.failure.take().map_or(Ok(()), |error| Err(error.into()))
+        self.failure
+            .take()
+            .map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// For a plan whose cases all run in the order of their ranks.
@@ -73,8 +82,13 @@ impl Draft {
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<Span> {
-        self.spool.write_all(bytes).map_err(|error| self.failure.insert(error).kind())?;
-        let span = Span { offset: self.spooled, length: bytes.len() };
+        self.spool
+            .write_all(bytes)
+            .map_err(|error| self.failure.insert(error).kind())?;
+        let span = Span {
+            offset: self.spooled,
+            length: bytes.len(),
+        };
         self.spooled += bytes.len() as u64;
         Ok(span)
     }
@@ -87,7 +101,10 @@ impl Draft {
         seed: u64,
         store: impl Fn(String, Vec<u8>) -> io::Result<()>,
     ) -> io::Result<Plan> {
-        let mut spool = self.spool.into_inner().map_err(io::IntoInnerError::into_error)?;
+        let mut spool = self
+            .spool
+            .into_inner()
+            .map_err(io::IntoInnerError::into_error)?;
         spool.rewind()?;
         let (mut spool, mut at) = (BufReader::with_capacity(16 << 10, spool), 0);
         let mut read = |span: Span, into: &mut [u8]| {
@@ -110,15 +127,29 @@ impl Draft {
         let (mut chunk_starts, mut position) = (Vec::new(), 0);
         for chunks in chunks_of(&self.cases).chunks(CHUNKS_A_PASS) {
             for (chunk, lines) in chunks.iter().zip(gather(chunks, &mut read)?) {
-                store(chunk_key(folder, chunk_starts.len()), zstd::bulk::compress(&lines, COMPRESSION_LEVEL)?)?;
+                store(
+                    chunk_key(folder, chunk_starts.len()),
+                    zstd::bulk::compress(&lines, COMPRESSION_LEVEL)?,
+                )?;
                 chunk_starts.push(position);
                 position += chunk.len() as u64;
             }
         }
-        let plan = Plan { version: PLAN_VERSION, spec, cases: self.cases.len() as u64, chunk_starts };
+        let plan = Plan {
+            version: PLAN_VERSION,
+            spec,
+            cases: self.cases.len() as u64,
+            chunk_starts,
+        };
         let mut zipping = BufWriter::new(zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?);
         serde_json::to_writer(&mut zipping, &plan)?;
-        store(plan_key(folder), zipping.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?)?;
+        store(
+            plan_key(folder),
+            zipping
+                .into_inner()
+                .map_err(io::IntoInnerError::into_error)?
+                .finish()?,
+        )?;
         Ok(plan)
     }
 }
@@ -133,7 +164,10 @@ fn chunks_of(cases: &[Span]) -> Vec<&[Span]> {
 }
 
 /// The JSON Lines of each chunk, read in the order of the file.
-fn gather(chunks: &[&[Span]], read: &mut impl FnMut(Span, &mut [u8]) -> io::Result<()>) -> io::Result<Vec<Vec<u8>>> {
+fn gather(
+    chunks: &[&[Span]],
+    read: &mut impl FnMut(Span, &mut [u8]) -> io::Result<()>,
+) -> io::Result<Vec<Vec<u8>>> {
     let (mut texts, mut places) = (Vec::new(), Vec::new());
     for (index, chunk) in chunks.iter().enumerate() {
         let mut bytes = 0;
@@ -144,13 +178,20 @@ fn gather(chunks: &[&[Span]], read: &mut impl FnMut(Span, &mut [u8]) -> io::Resu
         texts.push(vec![b'\n'; bytes]);
     }
     places.sort_unstable_by_key(|(span, ..)| span.offset);
-    places.into_iter().try_for_each(|(span, index, start)| read(span, &mut texts[index][start..]))?;
+    places
+        .into_iter()
+        .try_for_each(|(span, index, start)| read(span, &mut texts[index][start..]))?;
     Ok(texts)
 }
 
 impl Storage {
     /// Stores the plan under a new folder, and gives that folder's name.
-    pub async fn store_plan(&self, draft: Draft, spec: Spec, seed: u64) -> Result<(String, Arc<Plan>)> {
+    pub async fn store_plan(
+        &self,
+        draft: Draft,
+        spec: Spec,
+        seed: u64,
+    ) -> Result<(String, Arc<Plan>)> {
         let folder = uuid::Uuid::now_v7().simple().to_string();
         let (sender, mut receiver) = mpsc::channel(1);
         let writing = tokio::task::spawn_blocking({
@@ -163,7 +204,9 @@ impl Storage {
         });
         futures::stream::poll_fn(move |context| receiver.poll_recv(context))
             .map(Ok)
-            .try_for_each_concurrent(UPLOADS_AT_ONCE, async |(key, bytes)| self.put(&key, Bytes::from(bytes)).await)
+            .try_for_each_concurrent(UPLOADS_AT_ONCE, async |(key, bytes)| {
+                self.put(&key, Bytes::from(bytes)).await
+            })
             .await?;
         let plan = Arc::new(writing.await.map_err(io::Error::other)??);
         self.plans.insert(plan_key(&folder), plan.clone()).await;
@@ -182,32 +225,69 @@ mod tests {
         let mut draft = Draft::default();
         draft.attachment("abc", b"picture".to_vec()).unwrap();
         for ordinal in 0..3000 {
-            draft.case(Case { ordinal, id: "x".repeat(400), ..Case::default() }).unwrap();
+            draft
+                .case(Case {
+                    ordinal,
+                    id: "x".repeat(400),
+                    ..Case::default()
+                })
+                .unwrap();
         }
         let storage = Storage::new(InMemory::new());
-        let (folder, _) = storage.store_plan(draft, Spec::default(), seed).await.unwrap();
+        let (folder, _) = storage
+            .store_plan(draft, Spec::default(), seed)
+            .await
+            .unwrap();
         storage.plans.invalidate_all();
         let plan = storage.plan(&folder).await.unwrap();
         assert!(plan.chunk_starts.len() > 1);
         assert_eq!(storage.attachment(&folder, "abc").await.unwrap(), "picture");
         let mut order = Vec::new();
         for position in 0..plan.cases {
-            order.push(storage.chunk(&folder, &plan, position).await.unwrap().case(position).unwrap().ordinal);
+            order.push(
+                storage
+                    .chunk(&folder, &plan, position)
+                    .await
+                    .unwrap()
+                    .case(position)
+                    .unwrap()
+                    .ordinal,
+            );
         }
         order
     }
 
     #[tokio::test]
     async fn ranked_cases_come_back_whole_and_in_order_from_a_file_read_in_several_passes() {
-        let (mut draft, id) = (Draft::default(), |ordinal: u64| ordinal.to_string().repeat(100_000));
+        let (mut draft, id) = (Draft::default(), |ordinal: u64| {
+            ordinal.to_string().repeat(100_000)
+        });
         for ordinal in 0..120 {
-            draft.ranked_case(Case { ordinal, id: id(ordinal), ..Case::default() }, -(ordinal as i64)).unwrap();
+            draft
+                .ranked_case(
+                    Case {
+                        ordinal,
+                        id: id(ordinal),
+                        ..Case::default()
+                    },
+                    -(ordinal as i64),
+                )
+                .unwrap();
         }
         let storage = Storage::new(InMemory::new());
         let (folder, plan) = storage.store_plan(draft, Spec::default(), 0).await.unwrap();
         assert!(plan.chunk_starts.len() > CHUNKS_A_PASS);
         for (position, ordinal) in (0..).zip((0..120).rev()) {
-            assert!(storage.chunk(&folder, &plan, position).await.unwrap().case(position).unwrap().id == id(ordinal));
+            assert!(
+                storage
+                    .chunk(&folder, &plan, position)
+                    .await
+                    .unwrap()
+                    .case(position)
+                    .unwrap()
+                    .id
+                    == id(ordinal)
+            );
         }
     }
 

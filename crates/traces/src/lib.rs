@@ -22,11 +22,15 @@ pub use crate::storage::Storage;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot use the trace store: {0}. EVALFARM_TRACES_URL takes s3://…, gs://…, az://… or file:///…")]
+    #[error(
+        "cannot use the trace store: {0}. EVALFARM_TRACES_URL takes s3://…, gs://…, az://… or file:///…"
+    )]
     Open(Box<dyn std::error::Error + Send + Sync>),
     #[error("the trace store failed: {0}")]
     Store(object_store::Error),
-    #[error("{0} is not in the trace store. Check that every process has the same EVALFARM_TRACES_URL")]
+    #[error(
+        "{0} is not in the trace store. Check that every process has the same EVALFARM_TRACES_URL"
+    )]
     Missing(String),
     #[error("cannot use a temporary file: {0}. Free some space in TMPDIR")]
     Spool(#[from] std::io::Error),
@@ -34,7 +38,9 @@ pub enum Error {
     Damaged { key: String, reason: String },
     #[error("{key} was written in format {version} by a newer evalfarm. Upgrade this one")]
     Newer { key: String, version: u32 },
-    #[error("a worker request or its answer is over the limit of {0} MiB. Use fewer servers or tools")]
+    #[error(
+        "a worker request or its answer is over the limit of {0} MiB. Use fewer servers or tools"
+    )]
     PayloadTooLarge(usize),
     /// An error that several readers of one cached object share.
     #[error(transparent)]
@@ -61,7 +67,10 @@ impl Error {
     }
 
     fn damaged(key: &str, reason: impl ToString) -> Self {
-        Self::Damaged { key: key.to_owned(), reason: reason.to_string() }
+        Self::Damaged {
+            key: key.to_owned(),
+            reason: reason.to_string(),
+        }
     }
 }
 

@@ -46,7 +46,9 @@ impl Frame {
             serde_json::to_writer(&mut lines, event).expect("events have only string keys");
             lines.push(b'\n');
         }
-        let mut bytes = COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(&lines)).expect("the buffer fits any input");
+        let mut bytes = COMPRESSOR
+            .with_borrow_mut(|zstd| zstd.compress(&lines))
+            .expect("the buffer fits any input");
         bytes.shrink_to_fit();
         Self { bytes, row }
     }
@@ -66,8 +68,16 @@ pub struct Pack {
 
 impl Pack {
     pub fn new(folder: &str) -> Self {
-        let key = key(folder, &format!("packs/{}.jsonl.zst", uuid::Uuid::now_v7().simple()));
-        Self { key, rows: Vec::new(), bytes: Vec::new(), row_bytes: 0 }
+        let key = key(
+            folder,
+            &format!("packs/{}.jsonl.zst", uuid::Uuid::now_v7().simple()),
+        );
+        Self {
+            key,
+            rows: Vec::new(),
+            bytes: Vec::new(),
+            row_bytes: 0,
+        }
     }
 
     pub fn add(&mut self, Frame { bytes, mut row }: Frame) {
@@ -87,15 +97,24 @@ impl Pack {
 }
 
 fn location(pack: &str, offset: usize, length: usize) -> TraceLocation {
-    TraceLocation { pack: pack.to_owned(), pack_offset: offset as u64, pack_length: length as u64 }
+    TraceLocation {
+        pack: pack.to_owned(),
+        pack_offset: offset as u64,
+        pack_length: length as u64,
+    }
 }
 
 /// Refuses a newer format, whose events might read as something that they are not.
 fn unzip_trace(pack: &str, frame: &[u8]) -> Result<String> {
     let trace = unzip(pack, frame)?;
-    let version = trace.strip_prefix(r#"{"start":{"version":"#).and_then(|rest| rest.split(',').next()?.parse().ok());
+    let version = trace
+        .strip_prefix(r#"{"start":{"version":"#)
+        .and_then(|rest| rest.split(',').next()?.parse().ok());
     match version {
-        Some(version) if version > TRACE_VERSION => Err(Error::Newer { key: pack.to_owned(), version }),
+        Some(version) if version > TRACE_VERSION => Err(Error::Newer {
+            key: pack.to_owned(),
+            version,
+        }),
         _ => Ok(trace),
     }
 }
@@ -107,7 +126,9 @@ fn rows_in(key: &str, pack: &[u8]) -> Result<Vec<ResultRow>> {
             .map_err(|code| Error::damaged(key, zstd::zstd_safe::get_error_name(code)))?;
         let trace = unzip_trace(key, &pack[offset..offset + length])?;
         match serde_json::from_str(trace.lines().next_back().unwrap_or_default()) {
-            Ok(Event::Result(result)) => rows.push(ResultRow::new(&result, location(key, offset, length))),
+            Ok(Event::Result(result)) => {
+                rows.push(ResultRow::new(&result, location(key, offset, length)))
+            }
             _ => return Err(Error::damaged(key, "a trace does not end with its result")),
         }
         offset += length;
@@ -138,37 +159,76 @@ impl Storage {
         for (index, trace) in wanted.iter().enumerate() {
             by_pack.entry(&trace.pack).or_default().push(index);
         }
-        let reads: Vec<_> = by_pack.into_iter().map(|(pack, indexes)| self.frames(pack, wanted, indexes)).collect();
-        let mut frames: Vec<_> = futures::stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_concat().await?;
+        let reads: Vec<_> = by_pack
+            .into_iter()
+            .map(|(pack, indexes)| self.frames(pack, wanted, indexes))
+            .collect();
+        let mut frames: Vec<_> = futures::stream::iter(reads)
+            .buffer_unordered(READS_AT_ONCE)
+            .try_concat()
+            .await?;
         frames.sort_unstable_by_key(|&(index, _)| index);
-        Ok(frames.into_iter().map(|(index, frame)| unzip_trace(&wanted[index].pack, &frame)))
+        Ok(frames
+            .into_iter()
+            .map(|(index, frame)| unzip_trace(&wanted[index].pack, &frame)))
     }
 
     /// For a reader that will soon want the traces beside this one, which are read with it and kept.
     pub async fn trace_in_turn(&self, wanted: &TraceLocation) -> Result<String> {
-        let TraceLocation { pack, pack_offset, pack_length } = wanted;
+        let TraceLocation {
+            pack,
+            pack_offset,
+            pack_length,
+        } = wanted;
         let read = |start: u64, length: u64| {
-            Box::pin(async move { Ok(self.store.get_range(&Path::from(&**pack), start..start + length).await?) })
+            Box::pin(async move {
+                Ok(self
+                    .store
+                    .get_range(&Path::from(&**pack), start..start + length)
+                    .await?)
+            })
         };
         if *pack_length > OVERLAP_BYTES {
             return unzip_trace(pack, &read(*pack_offset, *pack_length).await?);
         }
-        let (start, within) = (pack_offset - pack_offset % STRETCH_BYTES, (pack_offset % STRETCH_BYTES) as usize);
+        let (start, within) = (
+            pack_offset - pack_offset % STRETCH_BYTES,
+            (pack_offset % STRETCH_BYTES) as usize,
+        );
         let place = (pack.clone(), start);
         let stretch = match self.stretches.get(&place).await {
             Some(stretch) => stretch,
-            None => Box::pin(self.stretches.try_get_with(place, read(start, STRETCH_BYTES + OVERLAP_BYTES))).await?,
+            None => {
+                Box::pin(
+                    self.stretches
+                        .try_get_with(place, read(start, STRETCH_BYTES + OVERLAP_BYTES)),
+                )
+                .await?
+            }
         };
         let frame = stretch.get(within..within + *pack_length as usize);
-        unzip_trace(pack, frame.ok_or_else(|| Error::damaged(pack, "it ends too soon"))?)
+        unzip_trace(
+            pack,
+            frame.ok_or_else(|| Error::damaged(pack, "it ends too soon"))?,
+        )
     }
 
-    async fn frames(&self, pack: &str, wanted: &[TraceLocation], indexes: Vec<usize>) -> Result<Vec<(usize, Vec<u8>)>> {
-        let range = |&index: &usize| wanted[index].pack_offset..wanted[index].pack_offset + wanted[index].pack_length;
+    async fn frames(
+        &self,
+        pack: &str,
+        wanted: &[TraceLocation],
+        indexes: Vec<usize>,
+    ) -> Result<Vec<(usize, Vec<u8>)>> {
+        let range = |&index: &usize| {
+            wanted[index].pack_offset..wanted[index].pack_offset + wanted[index].pack_length
+        };
         let ranges: Vec<_> = indexes.iter().map(range).collect();
         let frames = self.store.get_ranges(&Path::from(pack), &ranges).await?;
         // Copied, since a slice would keep alive the whole span that the store read to serve nearby ranges.
-        Ok(indexes.into_iter().zip(frames.iter().map(|frame| frame.to_vec())).collect())
+        Ok(indexes
+            .into_iter()
+            .zip(frames.iter().map(|frame| frame.to_vec()))
+            .collect())
     }
 }
 
@@ -181,16 +241,28 @@ mod tests {
     use super::*;
 
     fn frame(job: u64) -> Frame {
-        let usage = json!({ "input": 1, "cached_input": 0, "cache_write": 0, "output": 2, "reasoning": 0 });
+        let usage =
+            json!({ "input": 1, "cached_input": 0, "cache_write": 0, "output": 2, "reasoning": 0 });
         let result = json!({
             "run": 1, "job": job, "round": 0, "case": "a\0b", "agent": "x", "repeat": 0, "outcome": "passed",
             "checks": [], "extracted": {}, "checks_hash": "", "latency_ms": 3, "tool_calls": 0, "usage": usage,
             "judge_usage": usage, "calls_without_usage": 0, "cost_usd": 0.5, "unpriced_calls": 0, "finished_at_ms": 4,
         });
         let mut random = fastrand::Rng::with_seed(job);
-        let system = (job > 100).then(|| (0..job * job % 70_000).map(|_| random.alphanumeric()).collect());
-        let prompt = Prompt { system, text: format!("prompt\n\0 {job}"), attachments: Vec::new() };
-        Frame::new(&[Event::Prompt(prompt)], serde_json::from_value(result).unwrap())
+        let system = (job > 100).then(|| {
+            (0..job * job % 70_000)
+                .map(|_| random.alphanumeric())
+                .collect()
+        });
+        let prompt = Prompt {
+            system,
+            text: format!("prompt\n\0 {job}"),
+            attachments: Vec::new(),
+        };
+        Frame::new(
+            &[Event::Prompt(prompt)],
+            serde_json::from_value(result).unwrap(),
+        )
     }
 
     #[tokio::test]
@@ -201,13 +273,19 @@ mod tests {
         let bytes = pack.take_bytes();
         storage.store_pack(&pack.key, bytes.clone()).await.unwrap();
         let all: Vec<_> = pack.rows.iter().map(|row| row.trace.clone()).collect();
-        assert!(bytes.len() as u64 > 4 * STRETCH_BYTES && all.iter().any(|trace| trace.pack_length > OVERLAP_BYTES));
+        assert!(
+            bytes.len() as u64 > 4 * STRETCH_BYTES
+                && all.iter().any(|trace| trace.pack_length > OVERLAP_BYTES)
+        );
         for (wanted, trace) in all.iter().zip(storage.traces(&all).await.unwrap()) {
             assert_eq!(storage.trace_in_turn(wanted).await.unwrap(), trace.unwrap());
         }
 
         storage.store_pack("cut", bytes.slice(..10)).await.unwrap();
-        let cut = TraceLocation { pack: "cut".into(), ..all[0].clone() };
+        let cut = TraceLocation {
+            pack: "cut".into(),
+            ..all[0].clone()
+        };
         assert!(storage.trace_in_turn(&cut).await.unwrap_err().is_final());
     }
 
@@ -222,12 +300,20 @@ mod tests {
         assert_eq!(storage.packs("folder").await.unwrap(), [pack.key.clone()]);
         assert_eq!(storage.rows(&pack.key).await.unwrap(), pack.rows);
         let wanted = [pack.rows[3].trace.clone(), pack.rows[1].trace.clone()];
-        let traces: Vec<_> = storage.traces(&wanted).await.unwrap().map(Result::unwrap).collect();
+        let traces: Vec<_> = storage
+            .traces(&wanted)
+            .await
+            .unwrap()
+            .map(Result::unwrap)
+            .collect();
         assert!(traces[0].contains(r"prompt\n\u0000 3") && traces[1].contains(r"prompt\n\u0000 1"));
         assert!(serde_json::to_vec(&pack.rows[0]).unwrap().len() < pack.rows[0].most_bytes());
 
         for cut in [1, bytes.len() / 2 + 1, bytes.len() - 1] {
-            assert!(matches!(rows_in("key", &bytes[..cut]), Err(Error::Damaged { .. })));
+            assert!(matches!(
+                rows_in("key", &bytes[..cut]),
+                Err(Error::Damaged { .. })
+            ));
         }
     }
 }

@@ -20,7 +20,9 @@ impl Storage {
             length if length <= INLINE_BYTES => Ok(Payload::Inline(json)),
             ..=MAX_BYTES => {
                 let id = uuid::Uuid::now_v7().as_u128();
-                self.put(&key(&id), json.into()).await.map(|()| Payload::Stored(id))
+                self.put(&key(&id), json.into())
+                    .await
+                    .map(|()| Payload::Stored(id))
             }
             _ => Err(Error::PayloadTooLarge(MAX_BYTES >> 20)),
         }

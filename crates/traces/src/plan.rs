@@ -37,11 +37,17 @@ impl Chunk {
 
     pub fn case(&self, position: u64) -> Result<Case> {
         if !self.contains(position) {
-            return Err(Error::damaged(&self.key, format!("it lacks case {position}")));
+            return Err(Error::damaged(
+                &self.key,
+                format!("it lacks case {position}"),
+            ));
         }
         let index = (position - self.start) as usize;
-        let from = index.checked_sub(1).map_or(0, |before| self.line_ends[before]);
-        serde_json::from_str(&self.text[from..self.line_ends[index]]).map_err(|error| Error::damaged(&self.key, error))
+        let from = index
+            .checked_sub(1)
+            .map_or(0, |before| self.line_ends[before]);
+        serde_json::from_str(&self.text[from..self.line_ends[index]])
+            .map_err(|error| Error::damaged(&self.key, error))
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -64,8 +70,11 @@ pub(crate) fn unzip(key: &str, bytes: &[u8]) -> Result<String> {
     }
     CONTEXT.with_borrow_mut(|context| {
         // The last frame may have been damaged.
-        context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
-        std::io::read_to_string(zstd::Decoder::with_context(bytes, context)).map_err(|error| Error::damaged(key, error))
+        context
+            .reset(ResetDirective::SessionOnly)
+            .expect("a session can always be reset");
+        std::io::read_to_string(zstd::Decoder::with_context(bytes, context))
+            .map_err(|error| Error::damaged(key, error))
     })
 }
 
@@ -78,18 +87,27 @@ impl Storage {
         let key = plan_key(folder);
         let read = async {
             let text = unzip(&key, &self.get(&key).await?)?;
-            let Versioned { version } = serde_json::from_str(&text).map_err(|error| Error::damaged(&key, error))?;
+            let Versioned { version } =
+                serde_json::from_str(&text).map_err(|error| Error::damaged(&key, error))?;
             if version > PLAN_VERSION {
-                return Err(Error::Newer { key: key.clone(), version });
+                return Err(Error::Newer {
+                    key: key.clone(),
+                    version,
+                });
             }
-            serde_json::from_str(&text).map(Arc::new).map_err(|error| Error::damaged(&key, error))
+            serde_json::from_str(&text)
+                .map(Arc::new)
+                .map_err(|error| Error::damaged(&key, error))
         };
         Ok(self.plans.try_get_with_by_ref(&key, Box::pin(read)).await?)
     }
 
     /// The chunk that holds the case at `position`.
     pub async fn chunk(&self, folder: &str, plan: &Plan, position: u64) -> Result<Arc<Chunk>> {
-        let index = plan.chunk_starts.partition_point(|&start| start <= position).saturating_sub(1);
+        let index = plan
+            .chunk_starts
+            .partition_point(|&start| start <= position)
+            .saturating_sub(1);
         let key = chunk_key(folder, index);
         if let Some(chunk) = self.chunks.get(&key).await {
             return Ok(chunk);
@@ -97,7 +115,12 @@ impl Storage {
         let read = async {
             let text = unzip(&key, &self.get(&key).await?)?;
             let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-            Ok(Arc::new(Chunk { key: key.clone(), start: plan.chunk_starts[index], text, line_ends }))
+            Ok(Arc::new(Chunk {
+                key: key.clone(),
+                start: plan.chunk_starts[index],
+                text,
+                line_ends,
+            }))
         };
         Ok(Box::pin(self.chunks.try_get_with_by_ref(&key, read)).await?)
     }

@@ -58,30 +58,44 @@ impl Storage {
     pub fn open(url: &str) -> Result<Self> {
         let url = Url::parse(url).map_err(|error| Error::Open(error.into()))?;
         if url.scheme() == "file" {
-            return Self::in_folder(&url.to_file_path().map_err(|()| Error::Open("the path is not absolute".into()))?);
+            return Self::in_folder(
+                &url.to_file_path()
+                    .map_err(|()| Error::Open("the path is not absolute".into()))?,
+            );
         }
         if !matches!(url.scheme(), "s3" | "gs" | "az" | "abfs" | "abfss") {
-            return Err(Error::Open(format!("`{}` is not a kind of store", url.scheme()).into()));
+            return Err(Error::Open(
+                format!("`{}` is not a kind of store", url.scheme()).into(),
+            ));
         }
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let variables =
-            variables.filter(|(name, _)| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|own| name.starts_with(own)));
-        let (store, prefix) =
-            object_store::parse_url_opts(&url, variables).map_err(|error| Error::Open(error.into()))?;
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let variables = variables.filter(|(name, _)| {
+            ["AWS_", "GOOGLE_", "AZURE_"]
+                .iter()
+                .any(|own| name.starts_with(own))
+        });
+        let (store, prefix) = object_store::parse_url_opts(&url, variables)
+            .map_err(|error| Error::Open(error.into()))?;
         Ok(Self::new(PrefixStore::new(store, prefix)))
     }
 
     pub fn in_folder(folder: &LocalPath) -> Result<Self> {
         std::fs::create_dir_all(folder).map_err(|error| Error::Open(error.into()))?;
-        let store = LocalFileSystem::new_with_prefix(folder).map_err(|error| Error::Open(error.into()))?;
-        Ok(Self::new(store.with_fsync(true).with_automatic_cleanup(true)))
+        let store =
+            LocalFileSystem::new_with_prefix(folder).map_err(|error| Error::Open(error.into()))?;
+        Ok(Self::new(
+            store.with_fsync(true).with_automatic_cleanup(true),
+        ))
     }
 
     pub(crate) fn new(store: impl ObjectStore) -> Self {
         Self {
             store: Arc::new(store),
-            plans: Cache::builder().max_capacity(CACHED_PLANS).time_to_idle(UNUSED_FOR).build(),
+            plans: Cache::builder()
+                .max_capacity(CACHED_PLANS)
+                .time_to_idle(UNUSED_FOR)
+                .build(),
             chunks: passing(CACHED_CHUNK_BYTES, |chunk: &Arc<Chunk>| chunk.bytes()),
             stretches: passing(CACHED_STRETCH_BYTES, Bytes::len),
             files: Cache::builder()
@@ -112,7 +126,12 @@ impl Storage {
     }
 
     pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        Ok(self.store.list(Some(&Path::from(prefix))).map_ok(|object| object.location.into()).try_collect().await?)
+        Ok(self
+            .store
+            .list(Some(&Path::from(prefix)))
+            .map_ok(|object| object.location.into())
+            .try_collect()
+            .await?)
     }
 
     pub async fn attachment(&self, folder: &str, sha256: &str) -> Result<Bytes> {
@@ -122,7 +141,9 @@ impl Storage {
 
     /// Keys that are already gone are no error.
     pub async fn delete(&self, keys: Vec<String>) -> Result<()> {
-        let keys = futures::stream::iter(keys).map(|key| Ok(Path::from(key))).boxed();
+        let keys = futures::stream::iter(keys)
+            .map(|key| Ok(Path::from(key)))
+            .boxed();
         let mut deletions = self.store.delete_stream(keys);
         while let Some(deletion) = deletions.next().await {
             match deletion {

@@ -47,8 +47,15 @@ fn value_at<'a>(file: &'a mut Value, steps: &[Component]) -> &'a mut Value {
 /// The steps of the pointer that exist, and the keys that are left.
 fn locate(mut value: &Value, pointer: &str) -> Result<(Steps, Vec<String>)> {
     let bad = |why: &str| Error::Input(format!("the pointer `{pointer}` {why}"));
-    let keys = pointer.strip_prefix('/').ok_or_else(|| bad("must begin with /"))?.split('/');
-    let (mut steps, mut keys) = (Steps::new(), keys.map(|key| key.replace("~1", "/").replace("~0", "~")).peekable());
+    let keys = pointer
+        .strip_prefix('/')
+        .ok_or_else(|| bad("must begin with /"))?
+        .split('/');
+    let (mut steps, mut keys) = (
+        Steps::new(),
+        keys.map(|key| key.replace("~1", "/").replace("~0", "~"))
+            .peekable(),
+    );
     while let Some(key) = keys.peek() {
         let step = match value {
             Value::Object(fields) if fields.contains_key(key) => {
@@ -58,8 +65,9 @@ fn locate(mut value: &Value, pointer: &str) -> Result<(Steps, Vec<String>)> {
             Value::Object(_) | Value::Null => break,
             Value::Array(items) => {
                 let index = key.parse().ok().filter(|index| *index < items.len());
-                let index: usize =
-                    index.ok_or_else(|| bad(&format!("must name one of {} items, from 0", items.len())))?;
+                let index: usize = index.ok_or_else(|| {
+                    bad(&format!("must name one of {} items, from 0", items.len()))
+                })?;
                 value = &items[index];
                 index.into()
             }
@@ -81,17 +89,27 @@ impl Source {
         if steps.is_empty() {
             return self.document.top_feature().ok();
         }
-        self.document.query_exact(&Route::from(steps.to_vec())).ok()?
+        self.document
+            .query_exact(&Route::from(steps.to_vec()))
+            .ok()?
     }
 
     fn is_flow(&self, steps: &[Component<'static>]) -> bool {
-        self.node(steps).is_some_and(|node| matches!(node.kind(), FeatureKind::FlowMapping | FeatureKind::FlowSequence))
+        self.node(steps).is_some_and(|node| {
+            matches!(
+                node.kind(),
+                FeatureKind::FlowMapping | FeatureKind::FlowSequence
+            )
+        })
     }
 
     /// Where a key begins, or an item's value.
     fn start(&self, steps: &[Component<'static>]) -> Option<usize> {
         let feature = match steps.last()? {
-            Component::Key(_) => self.document.query_key_only(&Route::from(steps.to_vec())).ok()?,
+            Component::Key(_) => self
+                .document
+                .query_key_only(&Route::from(steps.to_vec()))
+                .ok()?,
             Component::Index(_) => self.node(steps)?,
         };
         Some(feature.location.byte_span.0)
@@ -111,12 +129,22 @@ impl Source {
         if let Some(last) = self.last_child(steps).filter(|_| !self.is_flow(steps)) {
             return self.end(&last);
         }
-        let pair = || self.document.query_pretty(&Route::from(steps.to_vec())).ok();
-        Some(self.document.source()[..self.node(steps).or_else(pair)?.location.byte_span.1].trim_end().len())
+        let pair = || {
+            self.document
+                .query_pretty(&Route::from(steps.to_vec()))
+                .ok()
+        };
+        Some(
+            self.document.source()[..self.node(steps).or_else(pair)?.location.byte_span.1]
+                .trim_end()
+                .len(),
+        )
     }
 
     fn line_start(&self, at: usize) -> usize {
-        self.document.source()[..at].rfind('\n').map_or(0, |end| end + 1)
+        self.document.source()[..at]
+            .rfind('\n')
+            .map_or(0, |end| end + 1)
     }
 
     fn line_end(&self, at: usize) -> usize {
@@ -126,35 +154,75 @@ impl Source {
 
     /// Block YAML whose first line will begin in the column of `at`.
     fn block(&self, value: &Value, at: usize) -> Option<String> {
-        let (yaml, indent) = (yaml_serde::to_string(value).ok()?, " ".repeat(at - self.line_start(at)));
+        let (yaml, indent) = (
+            yaml_serde::to_string(value).ok()?,
+            " ".repeat(at - self.line_start(at)),
+        );
         let line = |(place, line): (usize, &str)| {
-            if place == 0 || line.is_empty() { line.to_owned() } else { format!("{indent}{line}") }
+            if place == 0 || line.is_empty() {
+                line.to_owned()
+            } else {
+                format!("{indent}{line}")
+            }
         };
-        Some(yaml.lines().enumerate().map(line).collect::<Vec<_>>().join("\n"))
+        Some(
+            yaml.lines()
+                .enumerate()
+                .map(line)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 
     fn replace(&self, steps: &[Component<'static>], value: &Value) -> Option<String> {
-        let ((step, parent), start, end) = (steps.split_last()?, self.start(steps)?, self.end(steps)?);
+        let ((step, parent), start, end) =
+            (steps.split_last()?, self.start(steps)?, self.end(steps)?);
         let (flow, block) = match step {
-            Component::Key(key) => (format!("{}: {value}", json!(key)), json!({ key.as_ref(): value })),
+            Component::Key(key) => (
+                format!("{}: {value}", json!(key)),
+                json!({ key.as_ref(): value }),
+            ),
             Component::Index(_) => (value.to_string(), value.clone()),
         };
-        let text = if self.is_flow(parent) { flow } else { self.block(&block, start)? };
+        let text = if self.is_flow(parent) {
+            flow
+        } else {
+            self.block(&block, start)?
+        };
         // A comment that follows on the line would otherwise become part of a block of text.
-        self.splice(start..if text.contains('\n') { self.line_end(end) } else { end }, &text)
+        self.splice(
+            start..if text.contains('\n') {
+                self.line_end(end)
+            } else {
+                end
+            },
+            &text,
+        )
     }
 
     /// `addition` is a map of one key, or a list of one item.
     fn add(&self, steps: &[Component<'static>], addition: &Value) -> Option<String> {
-        let Some(last) = self.last_child(steps) else { return self.replace(steps, addition) };
+        let Some(last) = self.last_child(steps) else {
+            return self.replace(steps, addition);
+        };
         let (start, end) = (self.start(&last)?, self.end(&last)?);
         if self.is_flow(steps) {
             let json = addition.to_string();
             return self.splice(end..end, &format!(", {}", &json[1..json.len() - 1]));
         }
-        let column_of = if addition.is_array() { self.document.source()[..start].rfind('-')? } else { start };
-        let (indent, end) = (" ".repeat(column_of - self.line_start(column_of)), self.line_end(end));
-        self.splice(end..end, &format!("\n{indent}{}", self.block(addition, column_of)?))
+        let column_of = if addition.is_array() {
+            self.document.source()[..start].rfind('-')?
+        } else {
+            start
+        };
+        let (indent, end) = (
+            " ".repeat(column_of - self.line_start(column_of)),
+            self.line_end(end),
+        );
+        self.splice(
+            end..end,
+            &format!("\n{indent}{}", self.block(addition, column_of)?),
+        )
     }
 
     /// Comments within the range are kept, on lines of their own above it.
@@ -162,12 +230,23 @@ impl Source {
         let (source, line) = (self.document.source(), self.line_start(range.start));
         let indent = &source[line..source.len() - source[line..].trim_start_matches(' ').len()];
         let mut comments = String::new();
-        for (at, _) in source[range.clone()].match_indices('#').map(|(at, mark)| (range.start + at, mark)) {
-            if self.document.offset_inside_comment(at) && !(at > line && self.document.offset_inside_comment(at - 1)) {
+        for (at, _) in source[range.clone()]
+            .match_indices('#')
+            .map(|(at, mark)| (range.start + at, mark))
+        {
+            if self.document.offset_inside_comment(at)
+                && !(at > line && self.document.offset_inside_comment(at - 1))
+            {
                 comments += &format!("{indent}{}\n", &source[at..self.line_end(at)]);
             }
         }
-        let as_file = |text: &str| if source.contains("\r\n") { text.replace('\n', "\r\n") } else { text.to_owned() };
+        let as_file = |text: &str| {
+            if source.contains("\r\n") {
+                text.replace('\n', "\r\n")
+            } else {
+                text.to_owned()
+            }
+        };
         Some(
             [
                 &source[..line],
@@ -182,7 +261,10 @@ impl Source {
 }
 
 fn remove(file: &mut Value, steps: &[Component]) {
-    match steps.split_last().map(|(step, parent)| (step, value_at(file, parent))) {
+    match steps
+        .split_last()
+        .map(|(step, parent)| (step, value_at(file, parent)))
+    {
         Some((Component::Key(key), Value::Object(fields))) => drop(fields.shift_remove(&**key)),
         Some((Component::Index(index), Value::Array(items))) => drop(items.remove(*index)),
         _ => {}
@@ -191,28 +273,48 @@ fn remove(file: &mut Value, steps: &[Component]) {
 
 impl Edit {
     pub(crate) fn set(pointer: &str, value: Value) -> Self {
-        Self { op: Op::Set, pointer: pointer.to_owned(), value: Some(value) }
+        Self {
+            op: Op::Set,
+            pointer: pointer.to_owned(),
+            value: Some(value),
+        }
     }
 
     /// The result is read back, and refused unless it differs in just the way that was asked for.
     pub fn apply(&self, path: &Path, text: &str) -> Result<String> {
         let before = yaml_as_json(path, text)?;
         let uneditable = || Error::Uneditable(self.pointer.clone());
-        let source = Source { document: Document::new(text).map_err(|_| uneditable())?, before: before.clone() };
+        let source = Source {
+            document: Document::new(text).map_err(|_| uneditable())?,
+            before: before.clone(),
+        };
         let (mut steps, missing) = locate(&before, &self.pointer)?;
         let (mut wanted, value) = (before, needed(self.value.clone(), "value"));
         let target = value_at(&mut wanted, &steps);
-        let not_there =
-            |what| Error::Input(format!("there is no {what} at `{}`. Action read shows the file", self.pointer));
+        let not_there = |what| {
+            Error::Input(format!(
+                "there is no {what} at `{}`. Action read shows the file",
+                self.pointer
+            ))
+        };
         let edited = match (&self.op, target) {
             (Op::Remove, _) if !missing.is_empty() => return Err(not_there("value")),
             (Op::Remove, target) => {
                 if let Ok(item) = value {
-                    let index = target.as_array().and_then(|items| items.iter().position(|held| *held == item));
-                    steps.push(index.ok_or_else(|| not_there("list with that item"))?.into());
+                    let index = target
+                        .as_array()
+                        .and_then(|items| items.iter().position(|held| *held == item));
+                    steps.push(
+                        index
+                            .ok_or_else(|| not_there("list with that item"))?
+                            .into(),
+                    );
                 }
                 remove(&mut wanted, &steps);
-                let span = source.document.removal_span(&Route::from(steps.clone())).ok();
+                let span = source
+                    .document
+                    .removal_span(&Route::from(steps.clone()))
+                    .ok();
                 // A block cannot be empty, so the library takes it away with its last entry.
                 while steps.pop().is_some() && !steps.is_empty() && !source.is_flow(&steps) {
                     if ![json!([]), json!({})].contains(value_at(&mut wanted, &steps)) {
@@ -227,10 +329,19 @@ impl Edit {
                 items.push(item.clone());
                 source.add(&steps, &json!([item]))
             }
-            (Op::Append, target) if missing.is_empty() && !target.is_null() => return Err(not_there("list")),
+            (Op::Append, target) if missing.is_empty() && !target.is_null() => {
+                return Err(not_there("list"));
+            }
             (op, target) => {
-                let value = if matches!(op, Op::Append) { json!([value?]) } else { value? };
-                let value = missing.iter().rev().fold(value, |inner, key| json!({ key: inner }));
+                let value = if matches!(op, Op::Append) {
+                    json!([value?])
+                } else {
+                    value?
+                };
+                let value = missing
+                    .iter()
+                    .rev()
+                    .fold(value, |inner, key| json!({ key: inner }));
                 match missing.first().filter(|_| target.is_object()) {
                     Some(key) => {
                         target[key] = value[key].clone();
@@ -243,7 +354,9 @@ impl Edit {
                 }
             }
         };
-        edited.filter(|edited| yaml_as_json(path, edited).is_ok_and(|after| after == wanted)).ok_or_else(uneditable)
+        edited
+            .filter(|edited| yaml_as_json(path, edited).is_ok_and(|after| after == wanted))
+            .ok_or_else(uneditable)
     }
 }
 
@@ -271,7 +384,9 @@ extract:
 ";
 
     fn edited(text: &str, op: &str, pointer: &str, value: Value) -> Result<String> {
-        let edit: Edit = serde_json::from_value(json!({ "op": op, "pointer": pointer, "value": value })).unwrap();
+        let edit: Edit =
+            serde_json::from_value(json!({ "op": op, "pointer": pointer, "value": value }))
+                .unwrap();
         edit.apply("/case.yaml".as_ref(), text)
     }
 
@@ -279,11 +394,35 @@ extract:
     fn an_edit_changes_its_own_bytes_and_no_others() {
         let tools = "/eval/tool_constraints/required_tools";
         let cases = [
-            ("append", tools, json!("b"), "[get_loan]", r#"[get_loan, "b"]"#),
+            (
+                "append",
+                tools,
+                json!("b"),
+                "[get_loan]",
+                r#"[get_loan, "b"]"#,
+            ),
             ("remove", tools, json!("get_loan"), "[get_loan]", "[]"),
-            ("set", "/prompt", json!("a: b"), "prompt: |\n  Two\n  lines", "prompt: 'a: b'"),
-            ("set", "/eval/response_assertions/0/value", json!("42"), "value: cents", "value: '42'"),
-            ("set", "/eval/response_assertions/1/weight", json!(2), "'\\d'}", r#"'\d', "weight":2}"#),
+            (
+                "set",
+                "/prompt",
+                json!("a: b"),
+                "prompt: |\n  Two\n  lines",
+                "prompt: 'a: b'",
+            ),
+            (
+                "set",
+                "/eval/response_assertions/0/value",
+                json!("42"),
+                "value: cents",
+                "value: '42'",
+            ),
+            (
+                "set",
+                "/eval/response_assertions/1/weight",
+                json!(2),
+                "'\\d'}",
+                r#"'\d', "weight":2}"#,
+            ),
             (
                 "append",
                 "/eval/response_assertions",
@@ -291,14 +430,36 @@ extract:
                 "'\\d'}\n",
                 "'\\d'}\n    - type: is_json\n",
             ),
-            ("append", "/eval/tool_sequence", json!("a"), "'\\d'}\n", "'\\d'}\n  tool_sequence:\n  - a\n"),
-            ("append", "/extract", json!({ "name": "n" }), "extract:\n", "extract:\n- name: n\n"),
-            ("set", "/name", json!("Fees"), "extract:\n", "extract:\nname: Fees\n"),
+            (
+                "append",
+                "/eval/tool_sequence",
+                json!("a"),
+                "'\\d'}\n",
+                "'\\d'}\n  tool_sequence:\n  - a\n",
+            ),
+            (
+                "append",
+                "/extract",
+                json!({ "name": "n" }),
+                "extract:\n",
+                "extract:\n- name: n\n",
+            ),
+            (
+                "set",
+                "/name",
+                json!("Fees"),
+                "extract:\n",
+                "extract:\nname: Fees\n",
+            ),
         ];
         for (op, pointer, value, old, new) in cases {
             for end in ["\n", "\r\n"] {
                 let after = edited(&FILE.replace('\n', end), op, pointer, value.clone());
-                assert_eq!(after.unwrap(), FILE.replace(old, new).replace('\n', end), "{op} {pointer}");
+                assert_eq!(
+                    after.unwrap(),
+                    FILE.replace(old, new).replace('\n', end),
+                    "{op} {pointer}"
+                );
             }
         }
     }
@@ -308,15 +469,30 @@ extract:
         let edits = [
             ("remove", "/eval/response_assertions/0", Value::Null),
             ("remove", "/eval/response_assertions/1", Value::Null),
-            ("remove", "/eval/tool_constraints/required_tools", Value::Null),
+            (
+                "remove",
+                "/eval/tool_constraints/required_tools",
+                Value::Null,
+            ),
             ("remove", "/eval", Value::Null),
             ("set", "/eval", json!({ "tool_sequence": ["a"] })),
-            ("set", "/eval/response_assertions/0", json!({ "type": "equals", "value": "x" })),
-            ("set", "/eval/response_assertions/0/value", json!("one\n\n# two\nservers: [x]\n")),
+            (
+                "set",
+                "/eval/response_assertions/0",
+                json!({ "type": "equals", "value": "x" }),
+            ),
+            (
+                "set",
+                "/eval/response_assertions/0/value",
+                json!("one\n\n# two\nservers: [x]\n"),
+            ),
         ];
         for (op, pointer, value) in edits {
             let after = edited(FILE, op, pointer, value).unwrap();
-            for comment in FILE.lines().filter_map(|line| line.find('#').map(|at| &line[at..])) {
+            for comment in FILE
+                .lines()
+                .filter_map(|line| line.find('#').map(|at| &line[at..]))
+            {
                 assert_eq!(after.matches(comment).count(), 1, "{comment} in\n{after}");
             }
         }
@@ -325,7 +501,13 @@ extract:
     #[test]
     fn an_edit_that_would_reach_through_an_alias_is_refused() {
         let text = "a: &shared\n  k: 1\nb: *shared\n";
-        assert!(matches!(edited(text, "set", "/b/k", json!(2)), Err(Error::Uneditable(_))));
-        assert!(matches!(edited(FILE, "set", "/eval/response_assertions/2", json!(2)), Err(Error::Input(_))));
+        assert!(matches!(
+            edited(text, "set", "/b/k", json!(2)),
+            Err(Error::Uneditable(_))
+        ));
+        assert!(matches!(
+            edited(FILE, "set", "/eval/response_assertions/2", json!(2)),
+            Err(Error::Input(_))
+        ));
     }
 }

@@ -42,8 +42,14 @@ pub fn needed<T>(value: Option<T>, field: &'static str) -> Result<T> {
 }
 
 pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    let (name, known) = (evalfarm_model::text::excerpt(name, 200), known.into_iter().take(50).collect::<Vec<_>>());
-    let choices =
-        if known.is_empty() { "There are none".to_owned() } else { format!("Choose from: {}", known.join(", ")) };
+    let (name, known) = (
+        evalfarm_model::text::excerpt(name, 200),
+        known.into_iter().take(50).collect::<Vec<_>>(),
+    );
+    let choices = if known.is_empty() {
+        "There are none".to_owned()
+    } else {
+        format!("Choose from: {}", known.join(", "))
+    };
     Error::Input(format!("there is no {what} `{name}`. {choices}"))
 }

@@ -41,21 +41,44 @@ pub struct Workspace {
 impl Workspace {
     /// Some hosts start their servers in `/`, which nobody means as a workspace.
     pub fn at(folder: &Path) -> Result<Self> {
-        let root = Some(folder.canonicalize().map_err(Error::at(folder))?).filter(|root| root.parent().is_some());
-        Ok(Self { open: root.iter().cloned().collect(), root, ..Self::default() })
+        let root = Some(folder.canonicalize().map_err(Error::at(folder))?)
+            .filter(|root| root.parent().is_some());
+        Ok(Self {
+            open: root.iter().cloned().collect(),
+            root,
+            ..Self::default()
+        })
     }
 
     /// The library is the one that is named, or else the one that the eval files would find.
     pub fn of_folders(evals: Option<&Path>, library: Option<&Path>) -> Result<Self> {
-        let real = |folder: &Path| folder.read_dir().and_then(|_| folder.canonicalize()).map_err(Error::at(folder));
+        let real = |folder: &Path| {
+            folder
+                .read_dir()
+                .and_then(|_| folder.canonicalize())
+                .map_err(Error::at(folder))
+        };
         let (evals, library) = (evals.map(real).transpose()?, library.map(real).transpose()?);
         let found = || library_root(&Disk, &evals.as_ref()?.join("eval.yaml"));
-        let mut open: Vec<_> = library.clone().or_else(found).into_iter().chain(evals.clone()).collect();
+        let mut open: Vec<_> = library
+            .clone()
+            .or_else(found)
+            .into_iter()
+            .chain(evals.clone())
+            .collect();
         open.sort();
         open.dedup_by(|inner, outer| inner.starts_with(outer));
         let holds_all = |above: &&Path| open.iter().all(|folder| folder.starts_with(above));
-        let root = open.first().and_then(|first| first.ancestors().find(holds_all)).map(Path::to_owned);
-        Ok(Self { root, open, library, writing: Mutex::default() })
+        let root = open
+            .first()
+            .and_then(|first| first.ancestors().find(holds_all))
+            .map(Path::to_owned);
+        Ok(Self {
+            root,
+            open,
+            library,
+            writing: Mutex::default(),
+        })
     }
 
     pub fn has_folders(&self) -> bool {
@@ -67,7 +90,10 @@ impl Workspace {
     }
 
     fn shown<'a>(&self, path: &'a Path) -> &'a Path {
-        self.root.as_ref().and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path)
+        self.root
+            .as_ref()
+            .and_then(|root| path.strip_prefix(root).ok())
+            .unwrap_or(path)
     }
 
     /// Where a path really leads, if it may be entered. It need not exist yet.
@@ -75,18 +101,32 @@ impl Workspace {
         let root = self.root()?;
         let given = normalize(&root.join(path));
         let outside = || Error::Outside(self.shown(path).to_owned());
-        let existing = given.ancestors().find(|part| part.symlink_metadata().is_ok()).ok_or_else(outside)?;
+        let existing = given
+            .ancestors()
+            .find(|part| part.symlink_metadata().is_ok())
+            .ok_or_else(outside)?;
         let mut real = existing.canonicalize().map_err(|_| outside())?;
         real.extend(given.strip_prefix(existing).map_err(|_| outside())?);
-        let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".") && name != LIBRARY_SETTINGS;
-        let is_open =
-            self.open.iter().flat_map(|open| real.strip_prefix(open)).any(|inside| !inside.iter().any(is_hidden));
+        let is_hidden = |name: &std::ffi::OsStr| {
+            name.as_encoded_bytes().starts_with(b".") && name != LIBRARY_SETTINGS
+        };
+        let is_open = self
+            .open
+            .iter()
+            .flat_map(|open| real.strip_prefix(open))
+            .any(|inside| !inside.iter().any(is_hidden));
         if is_open { Ok(real) } else { Err(outside()) }
     }
 
     pub fn file(&self, path: &str) -> Result<PathBuf> {
         let file = self.resolve(path.as_ref())?;
-        if file.is_file() { Ok(file) } else { Err(Error::Input(format!("there is no file `{path}` in the workspace"))) }
+        if file.is_file() {
+            Ok(file)
+        } else {
+            Err(Error::Input(format!(
+                "there is no file `{path}` in the workspace"
+            )))
+        }
     }
 
     fn bytes(&self, path: &Path) -> io::Result<Vec<u8>> {
@@ -98,7 +138,9 @@ impl Workspace {
     }
 
     pub fn text(&self, path: &Path) -> Result<String> {
-        let bytes = self.bytes(path).and_then(|bytes| String::from_utf8(bytes).map_err(io::Error::other));
+        let bytes = self
+            .bytes(path)
+            .and_then(|bytes| String::from_utf8(bytes).map_err(io::Error::other));
         bytes.map_err(Error::at(self.shown(path)))
     }
 
@@ -106,7 +148,11 @@ impl Workspace {
     fn library(self: &Arc<Self>) -> Result<PathBuf> {
         let root = self.root()?;
         let found = || library_root(&Snapshot::of(self), &root.join("mcplab/eval.yaml"));
-        Ok(self.library.clone().or_else(found).unwrap_or_else(|| root.to_owned()))
+        Ok(self
+            .library
+            .clone()
+            .or_else(found)
+            .unwrap_or_else(|| root.to_owned()))
     }
 }
 
@@ -118,7 +164,10 @@ struct Snapshot {
 
 impl Snapshot {
     fn of(workspace: &Arc<Workspace>) -> Self {
-        Self { workspace: workspace.clone(), read: Mutex::default() }
+        Self {
+            workspace: workspace.clone(),
+            read: Mutex::default(),
+        }
     }
 
     fn files(&self) -> std::sync::MutexGuard<'_, BTreeMap<PathBuf, Vec<u8>>> {
@@ -147,7 +196,9 @@ impl Files for Snapshot {
         let mut files = self.files();
         if !files.contains_key(path) {
             let bytes = self.workspace.bytes(path)?;
-            if (bytes.len() + files.values().map(Vec::len).sum::<usize>()) as u64 > MAX_MEBIBYTES << 20 {
+            if (bytes.len() + files.values().map(Vec::len).sum::<usize>()) as u64
+                > MAX_MEBIBYTES << 20
+            {
                 return Err(io::Error::other(format!(
                     "the eval's files are over {MAX_MEBIBYTES} MiB. Use `evalfarm run`"
                 )));
@@ -158,15 +209,33 @@ impl Files for Snapshot {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        let mut paths = self.workspace.resolve(folder).ok().and_then(|_| Disk.list(folder).ok()).unwrap_or_default();
-        paths.extend(self.files().keys().filter(|path| path.parent() == Some(folder)).cloned());
+        let mut paths = self
+            .workspace
+            .resolve(folder)
+            .ok()
+            .and_then(|_| Disk.list(folder).ok())
+            .unwrap_or_default();
+        paths.extend(
+            self.files()
+                .keys()
+                .filter(|path| path.parent() == Some(folder))
+                .cloned(),
+        );
         paths.retain(|path| self.is_file(path));
         paths.sort();
         paths.dedup();
-        if paths.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(paths) }
+        if paths.is_empty() {
+            Err(io::ErrorKind::NotFound.into())
+        } else {
+            Ok(paths)
+        }
     }
 
     fn is_file(&self, path: &Path) -> bool {
-        self.files().contains_key(path) || self.workspace.resolve(path).is_ok_and(|file| file.is_file())
+        self.files().contains_key(path)
+            || self
+                .workspace
+                .resolve(path)
+                .is_ok_and(|file| file.is_file())
     }
 }

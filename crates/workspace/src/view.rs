@@ -23,7 +23,12 @@ fn without_comments(text: &str) -> Option<String> {
     for line in text.split_inclusive('\n') {
         let mut marks = line.match_indices('#').map(|(at, _)| at);
         match marks.find(|at| document.offset_inside_comment(line_start + at)) {
-            Some(at) => kept.extend([&line[..at], "# ", HIDDEN, &line[line.trim_end_matches(['\r', '\n']).len()..]]),
+            Some(at) => kept.extend([
+                &line[..at],
+                "# ",
+                HIDDEN,
+                &line[line.trim_end_matches(['\r', '\n']).len()..],
+            ]),
             None => kept += line,
         }
         line_start += line.len();
@@ -37,7 +42,10 @@ fn add_edits(pointer: &str, stored: &Value, safe: &Value, edits: &mut Vec<Edit>)
     }
     let stored_parts = children(pointer, stored);
     let safe_parts = children(pointer, safe);
-    let has_same_parts = stored_parts.iter().map(|part| &part.0).eq(safe_parts.iter().map(|part| &part.0));
+    let has_same_parts = stored_parts
+        .iter()
+        .map(|part| &part.0)
+        .eq(safe_parts.iter().map(|part| &part.0));
     if safe_parts.is_empty() || !has_same_parts {
         return edits.push(Edit::set(pointer, safe.clone()));
     }
@@ -54,10 +62,19 @@ fn masked_in_place(path: &Path, text: &str, stored: &Value, safe: &Value) -> Opt
     if edits.len() > MAX_EDITS || text.len() > MAX_EDITED_BYTES || text.contains("<<") {
         return None;
     }
-    let edited = edits.iter().try_fold(without_comments(text)?, |text, edit| edit.apply(path, &text)).ok()?;
+    let edited = edits
+        .iter()
+        .try_fold(without_comments(text)?, |text, edit| {
+            edit.apply(path, &text)
+        })
+        .ok()?;
     // Comments were found by another parser than the loader's, so see that every other `#` is part of a value.
-    let other_marks = edited.replace(&format!("# {HIDDEN}"), "").matches('#').count();
-    let is_sound = other_marks == safe.to_string().matches('#').count() && yaml_as_json(path, &edited).ok()? == *safe;
+    let other_marks = edited
+        .replace(&format!("# {HIDDEN}"), "")
+        .matches('#')
+        .count();
+    let is_sound = other_marks == safe.to_string().matches('#').count()
+        && yaml_as_json(path, &edited).ok()? == *safe;
     is_sound.then_some(edited)
 }
 
@@ -67,7 +84,8 @@ pub fn safe_text(kind: Kind, path: &Path, text: &str, stored: &Value) -> String 
     if safe == *stored && !text.contains('#') && !text.contains("<<") {
         return text.to_owned();
     }
-    masked_in_place(path, text, stored, &safe).unwrap_or_else(|| yaml_serde::to_string(&safe).unwrap_or_default())
+    masked_in_place(path, text, stored, &safe)
+        .unwrap_or_else(|| yaml_serde::to_string(&safe).unwrap_or_default())
 }
 
 #[derive(Default)]
@@ -92,12 +110,18 @@ impl Texts {
     /// A message may quote only the start of a text.
     fn any_starts_with(&self, start: &str) -> bool {
         let next = |texts: &BTreeSet<String>| texts.range(start.to_owned()..).next().cloned();
-        [&self.keys, &self.values].into_iter().filter_map(next).any(|text| text.starts_with(start))
+        [&self.keys, &self.values]
+            .into_iter()
+            .filter_map(next)
+            .any(|text| text.starts_with(start))
     }
 }
 
 /// Takes out of the problems what they quote from the hidden parts of `files`.
-pub fn safe_problems<'a>(mut problems: Problems, files: impl Iterator<Item = (&'a Path, &'a str)>) -> Problems {
+pub fn safe_problems<'a>(
+    mut problems: Problems,
+    files: impl Iterator<Item = (&'a Path, &'a str)>,
+) -> Problems {
     let mut stored = Texts::default();
     let mut safe = Texts::default();
     for (path, text) in files {
@@ -109,14 +133,25 @@ pub fn safe_problems<'a>(mut problems: Problems, files: impl Iterator<Item = (&'
         }
     }
     let is_hidden = |quote: &str| stored.any_starts_with(quote) && !safe.any_starts_with(quote);
-    let texts = problems.0.iter_mut().flat_map(|problem| [Some(&mut problem.message), problem.help.as_mut()]);
+    let texts = problems
+        .0
+        .iter_mut()
+        .flat_map(|problem| [Some(&mut problem.message), problem.help.as_mut()]);
     for text in texts.flatten() {
         // A name is quoted between backticks, or stands bare in a list of choices.
         let pieces = text.split('`').enumerate().map(|(place, piece)| {
-            if place % 2 == 1 && is_hidden(piece.trim_end_matches('…')) { HIDDEN } else { piece }
+            if place % 2 == 1 && is_hidden(piece.trim_end_matches('…')) {
+                HIDDEN
+            } else {
+                piece
+            }
         });
         *text = pieces.collect::<Vec<_>>().join("`");
-        for key in stored.keys.difference(&safe.keys).filter(|key| key.contains([':', '=', ' '])) {
+        for key in stored
+            .keys
+            .difference(&safe.keys)
+            .filter(|key| key.contains([':', '=', ' ']))
+        {
             *text = text.replace(key, HIDDEN);
         }
     }
@@ -129,7 +164,12 @@ mod tests {
 
     fn shown(text: &str) -> String {
         let path = Path::new("test-cases/a.yaml");
-        safe_text(Kind::TestCase, path, text, &yaml_as_json(path, text).unwrap())
+        safe_text(
+            Kind::TestCase,
+            path,
+            text,
+            &yaml_as_json(path, text).unwrap(),
+        )
     }
 
     #[test]
@@ -140,7 +180,10 @@ mod tests {
                  eval: {{response_assertions: [{{value: 59.90}}]}}\n"
             )
         };
-        assert_eq!(shown(&file("token: hush", "hush")), file(HIDDEN, "'[hidden]'"));
+        assert_eq!(
+            shown(&file("token: hush", "hush")),
+            file(HIDDEN, "'[hidden]'")
+        );
     }
 
     #[test]
@@ -156,7 +199,10 @@ mod tests {
             "prompt: a\r# hush\rid: a",
         ] {
             let shown = shown(text);
-            assert!(!shown.contains("hush") && !shown.is_empty(), "{text:?} gave {shown:?}");
+            assert!(
+                !shown.contains("hush") && !shown.is_empty(),
+                "{text:?} gave {shown:?}"
+            );
         }
     }
 }

@@ -49,13 +49,21 @@ impl JobAdmission {
             run,
             priority,
             budget_lease,
-            state: Mutex::new(State { starting: Some(starting), ..State::default() }),
+            state: Mutex::new(State {
+                starting: Some(starting),
+                ..State::default()
+            }),
         })
     }
 
     /// Someone is waiting for a worker request, and it belongs to no run or budget.
     pub fn of_worker_request() -> Arc<Self> {
-        Arc::new(Self { run: 0, priority: Priority::High, budget_lease: None, state: Mutex::default() })
+        Arc::new(Self {
+            run: 0,
+            priority: Priority::High,
+            budget_lease: None,
+            state: Mutex::default(),
+        })
     }
 
     pub(super) async fn pass<R, T>(
@@ -63,8 +71,14 @@ impl JobAdmission {
         admission_queue: &AdmissionQueue<R>,
         admit: impl FnMut(&mut R, f64) -> Result<T, Wait>,
     ) -> T {
-        let (caller, asked) =
-            (Caller { run: self.run, priority: self.priority, is_new: self.state.lock().starting.is_some() }, now());
+        let (caller, asked) = (
+            Caller {
+                run: self.run,
+                priority: self.priority,
+                is_new: self.state.lock().starting.is_some(),
+            },
+            now(),
+        );
         let pass = admission_queue.pass(caller, admit).await;
         self.state.lock().waited += now() - asked;
         pass
@@ -84,17 +98,29 @@ impl JobAdmission {
     /// Waits until the run's budget, if it has one, can bear one more job.
     pub async fn funded(&self) {
         if let Some(budget_lease) = &self.budget_lease {
-            self.pass(budget_lease, |budget_lease, _| budget_lease.admit(true)).await;
+            self.pass(budget_lease, |budget_lease, _| budget_lease.admit(true))
+                .await;
             self.state.lock().is_funded = true;
         }
     }
 
     pub(super) async fn charge(self: &Arc<Self>) -> Option<Charge> {
         // A funded job's first call must not queue behind jobs that wait for this one to end.
-        let (budget_lease, caller) =
-            (self.budget_lease.as_ref()?, Caller { run: self.run, priority: self.priority, is_new: false });
-        budget_lease.pass(caller, |budget_lease, _| budget_lease.admit(false)).await;
-        Some(Charge { admission: self.clone(), usage: Usage::default() })
+        let (budget_lease, caller) = (
+            self.budget_lease.as_ref()?,
+            Caller {
+                run: self.run,
+                priority: self.priority,
+                is_new: false,
+            },
+        );
+        budget_lease
+            .pass(caller, |budget_lease, _| budget_lease.admit(false))
+            .await;
+        Some(Charge {
+            admission: self.clone(),
+            usage: Usage::default(),
+        })
     }
 }
 
@@ -106,10 +132,9 @@ impl Drop for Charge {
             self.usage.input as f64 + self.usage.output as f64,
         ];
         state.spent = [0, 1].map(|unit| state.spent[unit] + cost[unit]);
-        self.admission
-            .budget_lease
-            .iter()
-            .for_each(|budget_lease| budget_lease.change(|budget_lease, _| budget_lease.settle(cost)));
+        self.admission.budget_lease.iter().for_each(|budget_lease| {
+            budget_lease.change(|budget_lease, _| budget_lease.settle(cost))
+        });
     }
 }
 

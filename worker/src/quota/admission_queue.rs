@@ -46,8 +46,15 @@ pub struct Line {
 impl Line {
     fn head(&self) -> Option<(&Place, &Arc<Notify>)> {
         let (&(least_urgent, ..), _) = self.waiting.last_key_value()?;
-        let from = if self.passes % FLOOR == FLOOR - 1 { least_urgent } else { Priority::High };
-        self.waiting.range((from, false, 0)..).next().map(|(place, (_, turn))| (place, turn))
+        let from = if self.passes % FLOOR == FLOOR - 1 {
+            least_urgent
+        } else {
+            Priority::High
+        };
+        self.waiting
+            .range((from, false, 0)..)
+            .next()
+            .map(|(place, (_, turn))| (place, turn))
     }
 
     fn call_head(&self) {
@@ -55,7 +62,8 @@ impl Line {
     }
 
     fn set_rate_bound(&mut self, is_rate_bound: bool, now: f64) {
-        (self.blocked, self.blocked_at, self.is_rate_bound) = (self.blocked(now), now, is_rate_bound);
+        (self.blocked, self.blocked_at, self.is_rate_bound) =
+            (self.blocked(now), now, is_rate_bound);
     }
 
     /// The share of recent time in which the first in line waited for its rate.
@@ -69,15 +77,23 @@ impl Line {
     }
 
     pub fn runs(&self) -> Vec<u64> {
-        self.waiting.values().map(|&(run, _)| run).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        self.waiting
+            .values()
+            .map(|&(run, _)| run)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     /// The most urgent of the calls that wait or came lately.
     pub fn priority(&self, now: f64) -> Priority {
-        let lately = Priority::ALL
-            .into_iter()
-            .filter(|&priority| self.last_seen[priority as usize].is_some_and(|at| now - at < 4.0 * RECENT));
-        lately.chain(self.waiting.keys().next().map(|place| place.0)).min().unwrap_or(Priority::Low)
+        let lately = Priority::ALL.into_iter().filter(|&priority| {
+            self.last_seen[priority as usize].is_some_and(|at| now - at < 4.0 * RECENT)
+        });
+        lately
+            .chain(self.waiting.keys().next().map(|place| place.0))
+            .min()
+            .unwrap_or(Priority::Low)
     }
 
     pub fn idle_for(&self, now: f64) -> f64 {
@@ -102,7 +118,11 @@ impl<R> AdmissionQueue<R> {
         Self(Mutex::new((rule, Line::default())))
     }
 
-    pub async fn pass<T>(&self, caller: Caller, mut admit: impl FnMut(&mut R, f64) -> Result<T, Wait>) -> T {
+    pub async fn pass<T>(
+        &self,
+        caller: Caller,
+        mut admit: impl FnMut(&mut R, f64) -> Result<T, Wait>,
+    ) -> T {
         let (place, turn) = {
             let (rule, line) = &mut *self.0.lock();
             let now = now();
@@ -111,7 +131,10 @@ impl<R> AdmissionQueue<R> {
                 return pass;
             }
             line.arrivals += 1;
-            let (place, turn) = ((caller.priority, caller.is_new, line.arrivals), Arc::new(Notify::new()));
+            let (place, turn) = (
+                (caller.priority, caller.is_new, line.arrivals),
+                Arc::new(Notify::new()),
+            );
             line.waiting.insert(place, (caller.run, turn.clone()));
             (place, turn)
         };
@@ -120,7 +143,11 @@ impl<R> AdmissionQueue<R> {
             let wait = {
                 let (rule, line) = &mut *self.0.lock();
                 let now = now();
-                match line.head().filter(|(head, _)| **head == place).map(|_| admit(rule, now)) {
+                match line
+                    .head()
+                    .filter(|(head, _)| **head == place)
+                    .map(|_| admit(rule, now))
+                {
                     Some(Ok(pass)) => {
                         line.passes += 1;
                         return pass;
@@ -134,7 +161,11 @@ impl<R> AdmissionQueue<R> {
             };
             match wait {
                 Wait::Until(at) => drop(
-                    tokio::time::timeout(Duration::from_secs_f64((at - now()).clamp(0.0, 60.0)), turn.notified()).await,
+                    tokio::time::timeout(
+                        Duration::from_secs_f64((at - now()).clamp(0.0, 60.0)),
+                        turn.notified(),
+                    )
+                    .await,
                 ),
                 Wait::ForChange => turn.notified().await,
             }
@@ -165,16 +196,30 @@ mod tests {
     async fn urgent_calls_and_jobs_under_way_go_first_and_the_least_urgent_get_a_tenth() {
         let admission_queue = AdmissionQueue::new(0);
         let call = async |name: char, priority, is_new| {
-            let take_one = |left: &mut u32, _| left.checked_sub(1).map(|rest| *left = rest).ok_or(Wait::ForChange);
-            admission_queue.pass(Caller { run: 1, priority, is_new }, take_one).await;
+            let take_one = |left: &mut u32, _| {
+                left.checked_sub(1)
+                    .map(|rest| *left = rest)
+                    .ok_or(Wait::ForChange)
+            };
+            admission_queue
+                .pass(
+                    Caller {
+                        run: 1,
+                        priority,
+                        is_new,
+                    },
+                    take_one,
+                )
+                .await;
             name
         };
         let callers = [('l', Priority::Low, false); 2]
             .into_iter()
             .chain([('n', Priority::High, true); 8])
             .chain([('u', Priority::High, false); 3]);
-        let mut calls: FuturesUnordered<_> =
-            callers.map(|(name, priority, is_new)| call(name, priority, is_new)).collect();
+        let mut calls: FuturesUnordered<_> = callers
+            .map(|(name, priority, is_new)| call(name, priority, is_new))
+            .collect();
         assert!(futures::poll!(calls.next()).is_pending());
         admission_queue.change(|left, _| *left = 13);
         assert_eq!(calls.collect::<String>().await, "uuunnnnnnlnnl");

@@ -16,7 +16,10 @@ const MAX_RUNS_BACK: u32 = 100;
 
 /// Whether its cases pass at most half as often as they did.
 fn has_collapsed(Evidence { pairing, .. }: &Evidence) -> bool {
-    let rates = pairing.pairs.rate_before().zip(pairing.pairs.reversed().rate_before());
+    let rates = pairing
+        .pairs
+        .rate_before()
+        .zip(pairing.pairs.reversed().rate_before());
     rates.is_some_and(|(before, after)| before.value > 0.0 && after.value <= before.value / 2.0)
 }
 
@@ -25,17 +28,27 @@ fn has_plainly_held(pair: &Match) -> bool {
     let has_same_cases = pair.before.row.config_hash == pair.after.row.config_hash;
     pair.agents.iter().all(|agents| {
         let (before, after) = (&agents.before.tally, &agents.after.tally);
-        after.errored == 0 && (after.failed == 0 || (has_same_cases && after.pass_rate() >= before.pass_rate()))
+        after.errored == 0
+            && (after.failed == 0 || (has_same_cases && after.pass_rate() >= before.pass_rate()))
     })
 }
 
 /// Whether an agent that was below the good run has come no way back since.
 fn is_as_bad(good: &StoredRun, regressed: &StoredRun, run: &StoredRun) -> bool {
-    let rate = |run: &StoredRun, agent: &str| run.agents.iter().find(|own| own.agent == agent)?.tally.pass_rate();
-    Match::of_runs(good, run, &[]).agents.iter().any(|AgentPair { before, after }| {
-        let now = after.tally.pass_rate();
-        now < before.tally.pass_rate() && now.is_some() && now <= rate(regressed, &after.agent)
-    })
+    let rate = |run: &StoredRun, agent: &str| {
+        run.agents
+            .iter()
+            .find(|own| own.agent == agent)?
+            .tally
+            .pass_rate()
+    };
+    Match::of_runs(good, run, &[])
+        .agents
+        .iter()
+        .any(|AgentPair { before, after }| {
+            let now = after.tally.pass_rate();
+            now < before.tally.pass_rate() && now.is_some() && now <= rate(regressed, &after.agent)
+        })
 }
 
 /// What an earlier run means for those after it.
@@ -55,7 +68,9 @@ struct Record {
 }
 
 fn verdict_against_last_good(run: &StoredRun) -> Option<Verdict> {
-    run.row.gate_verdict().or_else(|| Verdict::named(run.row.history_verdict.as_deref()?))
+    run.row
+        .gate_verdict()
+        .or_else(|| Verdict::named(run.row.history_verdict.as_deref()?))
 }
 
 impl Coordinator {
@@ -81,16 +96,29 @@ impl Coordinator {
             Some(Verdict::Passed | Verdict::NoRegression) => false,
             Some(Verdict::Regression | Verdict::Incomplete) => true,
             Some(Verdict::Inconclusive | Verdict::Failed) => {
-                let details = self.store.gate_report(row.id).await?.and_then(|report| report.gate);
+                let details = self
+                    .store
+                    .gate_report(row.id)
+                    .await?
+                    .and_then(|report| report.gate);
                 details.is_some_and(|details| details.may_hide_regression)
             }
         };
-        Ok(if may_have_regressed { Role::WorseThan(row.baseline_id) } else { Role::Good })
+        Ok(if may_have_regressed {
+            Role::WorseThan(row.baseline_id)
+        } else {
+            Role::Good
+        })
     }
 
     /// Fills in and stores the run's `history_verdict`, if it should have one and has none yet.
-    pub(crate) async fn judge_by_history(&self, run: &mut StoredRun, accepted: &HashSet<u64>) -> Result<()> {
-        let should_have_one = run.row.kind == RunKind::Full && run.is_complete() && run.row.options.gate.is_none();
+    pub(crate) async fn judge_by_history(
+        &self,
+        run: &mut StoredRun,
+        accepted: &HashSet<u64>,
+    ) -> Result<()> {
+        let should_have_one =
+            run.row.kind == RunKind::Full && run.is_complete() && run.row.options.gate.is_none();
         if !should_have_one || !matches!(self.role(run, accepted).await?, Role::NotJudgedYet) {
             return Ok(());
         }
@@ -107,7 +135,12 @@ impl Coordinator {
         }
         for mut earlier in not_judged.into_iter().rev() {
             match self.judge_against(&record, &mut earlier).await? {
-                true => record = Record { last_good: Some(earlier), regressed: None },
+                true => {
+                    record = Record {
+                        last_good: Some(earlier),
+                        regressed: None,
+                    }
+                }
                 false => record.regressed = Some(earlier),
             }
         }
@@ -141,8 +174,14 @@ impl Coordinator {
                 },
             };
             let record = match good {
-                Some(good) => Record { last_good: Some(good), regressed: Some(earlier) },
-                None => Record { last_good: Some(earlier), regressed: None },
+                Some(good) => Record {
+                    last_good: Some(good),
+                    regressed: Some(earlier),
+                },
+                None => Record {
+                    last_good: Some(earlier),
+                    regressed: None,
+                },
             };
             return Ok((record, not_judged));
         }
@@ -153,19 +192,30 @@ impl Coordinator {
     async fn judge_against(&self, record: &Record, run: &mut StoredRun) -> Result<bool> {
         let good = record.last_good.as_ref();
         let mut verdict = None;
-        if let Some(pair) = good.map(|good| Match::of_runs(good, run, &[])).filter(|pair| !has_plainly_held(pair)) {
+        if let Some(pair) = good
+            .map(|good| Match::of_runs(good, run, &[]))
+            .filter(|pair| !has_plainly_held(pair))
+        {
             let gate = Gate::new(Rules::without_trials(), self.evidence(&pair).await?);
             verdict = match gate.verdict() {
                 Verdict::Regression => Some(Verdict::Regression),
-                Verdict::Inconclusive if gate.agents.iter().any(has_collapsed) => Some(Verdict::Inconclusive),
+                Verdict::Inconclusive if gate.agents.iter().any(has_collapsed) => {
+                    Some(Verdict::Inconclusive)
+                }
                 _ => None,
             };
             // What fresh trials have proven of one case, a run without them cannot show again.
-            if let Some(regressed) =
-                record.regressed.as_ref().filter(|regressed| is_as_bad(pair.before, regressed, run))
+            if let Some(regressed) = record
+                .regressed
+                .as_ref()
+                .filter(|regressed| is_as_bad(pair.before, regressed, run))
             {
                 let is_proven = verdict_against_last_good(regressed) == Some(Verdict::Regression);
-                verdict = verdict.max(Some(if is_proven { Verdict::Regression } else { Verdict::Inconclusive }));
+                verdict = verdict.max(Some(if is_proven {
+                    Verdict::Regression
+                } else {
+                    Verdict::Inconclusive
+                }));
             }
         }
         run.row.history_verdict = Some(verdict.map_or("", Verdict::name).to_owned());

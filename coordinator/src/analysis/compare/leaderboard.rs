@@ -19,23 +19,42 @@ pub fn entry(agent: &AgentRow) -> Entry {
 }
 
 impl Coordinator {
-    pub(super) async fn leaderboard(&self, runs: &[StoredRun], known: KnownPairs) -> Result<Vec<Standing>> {
+    pub(super) async fn leaderboard(
+        &self,
+        runs: &[StoredRun],
+        known: KnownPairs,
+    ) -> Result<Vec<Standing>> {
         let rows: HashMap<_, _> = runs.iter().map(|run| (run.row.id, &run.row)).collect();
         let agents = runs.iter().flat_map(|run| &run.agents);
-        let mut rated: Vec<_> =
-            agents.filter_map(|agent| Some((agent, agent.tally.case_counts.pass_rate()?))).collect();
+        let mut rated: Vec<_> = agents
+            .filter_map(|agent| Some((agent, agent.tally.case_counts.pass_rate()?)))
+            .collect();
         rated.sort_by(|a, b| b.1.value.total_cmp(&a.1.value));
-        let costs: Vec<_> = rated.iter().map(|(agent, rate)| (agent.tally.cost_per_job(), rate.value)).collect();
+        let costs: Vec<_> = rated
+            .iter()
+            .map(|(agent, rate)| (agent.tally.cost_per_job(), rate.value))
+            .collect();
         let (mut ranks, mut standings) = (Ranks::of(rated.len()), Vec::new());
         for (&(agent, rate), on_frontier) in rated.iter().zip(frontier(&costs)) {
             let leader = rated[ranks.leader()].0;
-            let (forward, backward) = (known.get(&[leader, agent].map(entry)), known.get(&[agent, leader].map(entry)));
+            let (forward, backward) = (
+                known.get(&[leader, agent].map(entry)),
+                known.get(&[agent, leader].map(entry)),
+            );
             let rank = match forward.cloned().or_else(|| backward.map(Pairs::reversed)) {
                 _ if standings.is_empty() => 1,
                 Some(pairs) => ranks.place(&pairs),
                 None => {
-                    let agents = AgentPair { before: leader, after: agent };
-                    ranks.place(&self.pairing(rows[&leader.run_id], rows[&agent.run_id], agents).await?.pairs)
+                    let agents = AgentPair {
+                        before: leader,
+                        after: agent,
+                    };
+                    ranks.place(
+                        &self
+                            .pairing(rows[&leader.run_id], rows[&agent.run_id], agents)
+                            .await?
+                            .pairs,
+                    )
                 }
             };
             standings.push(Standing {

@@ -27,13 +27,23 @@ fn agent_names(agents: &[&AgentRow]) -> String {
 fn accept_command(pair: &Match) -> String {
     let run = &pair.after.row;
     let reference = run.options.gate.as_ref().map(|gate| &gate.baseline);
-    let other_name = reference.filter(|name| **name != run.git_branch && name.parse::<u64>().is_err());
-    format!("evalfarm baseline accept {}{}", run.id, other_name.map(|name| format!(" --as {name}")).unwrap_or_default())
+    let other_name =
+        reference.filter(|name| **name != run.git_branch && name.parse::<u64>().is_err());
+    format!(
+        "evalfarm baseline accept {}{}",
+        run.id,
+        other_name
+            .map(|name| format!(" --as {name}"))
+            .unwrap_or_default()
+    )
 }
 
 fn unpaired(pair: &Match, agent: &str, pairing: &Pairing) -> Option<String> {
     let advice = match pairing.checks_changed.count {
-        0 => format!("If that is intended, make this run the baseline: {}", accept_command(pair)),
+        0 => format!(
+            "If that is intended, make this run the baseline: {}",
+            accept_command(pair)
+        ),
         _ => "Where the checks changed, regrade the baseline and accept the result".to_owned(),
     };
     let (unpaired, all) = (pairing.unpaired(), pairing.baseline_cases());
@@ -48,7 +58,10 @@ fn unpaired(pair: &Match, agent: &str, pairing: &Pairing) -> Option<String> {
 fn unsettled(pair: &Match, gate: &Gate, is_gated: bool) -> Vec<String> {
     let suspects = gate.unsettled_suspects();
     let named = |wanted: SuspectState| {
-        let ids = suspects.iter().filter(|(_, state)| *state == wanted).map(|(suspect, _)| &*suspect.case.after.id);
+        let ids = suspects
+            .iter()
+            .filter(|(_, state)| *state == wanted)
+            .map(|(suspect, _)| &*suspect.case.after.id);
         Some(listed(ids)).filter(|names| !names.is_empty())
     };
     let stuck = named(SuspectState::Stuck).map(|names| {
@@ -95,7 +108,9 @@ pub fn reasons(pair: &Match, gate: &Gate, is_gated: bool) -> String {
     if gate.verdict() != Verdict::Regression {
         sentences.extend(unsettled(pair, gate, is_gated));
     }
-    if gate.verdict() == Verdict::Incomplete && gate.suspect_states().contains(&SuspectState::Errored) {
+    if gate.verdict() == Verdict::Incomplete
+        && gate.suspect_states().contains(&SuspectState::Errored)
+    {
         let id = pair.after.row.id;
         sentences
             .push(format!("The fresh trials of a suspect case kept erroring. `evalfarm retry {id}` runs them again."));

@@ -30,17 +30,33 @@ impl Coordinator {
         }
         let all = self.store.batch(&run.batch_key).await?;
         let missing = size.saturating_sub(all.len() as u32);
-        if missing > 0 && all.iter().any(|other| now_ms() - other.created_at_ms < SUBMITTING_MS) {
-            batch = Batch { pool: Pool { runs: missing, ..Pool::default() }, awaits_jobs: true, awaits_trials: true };
+        if missing > 0
+            && all
+                .iter()
+                .any(|other| now_ms() - other.created_at_ms < SUBMITTING_MS)
+        {
+            batch = Batch {
+                pool: Pool {
+                    runs: missing,
+                    ..Pool::default()
+                },
+                awaits_jobs: true,
+                awaits_trials: true,
+            };
         }
         for other in all.iter().filter(|other| other.id != run.id) {
             let is_running = self.is_running(other);
             batch.awaits_jobs |= is_running && other.pool_entry.is_none();
-            batch.awaits_trials |= is_running && other.pool_entry.is_none_or(|entry| !entry.is_final);
+            batch.awaits_trials |=
+                is_running && other.pool_entry.is_none_or(|entry| !entry.is_final);
             // One that was cut short before it had counted keeps its part of the budget.
             if is_running || other.pool_entry.is_some() || other.state == RunState::Completed {
                 batch.pool.runs += 1;
-                batch.pool.counts = batch.pool.counts + other.pool_entry.map(|entry| entry.counts).unwrap_or_default();
+                batch.pool.counts = batch.pool.counts
+                    + other
+                        .pool_entry
+                        .map(|entry| entry.counts)
+                        .unwrap_or_default();
             }
         }
         Ok(batch)
@@ -56,12 +72,16 @@ impl Coordinator {
     ) -> Result<bool> {
         let counts = gate.stuck_counts();
         let is_provisional = batch.awaits_jobs && gate.stuck_cases_are_proven();
-        let entry = PoolEntry { counts, is_final: !has_trials_left && !is_provisional };
+        let entry = PoolEntry {
+            counts,
+            is_final: !has_trials_left && !is_provisional,
+        };
         if !run.batch_key.is_empty() && run.pool_entry != Some(entry) {
             self.store.set_pool_entry(run, entry).await?;
             self.changed();
         }
-        let may_yet_be_proven = counts.stuck > 0 && batch.awaits_trials && gate.verdict() != Verdict::Regression;
+        let may_yet_be_proven =
+            counts.stuck > 0 && batch.awaits_trials && gate.verdict() != Verdict::Regression;
         Ok(entry.is_final && !may_yet_be_proven)
     }
 }

@@ -27,19 +27,34 @@ struct Wanted<'a> {
 fn wanted<'a>(pair: &Match, side: Side, suspect: &'a Suspect) -> Wanted<'a> {
     let agents = pair.agents[suspect.agent];
     match side {
-        Side::Baseline => Wanted { agent: agents.before.agent_index, case: &suspect.case.before },
-        Side::Candidate => Wanted { agent: agents.after.agent_index, case: &suspect.case.after },
+        Side::Baseline => Wanted {
+            agent: agents.before.agent_index,
+            case: &suspect.case.before,
+        },
+        Side::Candidate => Wanted {
+            agent: agents.after.agent_index,
+            case: &suspect.case.after,
+        },
     }
 }
 
 /// The start of the idempotency key of each wave on one side.
 fn key_of_waves(gated: &RunRow, side: Side) -> String {
-    format!("confirmation/{}/{}/", gated.folder, u8::from(side == Side::Candidate))
+    format!(
+        "confirmation/{}/{}/",
+        gated.folder,
+        u8::from(side == Side::Candidate)
+    )
 }
 
 fn move_servers(spec: &mut Spec, urls: Vec<(String, String)>) -> Result<()> {
     for (id, address) in urls {
-        match spec.servers.iter_mut().find(|server| server.id == id).map(|server| &mut server.transport) {
+        match spec
+            .servers
+            .iter_mut()
+            .find(|server| server.id == id)
+            .map(|server| &mut server.transport)
+        {
             Some(Transport::Http { url, .. }) => *url = Setting::text(address),
             _ => {
                 return Err(Error::Request(format!(
@@ -60,8 +75,12 @@ fn spend_of<'a>(runs: impl IntoIterator<Item = &'a StoredRun>) -> Spend {
 /// A wave has what the gated run and its other waves have left of its budgets, and ends when that run does.
 fn options_of_wave(options: &RunOptions, spent: Spend) -> RunOptions {
     RunOptions {
-        budget_usd: options.budget_usd.map(|usd| (usd - spent.cost_usd).max(f64::MIN_POSITIVE)),
-        budget_tokens: options.budget_tokens.map(|tokens| tokens.saturating_sub(spent.tokens()).max(1)),
+        budget_usd: options
+            .budget_usd
+            .map(|usd| (usd - spent.cost_usd).max(f64::MIN_POSITIVE)),
+        budget_tokens: options
+            .budget_tokens
+            .map(|tokens| tokens.saturating_sub(spent.tokens()).max(1)),
         gate: None,
         deadline_seconds: None,
         supersede: String::new(),
@@ -70,24 +89,41 @@ fn options_of_wave(options: &RunOptions, spent: Spend) -> RunOptions {
 }
 
 impl Coordinator {
-    pub(super) async fn check_old_deployment(&self, baseline: u64, options: &GateOptions) -> Result<()> {
+    pub(super) async fn check_old_deployment(
+        &self,
+        baseline: u64,
+        options: &GateOptions,
+    ) -> Result<()> {
         if options.baseline_server_urls.is_empty() {
             return Ok(());
         }
-        let plan = self.storage.plan(&self.store.run_row(baseline).await?.folder).await?;
+        let plan = self
+            .storage
+            .plan(&self.store.run_row(baseline).await?.folder)
+            .await?;
         move_servers(&mut plan.spec.clone(), options.old_deployment()?)
     }
 
     pub(crate) async fn is_confirming(&self, run: &StoredRun) -> Result<bool> {
         let may_be = run.row.awaits_gate() && run.unfinished() == 0;
-        Ok(may_be && self.store.confirmation_runs(run.row.id).await?.iter().any(|trials| self.is_running(trials)))
+        Ok(may_be
+            && self
+                .store
+                .confirmation_runs(run.row.id)
+                .await?
+                .iter()
+                .any(|trials| self.is_running(trials)))
     }
 
     /// Before the run itself is resumed.
     pub(crate) async fn reopen_gate(&self, row: &mut RunRow, retry_errored: bool) -> Result<()> {
-        let was_stopped = row.state == RunState::Cancelled && row.gate_verdict() == Some(Verdict::Regression);
+        let was_stopped =
+            row.state == RunState::Cancelled && row.gate_verdict() == Some(Verdict::Regression);
         // It would stop again at once.
-        row.options.gate.iter_mut().for_each(|gate| gate.stop_early &= !was_stopped);
+        row.options
+            .gate
+            .iter_mut()
+            .for_each(|gate| gate.stop_early &= !was_stopped);
         if !row.has_open_gate() {
             return Ok(());
         }
@@ -95,8 +131,11 @@ impl Coordinator {
         let waves = self.waves(row).await?;
         for wave in waves.iter().filter(|wave| !self.is_running(&wave.row)) {
             let others = waves.iter().filter(|other| other.row.id != wave.row.id);
-            let RunOptions { budget_usd, budget_tokens, .. } =
-                options_of_wave(&row.options, spend_of(others.chain([&gated])));
+            let RunOptions {
+                budget_usd,
+                budget_tokens,
+                ..
+            } = options_of_wave(&row.options, spend_of(others.chain([&gated])));
             let request = ResumeRunRequest {
                 run_id: wave.row.id,
                 retry_errored,
@@ -110,7 +149,9 @@ impl Coordinator {
     }
 
     async fn waves(&self, gated: &RunRow) -> Result<Vec<StoredRun>> {
-        self.store.completed(self.store.confirmation_runs(gated.id).await?).await
+        self.store
+            .completed(self.store.confirmation_runs(gated.id).await?)
+            .await
     }
 
     /// Each suspect's result in a run that has the agents of one side.
@@ -121,13 +162,26 @@ impl Coordinator {
         side: Side,
         gate: &Gate,
     ) -> Result<Vec<Option<CaseResult>>> {
-        let suspects: Vec<_> = gate.suspects.iter().map(|suspect| wanted(pair, side, suspect)).collect();
+        let suspects: Vec<_> = gate
+            .suspects
+            .iter()
+            .map(|suspect| wanted(pair, side, suspect))
+            .collect();
         let mut by_agent = Vec::new();
         for agent in &run.agents {
-            let own = suspects.iter().filter(|suspect| suspect.agent == agent.agent_index);
-            by_agent.push(self.store.cases(agent, &Vec::from_iter(own.map(|suspect| suspect.case.key))).await?);
+            let own = suspects
+                .iter()
+                .filter(|suspect| suspect.agent == agent.agent_index);
+            by_agent.push(
+                self.store
+                    .cases(agent, &Vec::from_iter(own.map(|suspect| suspect.case.key)))
+                    .await?,
+            );
         }
-        Ok(suspects.iter().map(|suspect| by_agent[suspect.agent].remove(&suspect.case.key)).collect())
+        Ok(suspects
+            .iter()
+            .map(|suspect| by_agent[suspect.agent].remove(&suspect.case.key))
+            .collect())
     }
 
     /// Finds the cases that pass in neither run, but did in the baseline's fresh trials or, where the baseline could
@@ -140,11 +194,27 @@ impl Coordinator {
     ) -> Result<()> {
         let candidate_side = key_of_waves(&pair.before.row, Side::Candidate);
         let mut waves = self.waves(&pair.before.row).await?;
-        waves.retain(|wave| wave.row.idempotency_key.as_ref().is_some_and(|key| key.starts_with(&candidate_side)));
-        let has_unscored = evidence.iter().any(|found| found.pairing.unscored.count > 0);
-        let earlier = if has_unscored { self.earlier_runs(pair.before, reference).await? } else { Vec::new() };
+        waves.retain(|wave| {
+            wave.row
+                .idempotency_key
+                .as_ref()
+                .is_some_and(|key| key.starts_with(&candidate_side))
+        });
+        let has_unscored = evidence
+            .iter()
+            .any(|found| found.pairing.unscored.count > 0);
+        let earlier = if has_unscored {
+            self.earlier_runs(pair.before, reference).await?
+        } else {
+            Vec::new()
+        };
         for (agents, Evidence { pairing, .. }) in pair.agents.iter().zip(evidence) {
-            let mut failing: Vec<_> = pairing.never_passed.clearest().into_iter().cloned().collect();
+            let mut failing: Vec<_> = pairing
+                .never_passed
+                .clearest()
+                .into_iter()
+                .cloned()
+                .collect();
             for run in waves.iter().chain(&earlier) {
                 let is_wave = run.row.kind == RunKind::Confirmation;
                 failing.retain(|case| is_wave || case.before.trials.scored == 0);
@@ -152,9 +222,19 @@ impl Coordinator {
                     break;
                 }
                 let keys = Vec::from_iter(failing.iter().map(|case| case.before.key));
-                let found = self.store.cases(&run.agents[agents.before.agent_index], &keys).await?;
-                let trials = |case: &Moved| found.get(&case.before.key).map(|found| found.trials).unwrap_or_default();
-                failing.extract_if(.., |case| trials(case).passed > 0).for_each(|case| pairing.add_lapsed(case));
+                let found = self
+                    .store
+                    .cases(&run.agents[agents.before.agent_index], &keys)
+                    .await?;
+                let trials = |case: &Moved| {
+                    found
+                        .get(&case.before.key)
+                        .map(|found| found.trials)
+                        .unwrap_or_default()
+                };
+                failing
+                    .extract_if(.., |case| trials(case).passed > 0)
+                    .for_each(|case| pairing.add_lapsed(case));
                 // Of the earlier runs, only the last that scored it counts.
                 failing.retain(|case| is_wave || trials(case).scored == 0);
             }
@@ -176,8 +256,10 @@ impl Coordinator {
         for earlier in &earlier_runs {
             let results = self.results_in(earlier, pair, Side::Baseline, gate).await?;
             for (suspect, result) in gate.suspects.iter_mut().zip(results) {
-                let alike = result.filter(|result| result.checks_hash == suspect.case.before.checks_hash);
-                suspect.earlier = suspect.earlier + alike.map(|result| result.trials).unwrap_or_default();
+                let alike =
+                    result.filter(|result| result.checks_hash == suspect.case.before.checks_hash);
+                suspect.earlier =
+                    suspect.earlier + alike.map(|result| result.trials).unwrap_or_default();
             }
         }
         Ok(earlier_runs.iter().map(|run| run.row.id).collect())
@@ -196,18 +278,37 @@ impl Coordinator {
             if wave.unfinished() > 0 {
                 if !self.is_running(&wave.row) {
                     let RunRow { id, reason, .. } = &wave.row;
-                    let reason = format!("run {id}, which confirms its suspect cases, was stopped. {reason}");
+                    let reason = format!(
+                        "run {id}, which confirms its suspect cases, was stopped. {reason}"
+                    );
                     self.pause(gated, reason.trim_end()).await?;
                 }
                 return Ok(false);
             }
             let old_side = key_of_waves(gated, Side::Baseline);
-            let is_old = wave.row.idempotency_key.as_ref().is_some_and(|key| key.starts_with(&old_side));
-            let side = if is_old { Side::Baseline } else { Side::Candidate };
+            let is_old = wave
+                .row
+                .idempotency_key
+                .as_ref()
+                .is_some_and(|key| key.starts_with(&old_side));
+            let side = if is_old {
+                Side::Baseline
+            } else {
+                Side::Candidate
+            };
             let results = self.results_in(wave, pair, side, gate).await?;
             for (suspect, result) in gate.suspects.iter_mut().zip(results) {
-                let CaseResult { trials, errored, server_errors, .. } = result.unwrap_or_default();
-                *suspect.fresh_on(side) += Fresh { trials, errored, server_errors };
+                let CaseResult {
+                    trials,
+                    errored,
+                    server_errors,
+                    ..
+                } = result.unwrap_or_default();
+                *suspect.fresh_on(side) += Fresh {
+                    trials,
+                    errored,
+                    server_errors,
+                };
             }
             gate.spent_jobs += wave.planned();
             details.confirmation_runs.push(wave.row.id);
@@ -226,10 +327,19 @@ impl Coordinator {
         wave: &Wave,
     ) -> Result<()> {
         let gated = &pair.after.row;
-        let source = if wave.side == Side::Baseline { pair.before } else { pair.after };
-        let suspects: Vec<_> =
-            wave.suspects.iter().map(|&place| wanted(pair, wave.side, &gate.suspects[place])).collect();
-        let (draft, mut spec) = self.draft_of_suspects(&source.row, &suspects, wave.trials).await?;
+        let source = if wave.side == Side::Baseline {
+            pair.before
+        } else {
+            pair.after
+        };
+        let suspects: Vec<_> = wave
+            .suspects
+            .iter()
+            .map(|&place| wanted(pair, wave.side, &gate.suspects[place]))
+            .collect();
+        let (draft, mut spec) = self
+            .draft_of_suspects(&source.row, &suspects, wave.trials)
+            .await?;
         if wave.side == Side::Baseline {
             move_servers(&mut spec, options.old_deployment()?)?;
         }
@@ -242,9 +352,16 @@ impl Coordinator {
             cases: suspects.len() as u64,
             repeats: wave.trials,
             config_path: source.row.config_path.clone(),
-            options: options_of_wave(&gated.options, spend_of(self.waves(gated).await?.iter().chain([pair.after]))),
+            options: options_of_wave(
+                &gated.options,
+                spend_of(self.waves(gated).await?.iter().chain([pair.after])),
+            ),
             // A leader that takes over at this point comes to the same key, and so starts nothing twice.
-            idempotency_key: Some(format!("{}after {} jobs", key_of_waves(gated, wave.side), gate.spent_jobs)),
+            idempotency_key: Some(format!(
+                "{}after {} jobs",
+                key_of_waves(gated, wave.side),
+                gate.spent_jobs
+            )),
             reason: String::new(),
             created_at_ms: now_ms(),
             round_began_at_ms: now_ms(),
@@ -253,8 +370,17 @@ impl Coordinator {
             ..gated.clone()
         };
         let agents = source.agents.iter().map(|agent| {
-            let cases = suspects.iter().filter(|suspect| suspect.agent == agent.agent_index).count() as u64;
-            AgentRow { tally: Tally { planned: cases * u64::from(wave.trials), ..Tally::default() }, ..agent.clone() }
+            let cases = suspects
+                .iter()
+                .filter(|suspect| suspect.agent == agent.agent_index)
+                .count() as u64;
+            AgentRow {
+                tally: Tally {
+                    planned: cases * u64::from(wave.trials),
+                    ..Tally::default()
+                },
+                ..agent.clone()
+            }
         });
         let context = match &self.size {
             crate::Size::Local { contexts, .. } if wave.side == Side::Candidate => {
@@ -263,7 +389,11 @@ impl Coordinator {
             crate::Size::Local { .. } => self.context_again(&source.row).await?,
             crate::Size::Farm { .. } => Default::default(),
         };
-        let run = StoredRun { row, agents: agents.collect(), tags: Vec::new() };
+        let run = StoredRun {
+            row,
+            agents: agents.collect(),
+            tags: Vec::new(),
+        };
         let id = self.clone().store_run(run, draft, spec, context).await?;
         // A cancellation that came meanwhile did not know of this run.
         if self.store.run_row(gated.id).await?.state != RunState::Running {
@@ -274,33 +404,72 @@ impl Coordinator {
     }
 
     /// Each suspect becomes a case of a scenario that is pinned to its agent, and has only the checks that it was compared on.
-    async fn draft_of_suspects(&self, source: &RunRow, suspects: &[Wanted<'_>], repeats: u32) -> Result<(Draft, Spec)> {
+    async fn draft_of_suspects(
+        &self,
+        source: &RunRow,
+        suspects: &[Wanted<'_>],
+        repeats: u32,
+    ) -> Result<(Draft, Spec)> {
         let plan = self.storage.plan(&source.folder).await?;
         let mut by_key: HashMap<u64, Vec<&Wanted>> = HashMap::new();
-        suspects.iter().for_each(|suspect| by_key.entry(suspect.case.key).or_default().push(suspect));
-        let mut spec = Spec { repeats, scenarios: Vec::new(), tries_suspects: true, ..plan.spec.clone() };
+        suspects
+            .iter()
+            .for_each(|suspect| by_key.entry(suspect.case.key).or_default().push(suspect));
+        let mut spec = Spec {
+            repeats,
+            scenarios: Vec::new(),
+            tries_suspects: true,
+            ..plan.spec.clone()
+        };
         let mut draft = Draft::default();
         let mut places = HashMap::new();
         let mut ordinals = 0..;
         for position in 0..plan.cases {
-            let case = self.storage.chunk(&source.folder, &plan, position).await?.case(position)?;
-            let suspects = by_key.get(&key(&[&printable(&case.id)])).into_iter().flatten();
+            let case = self
+                .storage
+                .chunk(&source.folder, &plan, position)
+                .await?
+                .case(position)?;
+            let suspects = by_key
+                .get(&key(&[&printable(&case.id)]))
+                .into_iter()
+                .flatten();
             for (suspect, ordinal) in suspects.zip(&mut ordinals) {
-                let scenario = *places.entry((case.scenario, suspect.agent)).or_insert_with(|| {
-                    let unpinned = plan.spec.scenarios[case.scenario].clone();
-                    spec.scenarios.push(Scenario { pinned_agent: Some(suspect.agent), ..unpinned });
-                    spec.scenarios.len() - 1
-                });
-                let only_checks = suspect.case.counted_checks.as_ref().map(|counted| counted.places.clone());
+                let scenario = *places
+                    .entry((case.scenario, suspect.agent))
+                    .or_insert_with(|| {
+                        let unpinned = plan.spec.scenarios[case.scenario].clone();
+                        spec.scenarios.push(Scenario {
+                            pinned_agent: Some(suspect.agent),
+                            ..unpinned
+                        });
+                        spec.scenarios.len() - 1
+                    });
+                let only_checks = suspect
+                    .case
+                    .counted_checks
+                    .as_ref()
+                    .map(|counted| counted.places.clone());
                 draft
-                    .case(Case { ordinal, scenario, only_checks, ..case.clone() })
+                    .case(Case {
+                        ordinal,
+                        scenario,
+                        only_checks,
+                        ..case.clone()
+                    })
                     .map_err(evalfarm_traces::Error::from)?;
             }
         }
-        for attachment in spec.scenarios.iter().flat_map(|scenario| &scenario.attachments) {
+        for attachment in spec
+            .scenarios
+            .iter()
+            .flat_map(|scenario| &scenario.attachments)
+        {
             if let AttachmentSource::Stored(sha256) = &attachment.source {
                 let bytes = self.storage.attachment(&source.folder, sha256).await?;
-                draft.attachment(sha256, bytes.into()).map_err(evalfarm_traces::Error::from)?;
+                draft
+                    .attachment(sha256, bytes.into())
+                    .map_err(evalfarm_traces::Error::from)?;
             }
         }
         Ok((draft, spec))

@@ -24,11 +24,16 @@ impl Coordinator {
         watches: &mut Vec<Watch>,
     ) -> Result<Vec<usize>> {
         let agents = pair.agents.len();
-        watches.resize_with(agents, || Watch { next_position: 0, bets: rules.early_stop(agents) });
+        watches.resize_with(agents, || Watch {
+            next_position: 0,
+            bets: rules.early_stop(agents),
+        });
         for (watch, &agents) in watches.iter_mut().zip(&pair.agents) {
             while !watch.bets.has_regressed() && self.follow(pair, agents, watch).await? {}
         }
-        Ok((0..agents).filter(|&agent| watches[agent].bets.has_regressed()).collect())
+        Ok((0..agents)
+            .filter(|&agent| watches[agent].bets.has_regressed())
+            .collect())
     }
 
     /// Goes on up to the first case that is not finished. True when there may be more.
@@ -43,13 +48,27 @@ impl Coordinator {
         let positions = watch.next_position..plan.cases.min(watch.next_position + CASES_AT_ONCE);
         let mut own = Vec::new();
         for position in positions.clone() {
-            let case = self.storage.chunk(&run.folder, &plan, position).await?.case(position)?;
-            own.extend(plan.spec.runs_case(after.agent_index, &case).then(|| (position, key(&[&printable(&case.id)]))));
+            let case = self
+                .storage
+                .chunk(&run.folder, &plan, position)
+                .await?
+                .case(position)?;
+            own.extend(
+                plan.spec
+                    .runs_case(after.agent_index, &case)
+                    .then(|| (position, key(&[&printable(&case.id)]))),
+            );
         }
         let keys: Vec<_> = own.iter().map(|&(_, key)| key).collect();
-        let (old, new) = (self.store.cases(before, &keys).await?, self.store.cases(after, &keys).await?);
+        let (old, new) = (
+            self.store.cases(before, &keys).await?,
+            self.store.cases(after, &keys).await?,
+        );
         for (position, key) in own {
-            let Some(case) = new.get(&key).filter(|case| case.trials.scored + case.errored >= run.repeats) else {
+            let Some(case) = new
+                .get(&key)
+                .filter(|case| case.trials.scored + case.errored >= run.repeats)
+            else {
                 watch.next_position = position;
                 return Ok(false);
             };

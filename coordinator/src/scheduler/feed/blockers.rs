@@ -27,7 +27,11 @@ struct Block {
 impl Block {
     /// Whether probes have shown that the blocker is not only some jobs'.
     fn is_confirmed(&self, need: &Need) -> bool {
-        let probes = if matches!(need, Need::Servers(_)) && !self.is_outage { SERVER_PROBES } else { 1 };
+        let probes = if matches!(need, Need::Servers(_)) && !self.is_outage {
+            SERVER_PROBES
+        } else {
+            1
+        };
         self.unconfirmed_probe.is_none() && self.failed_probes >= probes
     }
 }
@@ -70,14 +74,28 @@ impl Blockers {
     }
 
     /// False for a blocker that is known, or that has gone since the job was sent. A known one gets the newer message.
-    pub fn is_news(&mut self, BlockerReport { blocker, message, wave }: &BlockerReport) -> bool {
+    pub fn is_news(
+        &mut self,
+        BlockerReport {
+            blocker,
+            message,
+            wave,
+        }: &BlockerReport,
+    ) -> bool {
         // A probe may meet another blocker before the one that it was sent for.
-        for block in self.blocks.values_mut().filter(|block| block.unconfirmed_probe == Some(*wave)) {
+        for block in self
+            .blocks
+            .values_mut()
+            .filter(|block| block.unconfirmed_probe == Some(*wave))
+        {
             block.unconfirmed_probe = None;
             block.failed_probes += 1;
         }
         let Some(block) = self.blocks.get_mut(&blocker.need) else {
-            return self.cleared.get(&blocker.need).is_none_or(|cleared| wave >= cleared);
+            return self
+                .cleared
+                .get(&blocker.need)
+                .is_none_or(|cleared| wave >= cleared);
         };
         if blocker.was_tried {
             (block.message, block.is_outage) = (message.clone(), blocker.is_outage);
@@ -85,7 +103,13 @@ impl Blockers {
         false
     }
 
-    pub fn raise(&mut self, BlockerReport { blocker, message, .. }: BlockerReport, now: i64) {
+    pub fn raise(
+        &mut self,
+        BlockerReport {
+            blocker, message, ..
+        }: BlockerReport,
+        now: i64,
+    ) {
         let block = Block {
             message,
             is_outage: blocker.is_outage,
@@ -102,7 +126,11 @@ impl Blockers {
     pub fn met(&mut self, needs: impl Iterator<Item = Need>, wave: i64, now: i64) -> bool {
         let before = self.blocks.len();
         for need in needs {
-            if self.blocks.get(&need).is_some_and(|block| wave >= block.wave) {
+            if self
+                .blocks
+                .get(&need)
+                .is_some_and(|block| wave >= block.wave)
+            {
                 self.blocks.remove(&need);
                 let wave = self.next_wave(now);
                 self.cleared.insert(need.clone(), wave);
@@ -114,7 +142,10 @@ impl Blockers {
 
     /// The needs for which one job should be tried now.
     pub fn due_probes(&self, now: i64) -> Vec<Need> {
-        let due = self.blocks.iter().filter(|(need, block)| !block.is_confirmed(need) || block.next_probe <= now);
+        let due = self
+            .blocks
+            .iter()
+            .filter(|(need, block)| !block.is_confirmed(need) || block.next_probe <= now);
         due.map(|(need, _)| need.clone()).collect()
     }
 
@@ -123,24 +154,42 @@ impl Blockers {
         let wave = self.next_wave(now);
         if let Some(block) = self.blocks.get_mut(need) {
             block.unconfirmed_probe = Some(wave);
-            block.next_probe = now + ((now - block.since) / 4).clamp(MIN_PROBE_INTERVAL_MS, MAX_PROBE_INTERVAL_MS);
+            block.next_probe =
+                now + ((now - block.since) / 4).clamp(MIN_PROBE_INTERVAL_MS, MAX_PROBE_INTERVAL_MS);
         }
     }
 
     /// Only something that worked and then went away is waited for, and only for `patience`.
     pub fn are_hopeless(&self, patience: i64, now: i64) -> bool {
-        let has_worked = |need| self.proven.as_ref().is_none_or(|proven| proven.contains(need));
-        let may_pass = |(need, block): (_, &Block)| block.is_outage && has_worked(need) && now - block.since < patience;
-        self.blocks.iter().all(|(need, block)| block.is_confirmed(need)) && !self.blocks.iter().any(may_pass)
+        let has_worked = |need| {
+            self.proven
+                .as_ref()
+                .is_none_or(|proven| proven.contains(need))
+        };
+        let may_pass = |(need, block): (_, &Block)| {
+            block.is_outage && has_worked(need) && now - block.since < patience
+        };
+        self.blocks
+            .iter()
+            .all(|(need, block)| block.is_confirmed(need))
+            && !self.blocks.iter().any(may_pass)
     }
 
     pub fn have_lasted(&self, length: i64, now: i64) -> bool {
-        self.blocks.values().any(|block| now - block.since >= length)
+        self.blocks
+            .values()
+            .any(|block| now - block.since >= length)
     }
 
     pub fn reason(&self) -> Option<String> {
         let messages: BTreeSet<_> = self.blocks.values().map(|block| &*block.message).collect();
-        (!messages.is_empty()).then(|| messages.into_iter().take(3).collect::<Vec<_>>().join(" Also: "))
+        (!messages.is_empty()).then(|| {
+            messages
+                .into_iter()
+                .take(3)
+                .collect::<Vec<_>>()
+                .join(" Also: ")
+        })
     }
 }
 
@@ -155,9 +204,21 @@ mod tests {
     }
 
     fn raise(blockers: &mut Blockers, is_outage: bool, wave: i64, now: i64) -> bool {
-        let blocker = Blocker { need: Need::Servers(vec![0]), worker: String::new(), is_outage, was_tried: true };
-        let encounter = BlockerReport { blocker, message: "down".into(), wave };
-        blockers.is_news(&encounter).then(|| blockers.raise(encounter, now)).is_some()
+        let blocker = Blocker {
+            need: Need::Servers(vec![0]),
+            worker: String::new(),
+            is_outage,
+            was_tried: true,
+        };
+        let encounter = BlockerReport {
+            blocker,
+            message: "down".into(),
+            wave,
+        };
+        blockers
+            .is_news(&encounter)
+            .then(|| blockers.raise(encounter, now))
+            .is_some()
     }
 
     fn fail_a_probe(blockers: &mut Blockers, is_outage: bool, now: i64) {
@@ -187,7 +248,13 @@ mod tests {
         assert!(!blockers.met(server(), 0, 12));
         assert!(!blockers.are_hopeless(0, 12) && blockers.due_probes(12).len() == 1);
         fail_a_probe(&mut blockers, true, 12);
-        assert_eq!((blockers.due_probes(1011).len(), blockers.due_probes(1012).len()), (0, 1));
+        assert_eq!(
+            (
+                blockers.due_probes(1011).len(),
+                blockers.due_probes(1012).len()
+            ),
+            (0, 1)
+        );
         assert!(blockers.met(server(), blockers.wave(), 1100));
         assert!(!raise(&mut blockers, true, 0, 1200) && blockers.is_empty());
     }

@@ -22,7 +22,11 @@ pub fn last_step(plan: &Plan) -> u64 {
 
 impl Walk<'_> {
     /// Up to `most` unfinished jobs within `steps`, and the step to go on from.
-    pub async fn open_jobs(&self, steps: std::ops::Range<u64>, most: usize) -> Result<(Vec<Ticket>, u64)> {
+    pub async fn open_jobs(
+        &self,
+        steps: std::ops::Range<u64>,
+        most: usize,
+    ) -> Result<(Vec<Ticket>, u64)> {
         let (spec, numbering) = (&self.plan.spec, self.plan.spec.numbering());
         let (mut tickets, mut step) = (Vec::new(), steps.start);
         let mut chunk: Option<std::sync::Arc<Chunk>> = None;
@@ -40,9 +44,16 @@ impl Walk<'_> {
             // A gate's fresh trials hold a case once for each agent, so its id names it and not its position.
             let turn = spec.takes_turns(case.scenario).then(|| key(&[&case.id]));
             while step < case_end && tickets.len() < most {
-                let job = numbering.job(case.ordinal, self.agent, (step % numbering.repeats) as u32);
+                let job =
+                    numbering.job(case.ordinal, self.agent, (step % numbering.repeats) as u32);
                 if !self.finished.contains(job) {
-                    tickets.push(Ticket { job, position, scenario: case.scenario, turn, ..Ticket::default() });
+                    tickets.push(Ticket {
+                        job,
+                        position,
+                        scenario: case.scenario,
+                        turn,
+                        ..Ticket::default()
+                    });
                 }
                 step += 1;
             }

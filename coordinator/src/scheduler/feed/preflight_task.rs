@@ -45,16 +45,23 @@ impl PreflightTask {
             state.send_replace(State::Given);
             coordinator.wake_feeder.notify_one();
         };
-        Self(Some((receiver, AbortOnDropHandle::new(tokio::spawn(seeking)))))
+        Self(Some((
+            receiver,
+            AbortOnDropHandle::new(tokio::spawn(seeking)),
+        )))
     }
 
     pub fn is_given(&self) -> bool {
-        self.0.as_ref().is_none_or(|(state, _)| *state.borrow() == State::Given)
+        self.0
+            .as_ref()
+            .is_none_or(|(state, _)| *state.borrow() == State::Given)
     }
 
     pub fn trouble(&self) -> Option<String> {
         match &*self.0.as_ref()?.0.borrow() {
-            State::Failing(trouble) => Some(format!("a repair: its servers cannot be checked, because {trouble}")),
+            State::Failing(trouble) => Some(format!(
+                "a repair: its servers cannot be checked, because {trouble}"
+            )),
             _ => None,
         }
     }

@@ -73,7 +73,10 @@ fn seconds(ms: i64) -> f64 {
 
 impl AgentFeed {
     fn lane(&self, class: Class) -> Lane {
-        Lane { class, ..self.lane.clone() }
+        Lane {
+            class,
+            ..self.lane.clone()
+        }
     }
 
     fn can_walk(&self, plan: &Plan) -> bool {
@@ -96,26 +99,54 @@ impl RunFeed {
             coordinator.recover_packs(&of).await?;
             finished = store.finished_jobs(of.run).await?;
         }
-        let pool = if coordinator.is_local() { crate::LOCAL_POOL } else { &row.pool };
+        let pool = if coordinator.is_local() {
+            crate::LOCAL_POOL
+        } else {
+            &row.pool
+        };
         let priority = Priority::named(&row.options.priority).unwrap_or_default();
         let mut agents = Vec::new();
         let mut turns = Turns::default();
         for (agent, (settings, fed)) in plan.spec.agents.iter().zip(fed).enumerate() {
-            let walk =
-                Walk { storage: &coordinator.storage, folder: &of.folder, plan: &plan, agent, finished: &finished };
+            let walk = Walk {
+                storage: &coordinator.storage,
+                folder: &of.folder,
+                plan: &plan,
+                agent,
+                finished: &finished,
+            };
             let mut outstanding = Outstanding::default();
             for ticket in walk.open_jobs(0..fed, usize::MAX).await?.0 {
                 outstanding.inherit(ticket, coordinator.registry.beats());
                 turns.inherit(ticket);
             }
             let model = digest(&settings.provider.qualify(&settings.model));
-            let lane = Lane { class: Class::Normal, priority, run: of.run, agent, model, pool: pool.into() };
+            let lane = Lane {
+                class: Class::Normal,
+                priority,
+                run: of.run,
+                agent,
+                model,
+                pool: pool.into(),
+            };
             let (parked, ready, is_blocked, finishes) = Default::default();
-            agents.push(AgentFeed { lane, fed, outstanding, parked, ready, is_blocked, finishes });
+            agents.push(AgentFeed {
+                lane,
+                fed,
+                outstanding,
+                parked,
+                ready,
+                is_blocked,
+                finishes,
+            });
         }
         Ok(Some(Self {
             // A local worker has as many slots as the run's concurrency, and needs no cap on top.
-            cap: row.options.concurrency.filter(|_| !coordinator.is_local()).map(|cap| cap as usize),
+            cap: row
+                .options
+                .concurrency
+                .filter(|_| !coordinator.is_local())
+                .map(|cap| cap as usize),
             retries: row.options.retries.unwrap_or(DEFAULT_RETRIES),
             has_budget: row.options.budget() != [None; 2],
             blockers: Blockers::new(was_fed && !finished.is_empty(), now_ms()),
@@ -137,7 +168,10 @@ impl RunFeed {
     }
 
     pub fn outstanding(&self) -> usize {
-        self.agents.iter().map(|agent| agent.outstanding.len()).sum()
+        self.agents
+            .iter()
+            .map(|agent| agent.outstanding.len())
+            .sum()
     }
 
     /// Whether nothing is in flight, and all that is left waits for a blocker.
@@ -154,15 +188,26 @@ impl RunFeed {
             self.agents[agent].finishes.add(1.0, seconds(now));
             self.finished.insert(job);
             if let Some(ticket) = self.take_back(job).filter(|_| outcome.is_scored()) {
-                is_cleared |= self.blockers.met(spec.needs(agent, ticket.scenario), ticket.wave, now);
+                is_cleared |=
+                    self.blockers
+                        .met(spec.needs(agent, ticket.scenario), ticket.wave, now);
             }
         }
         for (job, blocker, message) in news.turned_back {
             if let Some(ticket) = self.take_back(job) {
                 let agent = &mut self.agents[spec.numbering().agent(job)];
-                agent.ready.push_back(Ticket { waits: ticket.waits + u32::from(blocker.was_tried), ..ticket });
-                let encounter = BlockerReport { blocker, message, wave: ticket.wave };
-                if self.blockers.is_news(&encounter) && self.excluded_workers.add(encounter.clone(), now) {
+                agent.ready.push_back(Ticket {
+                    waits: ticket.waits + u32::from(blocker.was_tried),
+                    ..ticket
+                });
+                let encounter = BlockerReport {
+                    blocker,
+                    message,
+                    wave: ticket.wave,
+                };
+                if self.blockers.is_news(&encounter)
+                    && self.excluded_workers.add(encounter.clone(), now)
+                {
                     tracing::warn!(
                         run = self.of.run,
                         worker = encounter.blocker.worker,
@@ -181,21 +226,31 @@ impl RunFeed {
         let numbering = self.plan.spec.numbering();
         let ticket = self.agents[numbering.agent(job)].outstanding.finish(job)?;
         for waiting in self.turns.release(ticket) {
-            self.agents[numbering.agent(waiting.job)].ready.push_front(waiting);
+            self.agents[numbering.agent(waiting.job)]
+                .ready
+                .push_front(waiting);
         }
         Some(ticket)
     }
 
     pub fn lanes_with_jobs(&self) -> impl Iterator<Item = Lane> {
-        self.agents.iter().flat_map(|agent| agent.outstanding.queued_classes().map(|class| agent.lane(class)))
+        self.agents.iter().flat_map(|agent| {
+            agent
+                .outstanding
+                .queued_classes()
+                .map(|class| agent.lane(class))
+        })
     }
 
     fn unfed_agents(&self) -> impl Iterator<Item = &AgentFeed> {
-        self.agents.iter().filter(|agent| !agent.ready.is_empty() || agent.can_walk(&self.plan))
+        self.agents
+            .iter()
+            .filter(|agent| !agent.ready.is_empty() || agent.can_walk(&self.plan))
     }
 
     pub fn demands(&self) -> impl Iterator<Item = (&Lane, f64)> {
-        self.unfed_agents().map(|agent| (&agent.lane, agent.finishes.at(seconds(now_ms()))))
+        self.unfed_agents()
+            .map(|agent| (&agent.lane, agent.finishes.at(seconds(now_ms()))))
     }
 
     /// How many jobs to send for an agent now. Sending waits for a worthwhile batch.
@@ -204,19 +259,30 @@ impl RunFeed {
         let room = if room < window / 4 { 0 } else { room };
         let Some(cap) = self.cap else { return room };
         let fair_share = cap.div_ceil(self.unfed_agents().count().max(1));
-        room.min(cap.saturating_sub(self.outstanding())).min(fair_share.saturating_sub(agent.outstanding.len()))
+        room.min(cap.saturating_sub(self.outstanding()))
+            .min(fair_share.saturating_sub(agent.outstanding.len()))
     }
 
     pub async fn top_up(&mut self, coordinator: &Coordinator, demands: &Demands) -> Result<Fed> {
         let (mut lanes, first) = (Vec::new(), self.first_turn);
-        for agent in (first..self.agents.len()).chain(0..first).filter(|_| coordinator.queue.is_connected()) {
-            let window = demands.get(&sharers_of(&self.agents[agent].lane)).map_or(0, Demand::share);
+        for agent in (first..self.agents.len())
+            .chain(0..first)
+            .filter(|_| coordinator.queue.is_connected())
+        {
+            let window = demands
+                .get(&sharers_of(&self.agents[agent].lane))
+                .map_or(0, Demand::share);
             let room = self.room(&self.agents[agent], window);
             let mut tickets = Vec::new();
             while tickets.len() < room {
                 if let Some(ticket) = self.agents[agent].ready.pop_front() {
-                    tickets.extend((!self.finished.contains(ticket.job) && self.turns.admit(ticket)).then_some(ticket));
-                } else if !self.agents[agent].can_walk(&self.plan) || self.turns.waiting() >= MAX_AWAITING_TURNS {
+                    tickets.extend(
+                        (!self.finished.contains(ticket.job) && self.turns.admit(ticket))
+                            .then_some(ticket),
+                    );
+                } else if !self.agents[agent].can_walk(&self.plan)
+                    || self.turns.waiting() >= MAX_AWAITING_TURNS
+                {
                     break;
                 } else if !self.walk(coordinator, agent, room).await? {
                     return Ok(Fed::InDoubt);
@@ -236,21 +302,47 @@ impl RunFeed {
     /// Claims the agent's next jobs. False when they are no longer this coordinator's to claim.
     async fn walk(&mut self, coordinator: &Coordinator, agent: usize, room: usize) -> Result<bool> {
         let (feed, plan) = (&mut self.agents[agent], &*self.plan);
-        let walk =
-            Walk { storage: &coordinator.storage, folder: &self.of.folder, plan, agent, finished: &self.finished };
+        let walk = Walk {
+            storage: &coordinator.storage,
+            folder: &self.of.folder,
+            plan,
+            agent,
+            finished: &self.finished,
+        };
         let (tickets, fed) = walk.open_jobs(feed.fed..last_step(plan), room).await?;
-        if !coordinator.store.advance_fed(&self.of, agent, feed.fed, fed, self.term).await? {
+        if !coordinator
+            .store
+            .advance_fed(&self.of, agent, feed.fed, fed, self.term)
+            .await?
+        {
             return Ok(false);
         }
         feed.fed = fed;
         for ticket in tickets {
             let is_blocked = self.blockers.block(plan.spec.needs(agent, ticket.scenario));
-            if is_blocked { &mut feed.parked } else { &mut feed.ready }.push_back(ticket);
+            if is_blocked {
+                &mut feed.parked
+            } else {
+                &mut feed.ready
+            }
+            .push_back(ticket);
         }
         Ok(true)
     }
 
-    fn job(&self, agent: usize, Ticket { job, position, scenario, turn, deaths, wave, waits }: Ticket) -> Job {
+    fn job(
+        &self,
+        agent: usize,
+        Ticket {
+            job,
+            position,
+            scenario,
+            turn,
+            deaths,
+            wave,
+            waits,
+        }: Ticket,
+    ) -> Job {
         let is_probe = self.blockers.block(self.plan.spec.needs(agent, scenario));
         Job {
             of: self.of.clone(),
@@ -273,11 +365,20 @@ impl RunFeed {
         class: Class,
         mut tickets: Vec<Ticket>,
     ) -> Option<Lane> {
-        tickets.iter_mut().for_each(|ticket| ticket.wave = self.blockers.wave());
-        let (lane, jobs) =
-            (self.agents[agent].lane(class), tickets.iter().map(|&ticket| self.job(agent, ticket)).collect());
+        tickets
+            .iter_mut()
+            .for_each(|ticket| ticket.wave = self.blockers.wave());
+        let (lane, jobs) = (
+            self.agents[agent].lane(class),
+            tickets
+                .iter()
+                .map(|&ticket| self.job(agent, ticket))
+                .collect(),
+        );
         let sent = coordinator.queue.send(&lane, jobs).await;
-        let mark = sent.inspect_err(|error| tracing::warn!(run = self.of.run, "cannot send jobs: {error}")).ok()?;
+        let mark = sent
+            .inspect_err(|error| tracing::warn!(run = self.of.run, "cannot send jobs: {error}"))
+            .ok()?;
         self.agents[agent].outstanding.sent(&tickets, class, mark);
         coordinator.metrics.jobs_sent.inc_by(tickets.len() as u64);
         Some(lane)

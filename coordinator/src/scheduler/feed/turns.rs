@@ -26,7 +26,9 @@ impl Turns {
 
     /// Whether the job may be sent now. If not, it waits here until [`Self::release`] gives it back.
     pub fn admit(&mut self, ticket: Ticket) -> bool {
-        let Some(turn) = ticket.turn.map(|case| self.cases.entry(case).or_default()) else { return true };
+        let Some(turn) = ticket.turn.map(|case| self.cases.entry(case).or_default()) else {
+            return true;
+        };
         let is_free = turn.holders.is_empty();
         if is_free {
             turn.holders.push(ticket.job);
@@ -39,13 +41,20 @@ impl Turns {
 
     /// For a job that may be running already.
     pub fn inherit(&mut self, ticket: Ticket) {
-        ticket.turn.into_iter().for_each(|case| self.cases.entry(case).or_default().holders.push(ticket.job));
+        ticket
+            .turn
+            .into_iter()
+            .for_each(|case| self.cases.entry(case).or_default().holders.push(ticket.job));
     }
 
     /// The job no longer runs. Gives all that waited for it, since any one of them may be held back for another reason.
     pub fn release(&mut self, ticket: Ticket) -> Vec<Ticket> {
-        let Some(case) = ticket.turn else { return Vec::new() };
-        let Some(turn) = self.cases.get_mut(&case) else { return Vec::new() };
+        let Some(case) = ticket.turn else {
+            return Vec::new();
+        };
+        let Some(turn) = self.cases.get_mut(&case) else {
+            return Vec::new();
+        };
         turn.holders.retain(|&job| job != ticket.job);
         if !turn.holders.is_empty() {
             return Vec::new();
@@ -65,7 +74,11 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut ready: Vec<_> = (0..30)
-                .map(|job| Ticket { job, turn: Some(job % 5).filter(|&case| case > 0), ..Ticket::default() })
+                .map(|job| Ticket {
+                    job,
+                    turn: Some(job % 5).filter(|&case| case > 0),
+                    ..Ticket::default()
+                })
                 .collect();
             let mut turns = Turns::default();
             let mut running: Vec<Ticket> = Vec::new();
@@ -74,14 +87,21 @@ mod tests {
                 if running.is_empty() || (!ready.is_empty() && random.bool()) {
                     let ticket = ready.swap_remove(random.usize(..ready.len()));
                     if turns.admit(ticket) {
-                        assert!(ticket.turn.is_none() || running.iter().all(|other| other.turn != ticket.turn));
+                        assert!(
+                            ticket.turn.is_none()
+                                || running.iter().all(|other| other.turn != ticket.turn)
+                        );
                         running.push(ticket);
                     }
                 } else {
                     let ticket = running.swap_remove(random.usize(..running.len()));
                     ready.extend(turns.release(ticket));
                     // A lost job is sent again.
-                    if random.u8(..5) == 0 { ready.push(ticket) } else { finished += 1 }
+                    if random.u8(..5) == 0 {
+                        ready.push(ticket)
+                    } else {
+                        finished += 1
+                    }
                 }
             }
             assert_eq!((finished, turns.waiting()), (30, 0), "seed {seed}");

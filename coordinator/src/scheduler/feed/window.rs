@@ -15,7 +15,11 @@ pub type Demands = HashMap<Lane, Demand>;
 
 /// Lanes of one model, priority and pool share a window.
 pub fn sharers_of(lane: &Lane) -> Lane {
-    Lane { run: 0, agent: 0, ..lane.clone() }
+    Lane {
+        run: 0,
+        agent: 0,
+        ..lane.clone()
+    }
 }
 
 /// What the lanes that share a window ask for together.
@@ -27,7 +31,11 @@ pub struct Demand {
 
 impl Demand {
     pub fn new(slots: usize) -> Self {
-        Self { slots, sharers: 0, finishes_a_second: 0.0 }
+        Self {
+            slots,
+            sharers: 0,
+            finishes_a_second: 0.0,
+        }
     }
 
     pub fn add(&mut self, finishes_a_second: f64) {

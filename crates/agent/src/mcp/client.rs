@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rmcp::model::{
-    ClientCapabilities, ErrorCode, Implementation, JsonObject, ProtocolVersion, RequestMetaObject, Tool,
+    ClientCapabilities, ErrorCode, Implementation, JsonObject, ProtocolVersion, RequestMetaObject,
+    Tool,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -56,10 +57,14 @@ pub struct ToolOutput {
 impl ToolOutput {
     /// `None` for a result that has fields, but none of a call's.
     fn read(result: Value) -> Option<Self> {
-        let Value::Object(mut fields) = result else { return None };
+        let Value::Object(mut fields) = result else {
+            return None;
+        };
         fields.retain(|name, _| name != "resultType" && name != "_meta");
         if !fields.is_empty()
-            && !["content", "structuredContent", "isError"].iter().any(|name| fields.contains_key(*name))
+            && !["content", "structuredContent", "isError"]
+                .iter()
+                .any(|name| fields.contains_key(*name))
         {
             return None;
         }
@@ -68,8 +73,14 @@ impl ToolOutput {
             None | Some(Value::Null) => Vec::new(),
             Some(single) => vec![single],
         };
-        let is_error = fields.get("isError").is_some_and(|flag| flag == true || flag == "true");
-        Some(Self { content, structured: fields.remove("structuredContent"), is_error })
+        let is_error = fields
+            .get("isError")
+            .is_some_and(|flag| flag == true || flag == "true");
+        Some(Self {
+            content,
+            structured: fields.remove("structuredContent"),
+            is_error,
+        })
     }
 }
 
@@ -108,9 +119,14 @@ impl Round {
         }
         let request_state = result["requestState"].as_str().map(str::to_owned);
         if input_responses.is_empty() && request_state.is_none() {
-            return Err(Fault::NotMcp("a call needs input, but does not say which".into()));
+            return Err(Fault::NotMcp(
+                "a call needs input, but does not say which".into(),
+            ));
         }
-        Ok(Self { input_responses, request_state })
+        Ok(Self {
+            input_responses,
+            request_state,
+        })
     }
 }
 
@@ -142,7 +158,11 @@ impl Client {
     }
 
     pub fn era(&self) -> Era {
-        if self.version.has_initialize() { Era::Handshake } else { Era::Stateless }
+        if self.version.has_initialize() {
+            Era::Handshake
+        } else {
+            Era::Stateless
+        }
     }
 
     /// Whether a call's arguments may have to be repeated in headers.
@@ -156,9 +176,21 @@ impl Client {
 
     fn request(&self, method: &'static str, params: Params) -> Outgoing<'_> {
         let meta = (self.era() == Era::Stateless).then(|| {
-            RequestMetaObject::with_client_context(self.version.clone(), evalfarm(), ClientCapabilities::default())
+            RequestMetaObject::with_client_context(
+                self.version.clone(),
+                evalfarm(),
+                ClientCapabilities::default(),
+            )
         });
-        Outgoing::new(self.next_id(), method, Params { meta: meta.as_ref(), ..params }, Some(&self.version))
+        Outgoing::new(
+            self.next_id(),
+            method,
+            Params {
+                meta: meta.as_ref(),
+                ..params
+            },
+            Some(&self.version),
+        )
     }
 
     pub async fn negotiate(&mut self, era: Era) -> Result<(), Fault> {
@@ -170,24 +202,47 @@ impl Client {
 
     async fn initialize(&mut self) -> Result<(), Fault> {
         let version = ProtocolVersion::LATEST_WITH_INITIALIZE;
-        let params = json!({"protocolVersion": version, "capabilities": {}, "clientInfo": evalfarm()});
-        let result = self.link.send(&Outgoing::new(self.next_id(), INITIALIZE, params, None)).await?;
+        let params =
+            json!({"protocolVersion": version, "capabilities": {}, "clientInfo": evalfarm()});
+        let result = self
+            .link
+            .send(&Outgoing::new(self.next_id(), INITIALIZE, params, None))
+            .await?;
         let result = rpc::parse(INITIALIZE, &result)?;
         let agreed = &result["protocolVersion"];
-        let known = ProtocolVersion::deserialize(agreed).ok().filter(|it| ProtocolVersion::KNOWN_VERSIONS.contains(it));
-        let version = known.ok_or_else(|| Fault::NotMcp(format!("it speaks the unknown revision {agreed}")))?;
+        let known = ProtocolVersion::deserialize(agreed)
+            .ok()
+            .filter(|it| ProtocolVersion::KNOWN_VERSIONS.contains(it));
+        let version = known
+            .ok_or_else(|| Fault::NotMcp(format!("it speaks the unknown revision {agreed}")))?;
         self.note_identity(version, &result["serverInfo"], &result);
-        let ready = Outgoing::new(None, "notifications/initialized", Params::default(), Some(&self.version));
+        let ready = Outgoing::new(
+            None,
+            "notifications/initialized",
+            Params::default(),
+            Some(&self.version),
+        );
         self.link.send(&ready).await.map(drop)
     }
 
     async fn discover(&mut self) -> Result<(), Fault> {
-        let ask = async || self.link.send(&self.request(DISCOVER, Params::default())).await;
-        let lists_ours = |versions: &Value| versions.as_array().is_some_and(|all| all.contains(&json!(STATELESS)));
+        let ask = async || {
+            self.link
+                .send(&self.request(DISCOVER, Params::default()))
+                .await
+        };
+        let lists_ours = |versions: &Value| {
+            versions
+                .as_array()
+                .is_some_and(|all| all.contains(&json!(STATELESS)))
+        };
         let result = match ask().await {
             Err(Fault::Rpc(error))
                 if error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION
-                    && error.data.as_ref().is_some_and(|data| lists_ours(&data["supported"])) =>
+                    && error
+                        .data
+                        .as_ref()
+                        .is_some_and(|data| lists_ours(&data["supported"])) =>
             {
                 ask().await?
             }
@@ -195,14 +250,21 @@ impl Client {
         };
         let result = rpc::parse(DISCOVER, &result)?;
         if !lists_ours(&result["supportedVersions"]) {
-            return Err(Fault::NotMcp(format!("it does not offer revision {STATELESS}")));
+            return Err(Fault::NotMcp(format!(
+                "it does not offer revision {STATELESS}"
+            )));
         }
         self.note_identity(STATELESS.clone(), &result["_meta"][SERVER_INFO], &result);
         Ok(())
     }
 
     /// Also takes the result of `server/discover`.
-    fn note_identity(&mut self, version: ProtocolVersion, server_info: &Value, initialize_result: &Value) {
+    fn note_identity(
+        &mut self,
+        version: ProtocolVersion,
+        server_info: &Value,
+        initialize_result: &Value,
+    ) {
         let text = |field: &Value| field.as_str().unwrap_or_default().to_owned();
         self.identity = Identity {
             name: text(&server_info["name"]),
@@ -218,24 +280,47 @@ impl Client {
 
     /// One page, as JSON.
     pub async fn list_tools(&self, cursor: Option<&str>) -> Result<Bytes, Fault> {
-        self.link.send(&self.request("tools/list", Params { cursor, ..Params::default() })).await
+        self.link
+            .send(&self.request(
+                "tools/list",
+                Params {
+                    cursor,
+                    ..Params::default()
+                },
+            ))
+            .await
     }
 
-    pub async fn call_tool(&self, tool: &Tool, arguments: &JsonObject) -> Result<ToolOutput, Fault> {
+    pub async fn call_tool(
+        &self,
+        tool: &Tool,
+        arguments: &JsonObject,
+    ) -> Result<ToolOutput, Fault> {
         let refused_before = self.link.signals().refused_requests();
         let outcome = self.call_in_rounds(tool, arguments).await;
         let was_refused = self.link.signals().refused_requests() > refused_before;
-        let names_capability =
-            |code| [ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY, URL_ELICITATION_REQUIRED].contains(&code);
+        let names_capability = |code| {
+            [
+                ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY,
+                URL_ELICITATION_REQUIRED,
+            ]
+            .contains(&code)
+        };
         // As a tool error, what evalfarm lacks would count against the agent.
         match outcome {
             Ok(output) if output.is_error && was_refused => Err(Fault::NeedsCapability),
-            Err(Fault::Rpc(error)) if was_refused || names_capability(error.code) => Err(Fault::NeedsCapability),
+            Err(Fault::Rpc(error)) if was_refused || names_capability(error.code) => {
+                Err(Fault::NeedsCapability)
+            }
             outcome => outcome,
         }
     }
 
-    async fn call_in_rounds(&self, tool: &Tool, arguments: &JsonObject) -> Result<ToolOutput, Fault> {
+    async fn call_in_rounds(
+        &self,
+        tool: &Tool,
+        arguments: &JsonObject,
+    ) -> Result<ToolOutput, Fault> {
         let mut round = None;
         for rounds in 1..=MAX_ROUNDS {
             let params = Params {
@@ -244,23 +329,33 @@ impl Client {
                 round: round.as_ref(),
                 ..Params::default()
             };
-            let request = Outgoing { call: Some((tool, arguments)), ..self.request(CALL, params) };
+            let request = Outgoing {
+                call: Some((tool, arguments)),
+                ..self.request(CALL, params)
+            };
             let mut awaited = Awaited(self, request.id);
             let answer = self.link.send(&request).await;
             awaited.1 = None;
             let result = rpc::parse(CALL, &answer?)?;
             let next = match result["resultType"].as_str() {
                 None | Some("complete") => {
-                    return ToolOutput::read(result).ok_or_else(|| Fault::NotMcp("a result has no `content`".into()));
+                    return ToolOutput::read(result)
+                        .ok_or_else(|| Fault::NotMcp("a result has no `content`".into()));
                 }
                 Some("input_required") => Round::after(&result)?,
-                Some(other) => return Err(Fault::NotMcp(format!("a result has the unknown type `{other}`"))),
+                Some(other) => {
+                    return Err(Fault::NotMcp(format!(
+                        "a result has the unknown type `{other}`"
+                    )));
+                }
             };
             if next.input_responses.is_empty() {
                 tokio::time::sleep(ROUND_PAUSE * rounds).await;
             }
             round = Some(next);
         }
-        Err(Fault::NotMcp(format!("a call still needed input after {MAX_ROUNDS} rounds")))
+        Err(Fault::NotMcp(format!(
+            "a call still needed input after {MAX_ROUNDS} rounds"
+        )))
     }
 }

@@ -23,12 +23,25 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn resolve(shared: &Shared, server: &Server, access: &Arc<dyn Access>) -> Result<Self, JobError> {
+    pub fn resolve(
+        shared: &Shared,
+        server: &Server,
+        access: &Arc<dyn Access>,
+    ) -> Result<Self, JobError> {
         match &server.transport {
             Transport::Stdio { .. } => access.command(server).map(Self::Stdio),
-            Transport::Http { url, headers, oauth } => {
-                Ok(Self::Http(Arc::new(Endpoint::resolve(shared, server, url, headers, oauth.as_ref(), access)?)))
-            }
+            Transport::Http {
+                url,
+                headers,
+                oauth,
+            } => Ok(Self::Http(Arc::new(Endpoint::resolve(
+                shared,
+                server,
+                url,
+                headers,
+                oauth.as_ref(),
+                access,
+            )?))),
         }
     }
 
@@ -45,7 +58,12 @@ impl Target {
         let closing = shared.sessions.closing();
         Ok(match self {
             Self::Http(endpoint) => Link::Http(HttpLink::new(endpoint.clone(), closing)),
-            Self::Stdio(launch) => Link::Stdio(Box::new(StdioLink::start(launch, &shared.limits, stderr, closing)?)),
+            Self::Stdio(launch) => Link::Stdio(Box::new(StdioLink::start(
+                launch,
+                &shared.limits,
+                stderr,
+                closing,
+            )?)),
         })
     }
 }
@@ -74,7 +92,13 @@ impl Link {
 
     /// Says, without waiting, that a request's answer is no longer wanted.
     pub fn cancel(&self, id: u64, version: &ProtocolVersion) {
-        let notice = Outgoing::new(None, "notifications/cancelled", json!({"requestId": id}), None).body;
+        let notice = Outgoing::new(
+            None,
+            "notifications/cancelled",
+            json!({"requestId": id}),
+            None,
+        )
+        .body;
         match self {
             Self::Http(link) if version.has_initialize() => link.tell(notice),
             // Hanging up has said it.

@@ -55,17 +55,30 @@ pub enum Stage {
 }
 
 pub fn server_error(id: &str, kind: ErrorKind, problem: &str) -> JobError {
-    JobError::new(ErrorSource::Server, kind, format!("MCP server `{id}` {problem}"))
+    JobError::new(
+        ErrorSource::Server,
+        kind,
+        format!("MCP server `{id}` {problem}"),
+    )
 }
 
 impl Fault {
     pub fn observation(&self) -> Observation {
         match *self {
-            Self::Status { status: StatusCode::TOO_MANY_REQUESTS, retry_after, .. } => {
-                Observation { throttled: true, retry_after, ..Observation::default() }
-            }
+            Self::Status {
+                status: StatusCode::TOO_MANY_REQUESTS,
+                retry_after,
+                ..
+            } => Observation {
+                throttled: true,
+                retry_after,
+                ..Observation::default()
+            },
             Self::NeedsCapability => Observation::default(),
-            _ => Observation { failed: true, ..Observation::default() },
+            _ => Observation {
+                failed: true,
+                ..Observation::default()
+            },
         }
     }
 
@@ -89,61 +102,147 @@ impl Fault {
         const SEE_LOG: &str = "See the server's log.";
         let quote = |text: &str| redact::excerpt(text, access);
         // What stops a session from opening stops every job, whereas a call may fail for its own reasons.
-        let lasting = if stage == Stage::Setup { Setup } else { Rejected };
+        let lasting = if stage == Stage::Setup {
+            Setup
+        } else {
+            Rejected
+        };
         let (kind, what, advice) = match self {
             Self::Rpc(ErrorData { code, message, .. }) => {
-                let kind = if *code == ErrorCode::INTERNAL_ERROR { Transient } else { lasting };
-                (kind, format!("answered with error {} ({})", code.0, quote(message)), SEE_LOG)
+                let kind = if *code == ErrorCode::INTERNAL_ERROR {
+                    Transient
+                } else {
+                    lasting
+                };
+                (
+                    kind,
+                    format!("answered with error {} ({})", code.0, quote(message)),
+                    SEE_LOG,
+                )
             }
             Self::Status { status, body, .. } => {
                 let (kind, advice) = match status.as_u16() {
                     401 | 403 => (Credentials, "Check its `auth` and `headers`."),
-                    408 | 429 | 500.. => (Transient, "Try again later, or with a lower concurrency."),
-                    300..400 => (Setup, "Redirects to another origin are not followed, so give the final `url`."),
-                    400 | 404 | 405 if stage == Stage::Setup => {
-                        (Setup, "Its `url` must be a streamable HTTP endpoint, often /mcp.")
+                    408 | 429 | 500.. => {
+                        (Transient, "Try again later, or with a lower concurrency.")
                     }
+                    300..400 => (
+                        Setup,
+                        "Redirects to another origin are not followed, so give the final `url`.",
+                    ),
+                    400 | 404 | 405 if stage == Stage::Setup => (
+                        Setup,
+                        "Its `url` must be a streamable HTTP endpoint, often /mcp.",
+                    ),
                     _ => (lasting, SEE_LOG),
                 };
-                (kind, http::answered(*status, &quote(&redact::body(body, access))), advice)
+                (
+                    kind,
+                    http::answered(*status, &quote(&redact::body(body, access))),
+                    advice,
+                )
             }
             Self::Token(error) => return error.clone(),
-            Self::Expired => (Transient, "no longer knows the session".into(), "It expired, or the server restarted."),
+            Self::Expired => (
+                Transient,
+                "no longer knows the session".into(),
+                "It expired, or the server restarted.",
+            ),
             Self::Unreachable(detail) => {
-                let kind = if stage == Stage::Setup { Unreachable } else { Transient };
-                (kind, format!("cannot be reached at {}", quote(detail)), "Check its `url` and that it is running.")
+                let kind = if stage == Stage::Setup {
+                    Unreachable
+                } else {
+                    Transient
+                };
+                (
+                    kind,
+                    format!("cannot be reached at {}", quote(detail)),
+                    "Check its `url` and that it is running.",
+                )
             }
-            Self::CannotStart { command, reason, is_lasting } => {
+            Self::CannotStart {
+                command,
+                reason,
+                is_lasting,
+            } => {
                 let kind = if *is_lasting { Setup } else { Transient };
-                (kind, format!("cannot start `{}`: {reason}", quote(command)), "Check its `command` and `cwd`.")
+                (
+                    kind,
+                    format!("cannot start `{}`: {reason}", quote(command)),
+                    "Check its `command` and `cwd`.",
+                )
             }
-            Self::ExitsAtOnce => (Setup, "exits before it answers".into(), "Check its `command`, `args` and `env`."),
-            Self::Broken(detail) => (Transient, format!("broke the connection ({})", quote(detail)), SEE_LOG),
+            Self::ExitsAtOnce => (
+                Setup,
+                "exits before it answers".into(),
+                "Check its `command`, `args` and `env`.",
+            ),
+            Self::Broken(detail) => (
+                Transient,
+                format!("broke the connection ({})", quote(detail)),
+                SEE_LOG,
+            ),
             Self::Closed => (Transient, "stopped before it answered".into(), SEE_LOG),
-            Self::TooLarge { limit } => {
-                (lasting, format!("sent a message over the limit of {}", mebibytes(*limit)), "Make it return less.")
-            }
-            Self::TooSlow { limit } => (Transient, format!("was not ready within {limit:?}"), SEE_LOG),
-            Self::NotMcp(detail) => (lasting, format!("did not answer as MCP requires ({})", quote(detail)), SEE_LOG),
+            Self::TooLarge { limit } => (
+                lasting,
+                format!("sent a message over the limit of {}", mebibytes(*limit)),
+                "Make it return less.",
+            ),
+            Self::TooSlow { limit } => (
+                Transient,
+                format!("was not ready within {limit:?}"),
+                SEE_LOG,
+            ),
+            Self::NotMcp(detail) => (
+                lasting,
+                format!("did not answer as MCP requires ({})", quote(detail)),
+                SEE_LOG,
+            ),
             Self::OldTransport => {
-                let what = "speaks the deprecated HTTP+SSE transport at this URL, which is not supported";
-                (Setup, what.into(), "Give its streamable HTTP endpoint, often /mcp, or run it over stdio.")
+                let what =
+                    "speaks the deprecated HTTP+SSE transport at this URL, which is not supported";
+                (
+                    Setup,
+                    what.into(),
+                    "Give its streamable HTTP endpoint, often /mcp, or run it over stdio.",
+                )
             }
             Self::NeedsCapability => {
                 let what = "needs sampling, elicitation or another client capability that evalfarm does not have";
-                (Rejected, what.into(), "Let the tool work without it, or leave the tool out of the eval.")
+                (
+                    Rejected,
+                    what.into(),
+                    "Let the tool work without it, or leave the tool out of the eval.",
+                )
             }
-            Self::EndlessListing => (Setup, "lists tools without end".into(), "Check its `nextCursor`."),
+            Self::EndlessListing => (
+                Setup,
+                "lists tools without end".into(),
+                "Check its `nextCursor`.",
+            ),
         };
-        let is_crash = matches!(self, Self::Closed | Self::Status { status: StatusCode::INTERNAL_SERVER_ERROR, .. });
+        let is_crash = matches!(
+            self,
+            Self::Closed
+                | Self::Status {
+                    status: StatusCode::INTERNAL_SERVER_ERROR,
+                    ..
+                }
+        );
         let error = server_error(id, kind, &format!("{what}. {advice}"));
-        JobError { may_be_one_tool: stage == Stage::Call && is_crash, ..error }
+        JobError {
+            may_be_one_tool: stage == Stage::Call && is_crash,
+            ..error
+        }
     }
 }
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
-        let origin = error.url().filter(|_| error.is_connect()).map(|url| url.origin().ascii_serialization());
+        let origin = error
+            .url()
+            .filter(|_| error.is_connect())
+            .map(|url| url.origin().ascii_serialization());
         let cause = http::cause(&error.without_url());
         match origin {
             Some(origin) => Self::Unreachable(format!("{origin} ({cause})")),

@@ -76,7 +76,9 @@ fn copy_escape<'a>(text: &'a str, repaired: &mut String) -> &'a str {
 fn code_unit(text: &str) -> Option<u16> {
     let digits = text.get(..UNIT_LENGTH)?.strip_prefix('u')?;
     // `from_str_radix` would also take a sign.
-    u16::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
+    u16::from_str_radix(digits, 16)
+        .ok()
+        .filter(|_| !digits.starts_with('+'))
 }
 
 #[cfg(test)]
@@ -91,7 +93,15 @@ mod tests {
     fn only_the_flaw_is_replaced() {
         let flawed =
             b"[\"\\ud83d\\ude00 \\ud83d \\ude00\", \"caf\xe9\t\x1b\", \"C:\\Users NaN\", NaN, -Infinity, 1e999, 2.5]";
-        let expected = json!(["😀 \u{fffd} \u{fffd}", "caf\u{fffd}\t\u{1b}", r"C:\Users NaN", null, null, null, 2.5]);
+        let expected = json!([
+            "😀 \u{fffd} \u{fffd}",
+            "caf\u{fffd}\t\u{1b}",
+            r"C:\Users NaN",
+            null,
+            null,
+            null,
+            2.5
+        ]);
         assert_eq!(repaired(flawed).parse::<Value>().unwrap(), expected);
     }
 

@@ -25,8 +25,15 @@ pub struct Listing {
 
 impl Listing {
     pub fn new(server_id: &str, tools: Vec<Tool>) -> Self {
-        let list = Arc::new(ToolList { tools, ..ToolList::default() });
-        Self { server_id: server_id.into(), list, instructions: None }
+        let list = Arc::new(ToolList {
+            tools,
+            ..ToolList::default()
+        });
+        Self {
+            server_id: server_id.into(),
+            list,
+            instructions: None,
+        }
     }
 }
 
@@ -58,11 +65,17 @@ impl Page {
     fn read(json: &[u8]) -> Result<Self, Fault> {
         let mut result = rpc::parse("tools/list", json)?;
         let Value::Array(entries) = result["tools"].take() else {
-            return Err(Fault::NotMcp("the result of tools/list has no list of `tools`".into()));
+            return Err(Fault::NotMcp(
+                "the result of tools/list has no list of `tools`".into(),
+            ));
         };
         let next_cursor = serde_json::from_value(result["nextCursor"].take())
             .map_err(|_| Fault::NotMcp("the `nextCursor` of tools/list is not text".into()))?;
-        Ok(Self { json: json.to_vec(), entries, next_cursor })
+        Ok(Self {
+            json: json.to_vec(),
+            entries,
+            next_cursor,
+        })
     }
 }
 
@@ -74,8 +87,13 @@ impl LastListed {
         let mut count = 0;
         let mut is_same = true;
         while pages.len() < MAX_PAGES && count <= MAX_TOOLS {
-            let json = match client.list_tools(pages.last().and_then(|page| page.next_cursor.as_deref())).await {
-                Err(Fault::Rpc(error)) if error.code == ErrorCode::METHOD_NOT_FOUND && !client.offers_tools => {
+            let json = match client
+                .list_tools(pages.last().and_then(|page| page.next_cursor.as_deref()))
+                .await
+            {
+                Err(Fault::Rpc(error))
+                    if error.code == ErrorCode::METHOD_NOT_FOUND && !client.offers_tools =>
+                {
                     return Ok(usable(&pages, client));
                 }
                 other => other?,
@@ -88,14 +106,20 @@ impl LastListed {
                 }
             };
             // A cursor that comes round again leads only to pages already seen.
-            let is_last = page.next_cursor.as_ref().is_none_or(|cursor| !cursors.insert(cursor.clone()));
+            let is_last = page
+                .next_cursor
+                .as_ref()
+                .is_none_or(|cursor| !cursors.insert(cursor.clone()));
             count += page.entries.len();
             pages.push(page);
             if is_last && is_same {
                 return Ok(last.list.clone());
             } else if is_last {
                 let list = usable(&pages, client);
-                *lock(&self.0) = Arc::new(Listed { pages, list: list.clone() });
+                *lock(&self.0) = Arc::new(Listed {
+                    pages,
+                    list: list.clone(),
+                });
                 return Ok(list);
             }
         }
@@ -104,5 +128,8 @@ impl LastListed {
 }
 
 fn usable(pages: &[Arc<Page>], client: &Client) -> Arc<ToolList> {
-    Arc::new(ToolList::read(pages.iter().flat_map(|page| &page.entries), client.mirrors_arguments()))
+    Arc::new(ToolList::read(
+        pages.iter().flat_map(|page| &page.entries),
+        client.mirrors_arguments(),
+    ))
 }

@@ -59,7 +59,9 @@ struct Closing {
 
 impl Closing {
     fn spawn(&self, places: u32, closing: impl Future<Output = ()> + Send + 'static) {
-        let (Ok(runtime), this) = (tokio::runtime::Handle::try_current(), self.clone()) else { return };
+        let (Ok(runtime), this) = (tokio::runtime::Handle::try_current(), self.clone()) else {
+            return;
+        };
         runtime.spawn(async move {
             // All of it moves here, the token too.
             let this = this;
@@ -104,7 +106,10 @@ impl Sessions {
     }
 
     fn closing(&self) -> Closing {
-        Closing { _open: self.open.token(), places: self.closing.clone() }
+        Closing {
+            _open: self.open.token(),
+            places: self.closing.clone(),
+        }
     }
 
     fn known(&self, address: &str) -> Arc<Known> {

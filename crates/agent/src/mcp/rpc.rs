@@ -39,8 +39,15 @@ impl<'a> Outgoing<'a> {
             method: &'static str,
             params: P,
         }
-        let body = serde_json::to_vec(&Message { id, method, params }).expect("params have only string keys");
-        Self { id, method, version, call: None, body: body.into() }
+        let body = serde_json::to_vec(&Message { id, method, params })
+            .expect("params have only string keys");
+        Self {
+            id,
+            method,
+            version,
+            call: None,
+            body: body.into(),
+        }
     }
 
     pub fn is_initialize(&self) -> bool {
@@ -82,17 +89,31 @@ impl Incoming {
             return incoming;
         }
         let repaired = json_repair::repaired(message);
-        let otherwise = if repaired.contains(r#""jsonrpc""#) { Self::Unreadable } else { Self::Other };
+        let otherwise = if repaired.contains(r#""jsonrpc""#) {
+            Self::Unreadable
+        } else {
+            Self::Other
+        };
         Self::read_json(&repaired.into()).unwrap_or(otherwise)
     }
 
     fn read_json(message: &Bytes) -> Option<Self> {
-        let json = message.strip_prefix("\u{feff}".as_bytes()).unwrap_or(message);
-        let Envelope { jsonrpc, id, method, result, error } = serde_json::from_slice(json).ok()?;
+        let json = message
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(message);
+        let Envelope {
+            jsonrpc,
+            id,
+            method,
+            result,
+            error,
+        } = serde_json::from_slice(json).ok()?;
         let outcome = match (error, result, method) {
             (Some(error), ..) => match ErrorData::deserialize(&error) {
                 Ok(error) => Err(error),
-                Err(_) if jsonrpc.is_some() => Err(ErrorData::internal_error(error.to_string(), None)),
+                Err(_) if jsonrpc.is_some() => {
+                    Err(ErrorData::internal_error(error.to_string(), None))
+                }
                 Err(_) => return Some(Self::Other),
             },
             (None, Some(result), _) => Ok(message.slice_ref(result.get().as_bytes())),
@@ -101,18 +122,30 @@ impl Incoming {
             (None, None, None) => return Some(Self::Other),
         };
         // Some servers give a number back as text.
-        Some(Self::Answer { id: id.and_then(|id| id.as_u64().or_else(|| id.as_str()?.parse().ok())), outcome })
+        Some(Self::Answer {
+            id: id.and_then(|id| id.as_u64().or_else(|| id.as_str()?.parse().ok())),
+            outcome,
+        })
     }
 
     fn unasked(method: &str, id: Option<Value>) -> Self {
-        let Some(id) = id else { return if method == TOOLS_CHANGED { Self::ToolsChanged } else { Self::Other } };
+        let Some(id) = id else {
+            return if method == TOOLS_CHANGED {
+                Self::ToolsChanged
+            } else {
+                Self::Other
+            };
+        };
         let response = response_to(method);
         let is_refused = response.is_err();
         let reply = match response {
             Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
             Err(error) => json!({"jsonrpc": "2.0", "id": id, "error": error}),
         };
-        Self::Question { reply: reply.to_string().into(), is_refused }
+        Self::Question {
+            reply: reply.to_string().into(),
+            is_refused,
+        }
     }
 }
 
@@ -121,8 +154,15 @@ pub fn response_to(method: &str) -> Result<Value, ErrorData> {
     match method {
         "ping" => Ok(json!({})),
         "roots/list" => Ok(json!({"roots": []})),
-        "elicitation/create" => Err(ErrorData::invalid_params("evalfarm does not offer elicitation", None)),
-        _ => Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, method.to_owned(), None)),
+        "elicitation/create" => Err(ErrorData::invalid_params(
+            "evalfarm does not offer elicitation",
+            None,
+        )),
+        _ => Err(ErrorData::new(
+            ErrorCode::METHOD_NOT_FOUND,
+            method.to_owned(),
+            None,
+        )),
     }
 }
 
@@ -130,7 +170,11 @@ pub fn response_to(method: &str) -> Result<Value, ErrorData> {
 pub fn parse(method: &str, result: &[u8]) -> Result<Value, Fault> {
     match serde_json::from_slice(result).or_else(|_| json_repair::repaired(result).parse()) {
         Ok(object @ Value::Object(_)) => Ok(object),
-        Ok(_) => Err(Fault::NotMcp(format!("the result of {method} is not an object"))),
-        Err(error) => Err(Fault::NotMcp(format!("the result of {method} cannot be read: {error}"))),
+        Ok(_) => Err(Fault::NotMcp(format!(
+            "the result of {method} is not an object"
+        ))),
+        Err(error) => Err(Fault::NotMcp(format!(
+            "the result of {method} cannot be read: {error}"
+        ))),
     }
 }

@@ -27,36 +27,69 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(shared: &Shared, server: &Server, access: &Arc<dyn Access>) -> Result<(Self, Listing), JobError> {
+    pub async fn open(
+        shared: &Shared,
+        server: &Server,
+        access: &Arc<dyn Access>,
+    ) -> Result<(Self, Listing), JobError> {
         let (target, access) = (Target::resolve(shared, server, access)?, &**access);
         shared.sessions.room().await;
-        let (started, limit, stderr) = (Instant::now(), shared.limits.session_setup, Stderr::default());
+        let (started, limit, stderr) = (
+            Instant::now(),
+            shared.limits.session_setup,
+            Stderr::default(),
+        );
         let known = shared.sessions.known(&target.address());
         let setup = async {
-            let client = Way { shared, target: &target, stderr: &stderr }.connect(&known).await?;
+            let client = Way {
+                shared,
+                target: &target,
+                stderr: &stderr,
+            }
+            .connect(&known)
+            .await?;
             let list = known.listed.list(&client).await?;
             Ok((client, list))
         };
-        match timeout(limit, setup).await.unwrap_or(Err(Fault::TooSlow { limit })) {
+        match timeout(limit, setup)
+            .await
+            .unwrap_or(Err(Fault::TooSlow { limit }))
+        {
             Ok((client, list)) => {
                 let server_id = Arc::<str>::from(server.id.as_str());
                 let instructions = client.identity.instructions.trim();
                 let is_given = !instructions.is_empty() && !server.withholds_instructions;
-                let listing =
-                    Listing { server_id: server_id.clone(), list, instructions: is_given.then(|| instructions.into()) };
+                let listing = Listing {
+                    server_id: server_id.clone(),
+                    list,
+                    instructions: is_given.then(|| instructions.into()),
+                };
                 let setup_time = started.elapsed();
-                Ok((Self { server_id, setup_time, stderr, client, known, is_retired: false.into() }, listing))
+                Ok((
+                    Self {
+                        server_id,
+                        setup_time,
+                        stderr,
+                        client,
+                        known,
+                        is_retired: false.into(),
+                    },
+                    listing,
+                ))
             }
             Err(fault) => {
                 let fault = match &target {
                     Target::Http(endpoint)
-                        if fault.may_be_the_transport() && Box::pin(endpoint.speaks_old_sse()).await =>
+                        if fault.may_be_the_transport()
+                            && Box::pin(endpoint.speaks_old_sse()).await =>
                     {
                         Fault::OldTransport
                     }
                     _ => fault,
                 };
-                Err(stderr.append_to(fault.explain(&server.id, Stage::Setup, access), access).await)
+                Err(stderr
+                    .append_to(fault.explain(&server.id, Stage::Setup, access), access)
+                    .await)
             }
         }
     }
@@ -82,14 +115,21 @@ impl Session {
     ///
     /// `tools/list_changed` may follow the answer to the call that caused it, or travel on another connection.
     /// Waiting for it would make verdicts depend on timing, so every server that can send it is asked instead.
-    pub async fn changed_listing(&self, before: &Listing, limit: Duration) -> Result<Option<Listing>, Fault> {
+    pub async fn changed_listing(
+        &self,
+        before: &Listing,
+        limit: Duration,
+    ) -> Result<Option<Listing>, Fault> {
         if !self.can_announce_changes().await {
             return Ok(None);
         }
         let listing = Box::pin(timeout(limit, self.known.listed.list(&self.client)));
         let list = listing.await.unwrap_or(Err(Fault::TooSlow { limit }))?;
         let is_same = Arc::ptr_eq(&list, &before.list) || list.has_same_tools(&before.list);
-        Ok((!is_same).then(|| Listing { list, ..before.clone() }))
+        Ok((!is_same).then(|| Listing {
+            list,
+            ..before.clone()
+        }))
     }
 
     async fn can_announce_changes(&self) -> bool {
@@ -113,7 +153,9 @@ impl Session {
     /// Why a call got no answer in time, unless the tool was merely slow.
     pub fn fault_behind_silence(&self) -> Option<Fault> {
         match &self.client.link {
-            link if link.signals().has_sent_unreadable() => Some(Fault::NotMcp("it sent broken JSON".into())),
+            link if link.signals().has_sent_unreadable() => {
+                Some(Fault::NotMcp("it sent broken JSON".into()))
+            }
             // A child of the server's can keep its stdout open.
             Link::Stdio(link) if link.has_exited() => Some(Fault::Closed),
             _ => None,
@@ -122,7 +164,9 @@ impl Session {
 
     /// The error for a call that failed.
     pub async fn explain(&self, fault: Fault, access: &dyn Access) -> JobError {
-        self.stderr.append_to(fault.explain(&self.server_id, Stage::Call, access), access).await
+        self.stderr
+            .append_to(fault.explain(&self.server_id, Stage::Call, access), access)
+            .await
     }
 }
 
@@ -137,10 +181,13 @@ impl Way<'_> {
     async fn connect(&self, known: &Known) -> Result<Client, Fault> {
         let mut first = None;
         let learn = async || {
-            let client = Box::pin(self.probe()).await.map_err(|fault| match (fault, self.target) {
-                (Fault::Closed, Target::Stdio(_)) => Fault::ExitsAtOnce,
-                (fault, _) => fault,
-            })?;
+            let client =
+                Box::pin(self.probe())
+                    .await
+                    .map_err(|fault| match (fault, self.target) {
+                        (Fault::Closed, Target::Stdio(_)) => Fault::ExitsAtOnce,
+                        (fault, _) => fault,
+                    })?;
             Ok::<_, Fault>(first.insert(client).era())
         };
         let era = *known.era.get_or_try_init(learn).await?;
@@ -163,13 +210,20 @@ impl Way<'_> {
 
     async fn probe(&self) -> Result<Client, Fault> {
         let mut client = Client::new(self.target.link(self.shared, self.stderr)?);
-        let was_silent = match timeout(self.shared.limits.era_probe, client.negotiate(Era::Stateless)).await {
+        let was_silent = match timeout(
+            self.shared.limits.era_probe,
+            client.negotiate(Era::Stateless),
+        )
+        .await
+        {
             Ok(Ok(())) => return Ok(client),
             Ok(Err(fault)) if !fault.may_be_the_era() => return Err(fault),
             // Older servers meet the probe with all kinds of errors.
             refused => refused.is_err(),
         };
-        let Err(fault) = client.negotiate(Era::Handshake).await else { return Ok(client) };
+        let Err(fault) = client.negotiate(Era::Handshake).await else {
+            return Ok(client);
+        };
         drop(client);
         match (&fault, self.target) {
             _ if !fault.may_be_the_era() => Err(fault),

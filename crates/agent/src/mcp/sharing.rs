@@ -33,7 +33,11 @@ struct Entry {
 
 impl Entry {
     fn is_usable(&self) -> bool {
-        self.opening.peek().is_none_or(|opened| opened.as_ref().is_ok_and(|(session, _)| !session.is_retired()))
+        self.opening.peek().is_none_or(|opened| {
+            opened
+                .as_ref()
+                .is_ok_and(|(session, _)| !session.is_retired())
+        })
     }
 
     fn is_held(self: &Arc<Self>) -> bool {
@@ -48,7 +52,10 @@ impl SharedSessions {
     }
 
     fn entry(&self, shared: &Arc<Shared>, server: &Server, access: &Arc<dyn Access>) -> Arc<Entry> {
-        let (key, mut entries) = ((Arc::as_ptr(access).addr(), server.id.clone()), lock(&self.0));
+        let (key, mut entries) = (
+            (Arc::as_ptr(access).addr(), server.id.clone()),
+            lock(&self.0),
+        );
         if let Some(entry) = entries.get(&key).filter(|entry| entry.is_usable()) {
             entry.was_used.store(true, Ordering::Relaxed);
             return entry.clone();
@@ -58,9 +65,16 @@ impl SharedSessions {
             let (session, listing) = Session::open(&shared, &server, &for_opening).await?;
             Ok((Arc::new(session), listing))
         };
-        let entry =
-            Arc::new(Entry { opening: opening.boxed().shared(), was_used: true.into(), _access: access.clone() });
-        tokio::spawn(release_when_idle(self.0.clone(), key.clone(), Arc::downgrade(&entry)));
+        let entry = Arc::new(Entry {
+            opening: opening.boxed().shared(),
+            was_used: true.into(),
+            _access: access.clone(),
+        });
+        tokio::spawn(release_when_idle(
+            self.0.clone(),
+            key.clone(),
+            Arc::downgrade(&entry),
+        ));
         entries.insert(key, entry.clone());
         entry
     }
@@ -70,7 +84,12 @@ async fn release_when_idle(entries: Arc<Entries>, key: Key, own: Weak<Entry>) {
     loop {
         tokio::time::sleep(IDLE).await;
         let mut entries = lock(&entries);
-        let Some(entry) = entries.get(&key).filter(|entry| Arc::as_ptr(entry) == own.as_ptr()) else { return };
+        let Some(entry) = entries
+            .get(&key)
+            .filter(|entry| Arc::as_ptr(entry) == own.as_ptr())
+        else {
+            return;
+        };
         if !entry.was_used.swap(entry.is_held(), Ordering::Relaxed) && !entry.is_held() {
             entries.remove(&key);
             return;
@@ -90,7 +109,10 @@ impl Session {
             let waited = session.setup_time;
             return Ok((Arc::new(session), listing, waited));
         }
-        let (asked, entry) = (Instant::now(), shared.sessions.shared.entry(shared, server, access));
+        let (asked, entry) = (
+            Instant::now(),
+            shared.sessions.shared.entry(shared, server, access),
+        );
         let (session, listing) = entry.opening.clone().await?;
         Ok((session, listing, asked.elapsed()))
     }

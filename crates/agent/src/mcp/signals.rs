@@ -16,7 +16,9 @@ impl Signals {
         match message {
             Incoming::ToolsChanged => self.has_changed_tools.store(true, Ordering::Relaxed),
             Incoming::Unreadable => self.has_sent_unreadable.store(true, Ordering::Relaxed),
-            Incoming::Question { is_refused: true, .. } => _ = self.refused_requests.fetch_add(1, Ordering::Relaxed),
+            Incoming::Question {
+                is_refused: true, ..
+            } => _ = self.refused_requests.fetch_add(1, Ordering::Relaxed),
             _ => {}
         }
     }

@@ -48,22 +48,43 @@ impl ToolList {
     }
 
     fn leave_out(&mut self, name: &str, reason: &str) {
-        self.left_out.push(LeftOut { name: name.to_owned(), reason: reason.to_owned() });
+        self.left_out.push(LeftOut {
+            name: name.to_owned(),
+            reason: reason.to_owned(),
+        });
     }
 
     fn add(&mut self, name: &str, entry: &Value, mirrors_arguments: bool) {
         if entry["execution"]["taskSupport"] == "required" {
-            return self.leave_out(name, "it can only run as a task, which evalfarm does not support");
+            return self.leave_out(
+                name,
+                "it can only run as a task, which evalfarm does not support",
+            );
         }
         let description = entry["description"].as_str().unwrap_or_default();
-        let input_schema = entry["inputSchema"].as_object().cloned().unwrap_or_default();
+        let input_schema = entry["inputSchema"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         let mut tool = Tool::new(name.to_owned(), description.to_owned(), input_schema);
         if mirrors_arguments && !can_be_mirrored(&tool) {
-            return self.leave_out(name, "an `x-mcp-header` in its schema breaks the protocol's rules");
+            return self.leave_out(
+                name,
+                "an `x-mcp-header` in its schema breaks the protocol's rules",
+            );
         }
-        tool.output_schema = entry["outputSchema"].as_object().cloned().map(Arc::new).filter(output_schema::is_usable);
+        tool.output_schema = entry["outputSchema"]
+            .as_object()
+            .cloned()
+            .map(Arc::new)
+            .filter(output_schema::is_usable);
 
-        let mut note = |what| self.repairs.push(Repair { tool: name.to_owned(), what });
+        let mut note = |what| {
+            self.repairs.push(Repair {
+                tool: name.to_owned(),
+                what,
+            })
+        };
         if !entry["description"].is_null() && !entry["description"].is_string() {
             note("removed `description`, which is not text");
         }
@@ -71,7 +92,9 @@ impl ToolList {
             note("offered without parameters, as `inputSchema` is not an object");
         }
         if !entry["outputSchema"].is_null() && tool.output_schema.is_none() {
-            note("results are not checked, as `outputSchema` is invalid or refers to another document");
+            note(
+                "results are not checked, as `outputSchema` is invalid or refers to another document",
+            );
         }
         self.tools.push(tool);
     }
@@ -80,7 +103,10 @@ impl ToolList {
     pub fn has_same_tools(&self, other: &Self) -> bool {
         let by_name: HashMap<_, _> = self.tools.iter().map(|tool| (&tool.name, tool)).collect();
         self.tools.len() == other.tools.len()
-            && other.tools.iter().all(|tool| by_name.get(&tool.name) == Some(&tool))
+            && other
+                .tools
+                .iter()
+                .all(|tool| by_name.get(&tool.name) == Some(&tool))
             && self.left_out.len() == other.left_out.len()
     }
 }

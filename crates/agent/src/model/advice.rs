@@ -9,7 +9,8 @@ use super::exchange::Failure;
 use super::failure::Cause;
 use super::{Failed, Model, provider_error};
 
-const AZURE_ADVICE: &str = " On Azure, `model` must be the deployment's name: AZURE_OPENAI_DEPLOYMENT is not read.";
+const AZURE_ADVICE: &str =
+    " On Azure, `model` must be the deployment's name: AZURE_OPENAI_DEPLOYMENT is not read.";
 
 impl Model {
     pub(super) fn give_up(&self, failure: &Failure, scope: Scope) -> Failed {
@@ -64,7 +65,13 @@ impl Model {
         let origin = self.endpoint.base_url.origin().ascii_serialization();
         let (id, origin) = (&self.agent.id, self.access.redact(&origin));
         Failed {
-            error: provider_error(kind, format!("The provider of `{id}` at {origin} {}. {advice}", failure.what)),
+            error: provider_error(
+                kind,
+                format!(
+                    "The provider of `{id}` at {origin} {}. {advice}",
+                    failure.what
+                ),
+            ),
             bad_request: failure.cause.is_bad_request(),
         }
     }

@@ -58,14 +58,21 @@ impl Choice {
             Provider::Xai | Provider::Openrouter | Provider::Local => (Api::Chat, None),
             // Any other host may be a compatible server or a proxy, and Chat is all that every one of those speaks.
             Provider::Openai | Provider::AzureOpenai => {
-                let is_openai = base_url.domain().is_some_and(|host| format!(".{host}").ends_with(".api.openai.com"));
+                let is_openai = base_url
+                    .domain()
+                    .is_some_and(|host| format!(".{host}").ends_with(".api.openai.com"));
                 match params::need_responses(agent) || (is_openai && !params::need_chat(agent)) {
                     true => (Api::Responses, Some(Api::Chat)),
                     false => (Api::Chat, Some(Api::Responses)),
                 }
             }
         };
-        Self { first, second, has_switched: AtomicBool::new(false), has_replied: AtomicBool::new(false) }
+        Self {
+            first,
+            second,
+            has_switched: AtomicBool::new(false),
+            has_replied: AtomicBool::new(false),
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = Api> {
@@ -73,7 +80,9 @@ impl Choice {
     }
 
     pub fn current(&self) -> Api {
-        self.second.filter(|_| self.has_switched()).unwrap_or(self.first)
+        self.second
+            .filter(|_| self.has_switched())
+            .unwrap_or(self.first)
     }
 
     pub fn has_switched(&self) -> bool {
@@ -117,20 +126,53 @@ mod tests {
     use super::*;
 
     fn choice(provider: Provider, host: &str, params: Value) -> Choice {
-        let agent = Agent { params: serde_json::from_value(params).unwrap(), ..Agent::new(provider, "m") };
+        let agent = Agent {
+            params: serde_json::from_value(params).unwrap(),
+            ..Agent::new(provider, "m")
+        };
         Choice::new(&agent, &format!("https://{host}/v1").parse().unwrap())
     }
 
     #[test]
     fn responses_comes_first_where_it_is_sure_to_work() {
         for (provider, host, params, api) in [
-            (Provider::Openai, "api.openai.com", json!({"reasoning_effort": "low"}), Api::Responses),
-            (Provider::Openai, "eu.api.openai.com", json!({}), Api::Responses),
-            (Provider::Openai, "api.openai.com", json!({"seed": 1}), Api::Chat),
-            (Provider::Openai, "api.openai.com.proxy.test", json!({}), Api::Chat),
+            (
+                Provider::Openai,
+                "api.openai.com",
+                json!({"reasoning_effort": "low"}),
+                Api::Responses,
+            ),
+            (
+                Provider::Openai,
+                "eu.api.openai.com",
+                json!({}),
+                Api::Responses,
+            ),
+            (
+                Provider::Openai,
+                "api.openai.com",
+                json!({"seed": 1}),
+                Api::Chat,
+            ),
+            (
+                Provider::Openai,
+                "api.openai.com.proxy.test",
+                json!({}),
+                Api::Chat,
+            ),
             (Provider::AzureOpenai, "azure.test", json!({}), Api::Chat),
-            (Provider::AzureOpenai, "azure.test", json!({"reasoning": {}}), Api::Responses),
-            (Provider::Openrouter, "openrouter.ai", json!({"reasoning": {}}), Api::Chat),
+            (
+                Provider::AzureOpenai,
+                "azure.test",
+                json!({"reasoning": {}}),
+                Api::Responses,
+            ),
+            (
+                Provider::Openrouter,
+                "openrouter.ai",
+                json!({"reasoning": {}}),
+                Api::Chat,
+            ),
         ] {
             assert_eq!(choice(provider, host, params).current(), api, "{host}");
         }

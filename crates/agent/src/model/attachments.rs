@@ -23,7 +23,10 @@ pub fn text_part(text: &str) -> Value {
 }
 
 fn is_text(media_type: &str) -> bool {
-    media_type.starts_with("text/") || ["json", "xml", "yaml"].iter().any(|format| media_type.ends_with(format))
+    media_type.starts_with("text/")
+        || ["json", "xml", "yaml"]
+            .iter()
+            .any(|format| media_type.ends_with(format))
 }
 
 pub fn user_message(
@@ -34,12 +37,34 @@ pub fn user_message(
 ) -> Result<UserMessage, JobError> {
     let (codec, mut media) = (api.codec(), MediaCount::default());
     if attachments.is_empty() {
-        return Ok(UserMessage { api, json: codec.user_says(prompt), media, source: None });
+        return Ok(UserMessage {
+            api,
+            json: codec.user_says(prompt),
+            media,
+            source: None,
+        });
     }
     let mut content = Vec::new();
-    for (Attachment { name, media_type, source }, bytes) in attachments {
+    for (
+        Attachment {
+            name,
+            media_type,
+            source,
+        },
+        bytes,
+    ) in attachments
+    {
         let is_media = is_image(media_type) || media_type == PDF;
-        let as_media = |source| codec.media(provider, &Media { name, media_type, source });
+        let as_media = |source| {
+            codec.media(
+                provider,
+                &Media {
+                    name,
+                    media_type,
+                    source,
+                },
+            )
+        };
         let part = match (source, bytes) {
             (AttachmentSource::Url(url), _) if is_media => {
                 media.add(0);
@@ -48,11 +73,19 @@ pub fn user_message(
             (_, Some(bytes)) if is_media => {
                 let encoded = BASE64_STANDARD.encode(bytes);
                 media.add(encoded.len());
-                codec.media(provider, &Media { name, media_type, source: MediaSource::Base64(&encoded) })
+                codec.media(
+                    provider,
+                    &Media {
+                        name,
+                        media_type,
+                        source: MediaSource::Base64(&encoded),
+                    },
+                )
             }
-            (_, Some(bytes)) if is_text(media_type) => {
-                Some(codec.text(&format!("Attached file {name}:\n{}", String::from_utf8_lossy(bytes))))
-            }
+            (_, Some(bytes)) if is_text(media_type) => Some(codec.text(&format!(
+                "Attached file {name}:\n{}",
+                String::from_utf8_lossy(bytes)
+            ))),
             _ => None,
         };
         content.push(part.ok_or_else(|| {
@@ -65,5 +98,10 @@ pub fn user_message(
         })?);
     }
     content.extend((!prompt.trim().is_empty()).then(|| codec.text(prompt)));
-    Ok(UserMessage { api, json: codec.user_shows(content), media, source: None })
+    Ok(UserMessage {
+        api,
+        json: codec.user_shows(content),
+        media,
+        source: None,
+    })
 }

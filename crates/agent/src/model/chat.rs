@@ -10,7 +10,10 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::attachments::{User, text_part};
-use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable, invented_call_id};
+use super::codec::{
+    Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable,
+    invented_call_id,
+};
 use super::conversation::{Conversation, Form};
 use super::finish::Finish;
 use super::malformed;
@@ -78,9 +81,14 @@ impl Codec for Chat {
         }
         if let Some(schema) = request.schema {
             let format = json!({"name": "reply", "strict": true, "schema": schema});
-            fields.insert("response_format".into(), json!({"type": "json_schema", "json_schema": format}));
+            fields.insert(
+                "response_format".into(),
+                json!({"type": "json_schema", "json_schema": format}),
+            );
         }
-        let system = request.system.map(|system| json!({"role": "system", "content": system}));
+        let system = request
+            .system
+            .map(|system| json!({"role": "system", "content": system}));
         let reserved_tokens = fields.get(cap).and_then(Value::as_u64).unwrap_or(0);
         Form::new(fields, "messages", Vec::from_iter(system), reserved_tokens)
     }
@@ -89,33 +97,59 @@ impl Codec for Chat {
         if media.media_type != PDF {
             return Some(image_part(media));
         }
-        let is_accepted = matches!(media.source, MediaSource::Base64(_)) || provider == Provider::Openrouter;
-        is_accepted.then(|| json!({"type": "file", "file": {"filename": media.name, "file_data": media.url()}}))
+        let is_accepted =
+            matches!(media.source, MediaSource::Base64(_)) || provider == Provider::Openrouter;
+        is_accepted.then(
+            || json!({"type": "file", "file": {"filename": media.name, "file_data": media.url()}}),
+        )
     }
 
     fn read(&self, body: &[u8]) -> Result<Turn, Unusable> {
         let Completion { choices } = serde_json::from_slice(body)?;
-        let choice = choices.into_iter().next().ok_or_else(|| Unusable::aborted(""))?;
+        let choice = choices
+            .into_iter()
+            .next()
+            .ok_or_else(|| Unusable::aborted(""))?;
         let finish_reason = choice.finish_reason.unwrap_or_default();
         // OpenRouter calls it an error, and gives the model's own reason beside it.
-        if let Some(native) = choice.native_finish_reason.filter(|native| Finish::of(native) == Finish::Malformed) {
+        if let Some(native) = choice
+            .native_finish_reason
+            .filter(|native| Finish::of(native) == Finish::Malformed)
+        {
             return Err(Unusable::malformed_call(&native, ""));
         }
-        let message = choice.message.map_or_else(|| redact::raw(&json!({})), RawValue::to_owned);
-        let Message { role, content, refusal, tool_calls } = serde_json::from_str(message.get())?;
+        let message = choice
+            .message
+            .map_or_else(|| redact::raw(&json!({})), RawValue::to_owned);
+        let Message {
+            role,
+            content,
+            refusal,
+            tool_calls,
+        } = serde_json::from_str(message.get())?;
         let refusal = refusal.filter(|refusal| !refusal.is_empty());
         let is_refusal = refusal.is_some();
         let text = refusal.unwrap_or_else(|| text_of(content));
-        let next = match (Next::after(&finish_reason, Vec::new())?, tool_calls.filter(|calls| !calls.is_empty())) {
+        let next = match (
+            Next::after(&finish_reason, Vec::new())?,
+            tool_calls.filter(|calls| !calls.is_empty()),
+        ) {
             (Next::End(Ending::Answered), _) if is_refusal => Next::End(Ending::Refusal),
-            (Next::End(Ending::Answered), Some(calls)) => continuation(&message, role.is_some(), calls)?,
+            (Next::End(Ending::Answered), Some(calls)) => {
+                continuation(&message, role.is_some(), calls)?
+            }
             // The server has dropped a call that it could not parse.
             (_, None) if finish_reason == "tool_calls" && text.trim().is_empty() => {
                 return Err(Unusable::malformed_call(&finish_reason, ""));
             }
             (next, _) => next,
         };
-        Ok(Turn { message, text, finish_reason, next })
+        Ok(Turn {
+            message,
+            text,
+            finish_reason,
+            next,
+        })
     }
 
     fn after_withheld_call(&self) -> Raw {
@@ -130,7 +164,10 @@ impl Codec for Chat {
         // A tool message has no error flag and holds only text.
         let mut shown = Vec::new();
         for result @ ToolResult { call, images } in results {
-            conversation.append(&ToolMessage { tool_call_id: &call.id, content: result.flagged_text() });
+            conversation.append(&ToolMessage {
+                tool_call_id: &call.id,
+                content: result.flagged_text(),
+            });
             if !images.is_empty() {
                 shown.push(text_part(&format!("Images from tool call {}:", call.id)));
                 shown.extend(images.iter().map(|image| image_part(&image.media())));
@@ -143,12 +180,15 @@ impl Codec for Chat {
 }
 
 fn text_of(content: Value) -> String {
-    let is_reasoning = |part: &&Value| matches!(part["type"].as_str(), Some("reasoning" | "thinking"));
+    let is_reasoning =
+        |part: &&Value| matches!(part["type"].as_str(), Some("reasoning" | "thinking"));
     match content {
         Value::String(text) => text,
-        Value::Array(parts) => {
-            parts.iter().filter(|part| !is_reasoning(part)).filter_map(|part| part["text"].as_str()).collect()
-        }
+        Value::Array(parts) => parts
+            .iter()
+            .filter(|part| !is_reasoning(part))
+            .filter_map(|part| part["text"].as_str())
+            .collect(),
         _ => String::new(),
     }
 }
@@ -162,7 +202,11 @@ fn is_object(json: &str) -> bool {
 }
 
 /// Some servers omit or repeat ids, or send broken arguments, and then refuse a history that holds them.
-fn continuation(message: &Raw, has_role: bool, wire_calls: Vec<WireCall>) -> Result<Next, Unusable> {
+fn continuation(
+    message: &Raw,
+    has_role: bool,
+    wire_calls: Vec<WireCall>,
+) -> Result<Next, Unusable> {
     let mut is_replayable = has_role;
     let mut ids = HashSet::new();
     let mut calls = Vec::with_capacity(wire_calls.len());
@@ -175,19 +219,42 @@ fn continuation(message: &Raw, has_role: bool, wire_calls: Vec<WireCall>) -> Res
             other => other.to_string(),
         };
         let id = id.unwrap_or_else(invented_call_id);
-        calls.push(Call { id, name: function.name.unwrap_or_default(), arguments });
+        calls.push(Call {
+            id,
+            name: function.name.unwrap_or_default(),
+            arguments,
+        });
     }
-    let replay = if is_replayable { None } else { Some(mended(message, &calls)?) };
+    let replay = if is_replayable {
+        None
+    } else {
+        Some(mended(message, &calls)?)
+    };
     Ok(Next::Continue { calls, replay })
 }
 
 fn mended(message: &Raw, calls: &[Call]) -> Result<Raw, Unusable> {
     let mut message: serde_json::Map<String, Value> = serde_json::from_str(message.get())?;
     message.insert("role".into(), "assistant".into());
-    let wire_calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+    let wire_calls = message
+        .get_mut("tool_calls")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten();
     for (wire, call) in wire_calls.zip(calls) {
-        let function = wire.get_mut("function").and_then(Value::as_object_mut).ok_or(Unusable::NotThisApi)?;
-        function.insert("arguments".into(), if is_object(&call.arguments) { &call.arguments } else { "{}" }.into());
+        let function = wire
+            .get_mut("function")
+            .and_then(Value::as_object_mut)
+            .ok_or(Unusable::NotThisApi)?;
+        function.insert(
+            "arguments".into(),
+            if is_object(&call.arguments) {
+                &call.arguments
+            } else {
+                "{}"
+            }
+            .into(),
+        );
         wire["id"] = call.id.as_str().into();
     }
     Ok(redact::raw(&message))

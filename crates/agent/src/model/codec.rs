@@ -54,12 +54,22 @@ impl Request<'_> {
     pub fn settings(&self, cap: &str) -> Map<String, Value> {
         let mut fields = Map::new();
         fields.insert("model".into(), self.model.into());
-        fields.extend(self.agent.max_tokens.map(|tokens| (cap.into(), tokens.into())));
-        fields.extend(self.agent.temperature.map(|temperature| ("temperature".into(), temperature.into())));
+        fields.extend(
+            self.agent
+                .max_tokens
+                .map(|tokens| (cap.into(), tokens.into())),
+        );
+        fields.extend(
+            self.agent
+                .temperature
+                .map(|temperature| ("temperature".into(), temperature.into())),
+        );
         fields.extend(self.agent.params.clone());
         if self.tools.is_empty() {
             // Providers refuse these without tools, and one agent serves scenarios with and without servers.
-            fields.retain(|name, _| !["tool_choice", "parallel_tool_calls", "toolConfig"].contains(&name.as_str()));
+            fields.retain(|name, _| {
+                !["tool_choice", "parallel_tool_calls", "toolConfig"].contains(&name.as_str())
+            });
         }
         fields
     }
@@ -105,7 +115,11 @@ pub struct Image {
 
 impl Image {
     pub fn media(&self) -> Media<'_> {
-        Media { name: "", media_type: &self.media_type, source: MediaSource::Base64(&self.base64) }
+        Media {
+            name: "",
+            media_type: &self.media_type,
+            source: MediaSource::Base64(&self.base64),
+        }
     }
 }
 
@@ -118,13 +132,19 @@ impl ToolResult<'_> {
     /// For an API that has no error flag.
     pub fn flagged_text(&self) -> Cow<'_, str> {
         let text = self.call.text.as_str();
-        if self.call.is_error { format!("Error: {text}").into() } else { text.into() }
+        if self.call.is_error {
+            format!("Error: {text}").into()
+        } else {
+            text.into()
+        }
     }
 }
 
 /// Nine letters and digits is the one form of id that every server takes.
 pub fn invented_call_id() -> String {
-    std::iter::repeat_with(fastrand::alphanumeric).take(9).collect()
+    std::iter::repeat_with(fastrand::alphanumeric)
+        .take(9)
+        .collect()
 }
 
 /// A model's turn, as it wrote it.
@@ -153,8 +173,13 @@ impl Next {
             Finish::Ended(ending) => Ok(Self::End(ending)),
             Finish::Malformed => Err(Unusable::malformed_call(finish_reason, "")),
             Finish::Aborted => Err(Unusable::aborted(finish_reason)),
-            Finish::Complete | Finish::Unknown if calls.is_empty() => Ok(Self::End(Ending::Answered)),
-            Finish::Complete | Finish::Unknown => Ok(Self::Continue { calls, replay: None }),
+            Finish::Complete | Finish::Unknown if calls.is_empty() => {
+                Ok(Self::End(Ending::Answered))
+            }
+            Finish::Complete | Finish::Unknown => Ok(Self::Continue {
+                calls,
+                replay: None,
+            }),
         }
     }
 }
@@ -185,11 +210,16 @@ pub enum Unusable {
 
 impl Unusable {
     pub fn aborted(finish_reason: &str) -> Self {
-        Self::Aborted { finish_reason: finish_reason.to_owned() }
+        Self::Aborted {
+            finish_reason: finish_reason.to_owned(),
+        }
     }
 
     pub fn malformed_call(finish_reason: &str, written: &str) -> Self {
-        Self::MalformedCall { finish_reason: finish_reason.to_owned(), written: written.to_owned() }
+        Self::MalformedCall {
+            finish_reason: finish_reason.to_owned(),
+            written: written.to_owned(),
+        }
     }
 }
 

@@ -31,7 +31,9 @@ impl Complaint {
         let outer = Self::of(error);
         let relayed = match &error["metadata"]["raw"] {
             Value::Null => return outer,
-            Value::String(text) => serde_json::from_str(text).unwrap_or_else(|_| Value::from(text.as_str())),
+            Value::String(text) => {
+                serde_json::from_str(text).unwrap_or_else(|_| Value::from(text.as_str()))
+            }
             other => other.clone(),
         };
         let inner = Self::of(error_in(&relayed));
@@ -56,16 +58,34 @@ impl Complaint {
             &error["details"]["error_code"],
             &metadata["error_type"],
         ];
-        let mut quotas = details().filter_map(|detail| detail["violations"].as_array()).flatten();
+        let mut quotas = details()
+            .filter_map(|detail| detail["violations"].as_array())
+            .flatten();
         let field = details().find_map(|detail| text(&detail["fieldViolations"][0]["field"]));
-        let delay = details().find_map(|detail| detail["retryDelay"].as_str()?.parse::<SignedDuration>().ok());
+        let delay = details().find_map(|detail| {
+            detail["retryDelay"]
+                .as_str()?
+                .parse::<SignedDuration>()
+                .ok()
+        });
         Self {
-            labels: codes.into_iter().chain(details().map(|detail| &detail["reason"])).filter_map(text).collect(),
+            labels: codes
+                .into_iter()
+                .chain(details().map(|detail| &detail["reason"]))
+                .filter_map(text)
+                .collect(),
             param: text(&error["param"]).or(field).unwrap_or_default(),
-            inner_status: error["code"].as_u64().and_then(|code| code.try_into().ok()).filter(|code| *code >= 400),
+            inner_status: error["code"]
+                .as_u64()
+                .and_then(|code| code.try_into().ok())
+                .filter(|code| *code >= 400),
             message: text(&error["message"]).or_else(|| text(error)),
             retry_after: delay.and_then(|delay| delay.try_into().ok()),
-            is_daily: quotas.any(|quota| quota["quotaId"].as_str().is_some_and(|id| id.contains("PerDay"))),
+            is_daily: quotas.any(|quota| {
+                quota["quotaId"]
+                    .as_str()
+                    .is_some_and(|id| id.contains("PerDay"))
+            }),
             is_moderated: metadata["reasons"].is_array() || metadata["patterns"].is_array(),
             is_relayed: false,
             failed_generation: text(&error["failed_generation"]).unwrap_or_default(),
@@ -84,18 +104,28 @@ impl Complaint {
     }
 
     pub fn is(&self, labels: &[&str]) -> bool {
-        self.labels.iter().any(|label| labels.contains(&label.as_str()))
+        self.labels
+            .iter()
+            .any(|label| labels.contains(&label.as_str()))
     }
 
     /// In any case of letters.
     pub fn says(&self, phrases: &[&str]) -> bool {
-        let message = self.message.as_deref().unwrap_or_default().to_ascii_lowercase();
-        phrases.iter().any(|phrase| message.contains(&phrase.to_ascii_lowercase()))
+        let message = self
+            .message
+            .as_deref()
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        phrases
+            .iter()
+            .any(|phrase| message.contains(&phrase.to_ascii_lowercase()))
     }
 }
 
 fn error_in(body: &Value) -> &Value {
     // Google wraps some errors in a list.
     let body = body.get(0).unwrap_or(body);
-    body.get("error").or(body.pointer("/choices/0/error")).unwrap_or(body)
+    body.get("error")
+        .or(body.pointer("/choices/0/error"))
+        .unwrap_or(body)
 }

@@ -35,9 +35,11 @@ pub enum Scope {
 impl Sender<'_> {
     pub async fn scope_of(&mut self, failure: &Failure) -> Result<Scope, JobError> {
         let is_in_doubt = match failure.cause {
-            Cause::Credentials | Cause::NotFound | Cause::BadSetting | Cause::TooManyTools | Cause::NeedsResponses => {
-                true
-            }
+            Cause::Credentials
+            | Cause::NotFound
+            | Cause::BadSetting
+            | Cause::TooManyTools
+            | Cause::NeedsResponses => true,
             // Before the first reply, a run is paused anyway once many cases are rejected.
             Cause::Rejected => self.model.api.has_replied(),
             // Other server errors say that the provider is overloaded or out of reach.
@@ -49,7 +51,9 @@ impl Sender<'_> {
         }
         Ok(match self.control(failure.cause != Cause::Outage).await? {
             Ok(_) => Scope::ThisJob,
-            Err(same) if same.cause == failure.cause && same.status == failure.status => Scope::EveryJob,
+            Err(same) if same.cause == failure.cause && same.status == failure.status => {
+                Scope::EveryJob
+            }
             Err(_) => Scope::Unknown,
         })
     }
@@ -59,8 +63,10 @@ impl Sender<'_> {
         let first = match self.control(true).await? {
             Ok(took) => took,
             Err(failure) => {
-                let is_down =
-                    matches!(failure.cause, Cause::Ended(Ending::Timeout) | Cause::Outage | Cause::Unreachable);
+                let is_down = matches!(
+                    failure.cause,
+                    Cause::Ended(Ending::Timeout) | Cause::Outage | Cause::Unreachable
+                );
                 return Ok(is_down);
             }
         };
@@ -68,23 +74,36 @@ impl Sender<'_> {
             return Ok(false);
         }
         // A slow model is slow again, whereas a provider that has come back is not.
-        Ok(self.control(true).await?.ok().is_none_or(|second| first > second * STALL_FACTOR))
+        Ok(self
+            .control(true)
+            .await?
+            .ok()
+            .is_none_or(|second| first > second * STALL_FACTOR))
     }
 
     async fn control(&mut self, retries_outages: bool) -> Result<Control, JobError> {
         let model = self.model;
         let limits = &self.shared.limits;
         let wait = model.timeout().max(MIN_WAIT).min(limits.provider_silence);
-        let mut conversation =
-            Conversation::new(&model.opening(&model.request(None)), model.user_message(PROMPT, &[])?);
+        let mut conversation = Conversation::new(
+            &model.opening(&model.request(None)),
+            model.user_message(PROMPT, &[])?,
+        );
         let mut retries = Retries::default();
         loop {
             let exchange = self.exchange(&mut conversation, wait).await?;
             let failure = match exchange.outcome {
                 Ok(reply) => {
                     let usage = reply.receipt.usage;
-                    let event = self.event(RetryKind::Control, "The model answers a short request".to_owned());
-                    self.trace.events.push(Event::Retry(Retry { usage, is_cost_unknown: usage.is_none(), ..event }));
+                    let event = self.event(
+                        RetryKind::Control,
+                        "The model answers a short request".to_owned(),
+                    );
+                    self.trace.events.push(Event::Retry(Retry {
+                        usage,
+                        is_cost_unknown: usage.is_none(),
+                        ..event
+                    }));
                     return Ok(Ok(exchange.took));
                 }
                 Err(failure) => failure,

@@ -21,7 +21,11 @@ pub struct Opening(pub(super) Arc<[(Api, Form)]>);
 
 impl Opening {
     fn form(&self, api: Api) -> &Form {
-        let (_, form) = self.0.iter().find(|(of, _)| *of == api).expect("an opening has all of its model's APIs");
+        let (_, form) = self
+            .0
+            .iter()
+            .find(|(of, _)| *of == api)
+            .expect("an opening has all of its model's APIs");
         form
     }
 }
@@ -35,19 +39,32 @@ pub struct Form {
 
 impl Form {
     /// `reserved_tokens` is the output that the provider counts against its limit in advance.
-    pub fn new(mut fields: Map<String, Value>, history_field: &str, history: Vec<Value>, reserved_tokens: u64) -> Self {
+    pub fn new(
+        mut fields: Map<String, Value>,
+        history_field: &str,
+        history: Vec<Value>,
+        reserved_tokens: u64,
+    ) -> Self {
         // The history must come last, as messages are appended to it.
         fields.shift_remove(history_field);
         fields.insert(history_field.to_owned(), history.into());
-        Self { body: Value::Object(fields).to_string().into_bytes(), reserved_tokens, default_limit: None }
+        Self {
+            body: Value::Object(fields).to_string().into_bytes(),
+            reserved_tokens,
+            default_limit: None,
+        }
     }
 
     /// Adds a `max_tokens` that the agent did not set. It comes first, where it can be lowered in place.
     pub fn with_default_limit(mut self, tokens: Option<u32>) -> Self {
         if let Some(tokens) = tokens {
-            self.body.splice(..1, format!("{BEFORE_LIMIT}{tokens},").into_bytes());
+            self.body
+                .splice(..1, format!("{BEFORE_LIMIT}{tokens},").into_bytes());
         }
-        Self { default_limit: tokens, ..self }
+        Self {
+            default_limit: tokens,
+            ..self
+        }
     }
 }
 
@@ -96,7 +113,12 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn new(opening: &Opening, first: UserMessage) -> Self {
-        let UserMessage { api, json, media, source } = first;
+        let UserMessage {
+            api,
+            json,
+            media,
+            source,
+        } = first;
         let form = opening.form(api);
         let mut body = Vec::with_capacity(form.body.len() + json.get().len() + 1);
         body.extend_from_slice(&form.body);
@@ -119,12 +141,18 @@ impl Conversation {
 
     /// Adds a model's turn byte for byte. In Responses a turn is a list, whose items each join the history.
     pub fn push(&mut self, turn: &Raw) {
-        let items = turn.get().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(turn.get());
+        let items = turn
+            .get()
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .unwrap_or(turn.get());
         self.write(|body| body.extend_from_slice(items.as_bytes()));
     }
 
     pub(super) fn append(&mut self, message: &impl Serialize) {
-        self.write(|body| serde_json::to_writer(body, message).expect("messages have only string keys"));
+        self.write(|body| {
+            serde_json::to_writer(body, message).expect("messages have only string keys")
+        });
     }
 
     fn write(&mut self, message: impl FnOnce(&mut Vec<u8>)) {
@@ -143,7 +171,9 @@ impl Conversation {
 
     /// Does nothing unless the default limit is sent, and is higher.
     pub(super) fn lower_default_limit(&mut self, tokens: u32) {
-        let Some(sent) = self.default_limit.filter(|&sent| tokens < sent) else { return };
+        let Some(sent) = self.default_limit.filter(|&sent| tokens < sent) else {
+            return;
+        };
         let mut body = Vec::from(std::mem::take(&mut self.body));
         // Spaces fill the rest, so that nothing behind the number moves.
         let width = sent.to_string().len();
@@ -155,7 +185,8 @@ impl Conversation {
     /// The messages since the opening, byte for byte.
     pub(super) fn history(&self) -> Vec<Raw> {
         let messages = &self.body[self.history_at..self.body.len() - CLOSING.len()];
-        serde_json::from_slice(&[b"[", messages, b"]"].concat()).expect("only whole messages are appended")
+        serde_json::from_slice(&[b"[", messages, b"]"].concat())
+            .expect("only whole messages are appended")
     }
 
     /// Starts again from another opening, with these messages.

@@ -59,11 +59,21 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(cause: Cause, what: String) -> Self {
-        Self { cause, what, status: None, hints: Hints::default(), usage: None, may_be_billed: false }
+        Self {
+            cause,
+            what,
+            status: None,
+            hints: Hints::default(),
+            usage: None,
+            may_be_billed: false,
+        }
     }
 
     fn after_sending(cause: Cause, what: String) -> Self {
-        Self { may_be_billed: true, ..Self::new(cause, what) }
+        Self {
+            may_be_billed: true,
+            ..Self::new(cause, what)
+        }
     }
 }
 
@@ -75,15 +85,20 @@ impl Sender<'_> {
         time_left: Duration,
     ) -> Result<Exchange, JobError> {
         let model = self.model;
-        let permit = self.shared.quota.acquire(&model.resource, conversation.estimated_tokens()).await;
+        let permit = self
+            .shared
+            .quota
+            .acquire(&model.resource, conversation.estimated_tokens())
+            .await;
         model.catch_up(conversation)?;
         conversation.lower_default_limit(model.max_output_tokens.load(Relaxed));
 
         // This event stays in the trace only if the job is cancelled before the reply comes.
         let reason = "The job was stopped while it waited for the provider".to_owned();
-        self.trace
-            .events
-            .push(Event::Retry(Retry { is_cost_unknown: true, ..self.event(RetryKind::Abandoned, reason) }));
+        self.trace.events.push(Event::Retry(Retry {
+            is_cost_unknown: true,
+            ..self.event(RetryKind::Abandoned, reason)
+        }));
         let patience = self.shared.limits.provider_silence.max(model.timeout() / 2);
         let wait = time_left.min(patience);
         let started = Instant::now();
@@ -91,8 +106,15 @@ impl Sender<'_> {
         let mut outcome = match timeout(wait, self.post(conversation, &mut seen)).await {
             Ok(outcome) => outcome,
             Err(_) => {
-                let cause = if time_left > patience { Cause::Silent } else { Cause::Ended(Ending::Timeout) };
-                Err(Failure::after_sending(cause, format!("sent no reply in {wait:.1?}")))
+                let cause = if time_left > patience {
+                    Cause::Silent
+                } else {
+                    Cause::Ended(Ending::Timeout)
+                };
+                Err(Failure::after_sending(
+                    cause,
+                    format!("sent no reply in {wait:.1?}"),
+                ))
             }
         };
         let took = started.elapsed();
@@ -108,7 +130,10 @@ impl Sender<'_> {
                 seen.usage = failure.usage;
                 seen.may_be_billed = failure.may_be_billed;
                 seen.throttled = failure.cause == Cause::Throttled;
-                seen.failed = !matches!(failure.cause, Cause::Throttled | Cause::Ended(_) | Cause::OutputLimit(_));
+                seen.failed = !matches!(
+                    failure.cause,
+                    Cause::Throttled | Cause::Ended(_) | Cause::OutputLimit(_)
+                );
             }
         }
         if lock(&model.throttling).is_endless(seen.throttled, Instant::now())
@@ -117,20 +142,35 @@ impl Sender<'_> {
             failure.cause = Cause::AlwaysThrottled;
         }
         permit.settle(seen);
-        Ok(Exchange { outcome, started, took })
+        Ok(Exchange {
+            outcome,
+            started,
+            took,
+        })
     }
 
-    async fn post(&self, conversation: &Conversation, seen: &mut Observation) -> Result<Reply, Failure> {
+    async fn post(
+        &self,
+        conversation: &Conversation,
+        seen: &mut Observation,
+    ) -> Result<Reply, Failure> {
         let model = self.model;
         let mut request = Request::new(Method::POST, model.endpoint.url(conversation.api).clone());
         *request.headers_mut() = model.endpoint.headers.clone();
         *request.body_mut() = Some(conversation.body().into());
-        let mut response = model.client.execute(request).await.map_err(|error| self.broken(error))?;
+        let mut response = model
+            .client
+            .execute(request)
+            .await
+            .map_err(|error| self.broken(error))?;
         *seen = rate_limits::observe(response.headers(), Timestamp::now());
 
         let is_success = response.status().is_success();
-        let body =
-            if is_success { self.read_body(&mut response).await? } else { http::read_error_body(&mut response).await };
+        let body = if is_success {
+            self.read_body(&mut response).await?
+        } else {
+            http::read_error_body(&mut response).await
+        };
         let receipt = Receipt::read(&body, model.agent.provider);
         let unusable = match is_success.then(|| reply::read_turn(conversation, &body, &receipt)) {
             Some(Ok(turn)) => return Ok(Reply { turn, receipt }),
@@ -144,9 +184,10 @@ impl Sender<'_> {
         let mut cause = self.cause(conversation, status, unusable.as_ref(), &complaint, seen);
         if cause == Cause::MalformedCall && self.role == Role::Agent {
             let turn = match unusable {
-                Some(Unusable::MalformedCall { finish_reason, written }) => {
-                    reply::withheld_turn(conversation.api, &body, finish_reason, &written)
-                }
+                Some(Unusable::MalformedCall {
+                    finish_reason,
+                    written,
+                }) => reply::withheld_turn(conversation.api, &body, finish_reason, &written),
                 _ => reply::withheld_turn(
                     conversation.api,
                     &body,
@@ -168,7 +209,8 @@ impl Sender<'_> {
             }
             (None, _) => redact::body(&body, &*model.access),
         };
-        let should_retry = http::header(response.headers(), "x-should-retry").and_then(|text| text.parse().ok());
+        let should_retry =
+            http::header(response.headers(), "x-should-retry").and_then(|text| text.parse().ok());
         Err(Failure {
             cause,
             what: http::answered(response.status(), &redact::excerpt(&words, &*model.access)),
@@ -187,12 +229,15 @@ impl Sender<'_> {
 
     async fn read_body(&self, response: &mut Response) -> Result<bytes::Bytes, Failure> {
         let limit = self.shared.limits.model_reply_bytes;
-        http::read_body(response, limit).await.map_err(|error| match error {
-            BodyError::Broken(error) => self.broken(error),
-            BodyError::TooLarge => {
-                Failure::after_sending(Cause::ReplyTooLarge, format!("sent over {}", mebibytes(limit)))
-            }
-        })
+        http::read_body(response, limit)
+            .await
+            .map_err(|error| match error {
+                BodyError::Broken(error) => self.broken(error),
+                BodyError::TooLarge => Failure::after_sending(
+                    Cause::ReplyTooLarge,
+                    format!("sent over {}", mebibytes(limit)),
+                ),
+            })
     }
 
     fn cause(
@@ -206,12 +251,20 @@ impl Sender<'_> {
         let status = match unusable {
             None => status,
             Some(Unusable::MalformedCall { .. }) => return Cause::MalformedCall,
-            Some(Unusable::NotThisApi) if complaint.message.is_none() && complaint.inner_status.is_none() => {
+            Some(Unusable::NotThisApi)
+                if complaint.message.is_none() && complaint.inner_status.is_none() =>
+            {
                 return Cause::Unreadable;
             }
             Some(_) => complaint.status_meant(),
         };
-        let cause = classify(conversation.api, status, complaint, seen, conversation.estimated_tokens());
+        let cause = classify(
+            conversation.api,
+            status,
+            complaint,
+            seen,
+            conversation.estimated_tokens(),
+        );
         if matches!(status, 400 | 422)
             && cause != Cause::MalformedCall
             && let (Some(sent), Some(message)) = (conversation.default_limit, &complaint.message)
@@ -227,12 +280,20 @@ impl Sender<'_> {
         let detail = redact::excerpt(&http::cause(&error.without_url()), &*self.model.access);
         match is_connect {
             true => Failure::new(Cause::Unreachable, format!("cannot be reached ({detail})")),
-            false => Failure::after_sending(Cause::Outage, format!("broke the connection ({detail})")),
+            false => {
+                Failure::after_sending(Cause::Outage, format!("broke the connection ({detail})"))
+            }
         }
     }
 
     pub fn event(&self, kind: RetryKind, reason: String) -> Retry {
-        Retry { at_ms: self.trace.now_ms(), reason, kind, by_judge: self.role != Role::Agent, ..Retry::default() }
+        Retry {
+            at_ms: self.trace.now_ms(),
+            reason,
+            kind,
+            by_judge: self.role != Role::Agent,
+            ..Retry::default()
+        }
     }
 
     /// Puts a failed request into the trace, with what it cost.

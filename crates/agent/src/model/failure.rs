@@ -29,8 +29,13 @@ const FILTERED: [&str; 7] = [
 ];
 const MALFORMED_CALL: [&str; 2] = ["tool_use_failed", "output_parse_failed"];
 const BAD_KEY: [&str; 2] = ["API_KEY_INVALID", "API_KEY_EXPIRED"];
-const BAD_SETTING: [&str; 5] =
-    ["model_not_found", "unsupported_parameter", "unsupported_value", "unknown_parameter", "FAILED_PRECONDITION"];
+const BAD_SETTING: [&str; 5] = [
+    "model_not_found",
+    "unsupported_parameter",
+    "unsupported_value",
+    "unknown_parameter",
+    "FAILED_PRECONDITION",
+];
 const SAMPLING: [&str; 3] = ["temperature", "top_p", "top_k"];
 const SETTINGS: [&str; 11] = [
     "model",
@@ -75,13 +80,20 @@ const MALFORMED_CALL_WORDS: [&str; 6] = [
     "XML syntax error on line",
 ];
 /// These come with a 403 or a 429.
-const SPENT_WORDS: [&str; 4] =
-    ["used all available credits", "monthly spending limit", "insufficient balance", "Key limit exceeded"];
+const SPENT_WORDS: [&str; 4] = [
+    "used all available credits",
+    "monthly spending limit",
+    "insufficient balance",
+    "Key limit exceeded",
+];
 const DAILY_WORDS: [&str; 3] = ["per day", "per-day", "daily limit"];
 const NO_CREDIT_WORDS: [&str; 2] = ["credit balance is too low", "API usage limits"];
 const BAD_KEY_WORDS: [&str; 1] = ["Incorrect API key"];
 const USE_RESPONSES_WORDS: [&str; 3] = ["/responses", "Responses API", "chatCompletion operation"];
-const USE_CHAT_WORDS: [&str; 2] = ["not supported with the Responses API", "responses operation"];
+const USE_CHAT_WORDS: [&str; 2] = [
+    "not supported with the Responses API",
+    "responses operation",
+];
 /// Further on, a message may quote the request.
 const OWN_WORDS: usize = 16;
 
@@ -129,29 +141,61 @@ impl Cause {
 
 fn blames_a_setting(complaint: &Complaint) -> bool {
     // Anthropic and Google have no `param`, and start their message with the field's name.
-    let start = complaint.message.as_deref().map(|text| text.trim_start_matches("* GenerateContentRequest."));
-    let first_word = start.and_then(|text| text.trim_start_matches('`').split([':', '`', '.', '[']).next());
+    let start = complaint
+        .message
+        .as_deref()
+        .map(|text| text.trim_start_matches("* GenerateContentRequest."));
+    let first_word = start.and_then(|text| {
+        text.trim_start_matches('`')
+            .split([':', '`', '.', '['])
+            .next()
+    });
     let param = complaint.param.split(['[', '.']).next();
     complaint.is(&BAD_SETTING)
         || complaint.says(&["Unknown name"])
-        || [param, first_word].into_iter().flatten().any(|name| SETTINGS.contains(&name))
+        || [param, first_word]
+            .into_iter()
+            .flatten()
+            .any(|name| SETTINGS.contains(&name))
 }
 
 /// Few providers name the setting in a field, and each has its own sentence.
 fn refused_sampling(complaint: &Complaint) -> Option<&'static str> {
-    let said = if complaint.param.is_empty() { complaint.message.as_deref()? } else { &complaint.param };
-    let words = said.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    let said = if complaint.param.is_empty() {
+        complaint.message.as_deref()?
+    } else {
+        &complaint.param
+    };
+    let words = said
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty());
     // A tool may well have a parameter named `temperature`.
-    let mut words = words.take(OWN_WORDS).take_while(|word| !["tools", "messages", "input"].contains(word));
-    words.find_map(|word| SAMPLING.into_iter().find(|name| name.eq_ignore_ascii_case(word)))
+    let mut words = words
+        .take(OWN_WORDS)
+        .take_while(|word| !["tools", "messages", "input"].contains(word));
+    words.find_map(|word| {
+        SAMPLING
+            .into_iter()
+            .find(|name| name.eq_ignore_ascii_case(word))
+    })
 }
 
-pub fn classify(api: Api, status: u16, complaint: &Complaint, seen: &Observation, estimated_tokens: u64) -> Cause {
-    let can_never_fit = seen.tokens.is_some_and(|limit| estimated_tokens > limit.per_minute);
-    let has_too_many_tools = complaint.is(&["array_above_max_length"]) && complaint.param == "tools";
+pub fn classify(
+    api: Api,
+    status: u16,
+    complaint: &Complaint,
+    seen: &Observation,
+    estimated_tokens: u64,
+) -> Cause {
+    let can_never_fit = seen
+        .tokens
+        .is_some_and(|limit| estimated_tokens > limit.per_minute);
+    let has_too_many_tools =
+        complaint.is(&["array_above_max_length"]) && complaint.param == "tools";
     let is_own_account = !complaint.is_relayed;
     // A gateway may pass on a provider's 400 as a server error.
-    let is_about_the_request = matches!(status, 400 | 413 | 422) || (complaint.is_relayed && status >= 500);
+    let is_about_the_request =
+        matches!(status, 400 | 413 | 422) || (complaint.is_relayed && status >= 500);
     match status {
         // These come first, as their messages quote whatever the model wrote.
         _ if complaint.is(&MALFORMED_CALL) => Cause::MalformedCall,
@@ -160,7 +204,9 @@ pub fn classify(api: Api, status: u16, complaint: &Complaint, seen: &Observation
         _ if is_own_account && complaint.is(&BAD_KEY) => Cause::Credentials,
         _ if complaint.is(&OVERFLOW) => Cause::Ended(Ending::ContextOverflow),
         _ if complaint.is(&FILTERED) || complaint.is_moderated => Cause::Ended(Ending::Refusal),
-        _ if is_about_the_request && complaint.says(&OVERFLOW_WORDS) => Cause::Ended(Ending::ContextOverflow),
+        _ if is_about_the_request && complaint.says(&OVERFLOW_WORDS) => {
+            Cause::Ended(Ending::ContextOverflow)
+        }
         _ if (is_about_the_request || status == 403) && complaint.says(&FILTERED_WORDS) => {
             Cause::Ended(Ending::Refusal)
         }
@@ -169,12 +215,16 @@ pub fn classify(api: Api, status: u16, complaint: &Complaint, seen: &Observation
         400 if complaint.says(&NO_CREDIT_WORDS) => Cause::Credit,
         400 if complaint.says(&BAD_KEY_WORDS) => Cause::Credentials,
         400 if has_too_many_tools => Cause::TooManyTools,
-        400 | 404 if api == Api::Chat && complaint.says(&USE_RESPONSES_WORDS) => Cause::NeedsResponses,
+        400 | 404 if api == Api::Chat && complaint.says(&USE_RESPONSES_WORDS) => {
+            Cause::NeedsResponses
+        }
         400 if api == Api::Responses && complaint.says(&USE_CHAT_WORDS) => Cause::NeedsChat,
         501 if api == Api::Responses => Cause::NeedsChat,
         400 | 422 if let Some(name) = refused_sampling(complaint) => Cause::BadSampling(name),
         400 | 403 | 422 if blames_a_setting(complaint) => Cause::BadSetting,
-        429 if is_own_account && (complaint.is_daily || complaint.says(&DAILY_WORDS)) => Cause::DailyQuota,
+        429 if is_own_account && (complaint.is_daily || complaint.says(&DAILY_WORDS)) => {
+            Cause::DailyQuota
+        }
         401 | 403 | 407 => Cause::Credentials,
         402 if seen.retry_after.is_some() => Cause::Throttled,
         402 => Cause::Credit,
@@ -199,7 +249,13 @@ mod tests {
     use crate::testing::{any_json, seeded};
 
     fn cause(status: u16, error: Value, seen: &Observation) -> Cause {
-        classify(Api::Chat, status, &Complaint::parse(json!({"error": error}).to_string().as_bytes()), seen, 5000)
+        classify(
+            Api::Chat,
+            status,
+            &Complaint::parse(json!({"error": error}).to_string().as_bytes()),
+            seen,
+            5000,
+        )
     }
 
     #[test]
@@ -207,46 +263,130 @@ mod tests {
         let overflow = Cause::Ended(Ending::ContextOverflow);
         let temperature = Cause::BadSampling("temperature");
         for (status, error, expected) in [
-            (429, json!({"type": "insufficient_quota", "code": "credit_balance_exhausted"}), Cause::Credit),
-            (429, json!({"details": {"error_code": "enforced_spend_limit_reached"}}), Cause::Credit),
+            (
+                429,
+                json!({"type": "insufficient_quota", "code": "credit_balance_exhausted"}),
+                Cause::Credit,
+            ),
+            (
+                429,
+                json!({"details": {"error_code": "enforced_spend_limit_reached"}}),
+                Cause::Credit,
+            ),
             (
                 429,
                 json!({"code": "slow_down", "message": "insufficient_quota: credit balance is too low"}),
                 Cause::Throttled,
             ),
-            (400, json!({"message": "Your credit balance is too low."}), Cause::Credit),
+            (
+                400,
+                json!({"message": "Your credit balance is too low."}),
+                Cause::Credit,
+            ),
             (402, json!({"code": 402}), Cause::Credit),
-            (400, json!({"code": "context_length_exceeded", "param": "messages"}), overflow),
-            (400, json!({"message": "prompt is too long: 9 > 8"}), overflow),
+            (
+                400,
+                json!({"code": "context_length_exceeded", "param": "messages"}),
+                overflow,
+            ),
+            (
+                400,
+                json!({"message": "prompt is too long: 9 > 8"}),
+                overflow,
+            ),
             (500, json!({"message": "prompt is too long"}), Cause::Outage),
-            (400, json!({"code": "content_filter"}), Cause::Ended(Ending::Refusal)),
+            (
+                400,
+                json!({"code": "content_filter"}),
+                Cause::Ended(Ending::Refusal),
+            ),
             (400, json!({"param": "temperature"}), temperature),
-            (400, json!({"param": "tools[3].function.parameters"}), Cause::BadSetting),
-            (400, json!({"message": "`temperature` is deprecated for this model."}), temperature),
-            (400, json!({"message": "This model does not support parameter Temperature."}), temperature),
-            (400, json!({"message": "tools.0.input_schema.properties.temperature: bad"}), Cause::BadSetting),
-            (400, json!({"message": "* GenerateContentRequest.tools[0].name: bad"}), Cause::BadSetting),
+            (
+                400,
+                json!({"param": "tools[3].function.parameters"}),
+                Cause::BadSetting,
+            ),
+            (
+                400,
+                json!({"message": "`temperature` is deprecated for this model."}),
+                temperature,
+            ),
+            (
+                400,
+                json!({"message": "This model does not support parameter Temperature."}),
+                temperature,
+            ),
+            (
+                400,
+                json!({"message": "tools.0.input_schema.properties.temperature: bad"}),
+                Cause::BadSetting,
+            ),
+            (
+                400,
+                json!({"message": "* GenerateContentRequest.tools[0].name: bad"}),
+                Cause::BadSetting,
+            ),
             (
                 400,
                 json!({"status": "INVALID_ARGUMENT", "details": [{"reason": "API_KEY_INVALID"}]}),
                 Cause::Credentials,
             ),
-            (400, json!({"code": "array_above_max_length", "param": "tools"}), Cause::TooManyTools),
-            (404, json!({"message": "This model is only supported in v1/responses."}), Cause::NeedsResponses),
-            (403, json!({"code": 403, "metadata": {"reasons": ["violence"]}}), Cause::Ended(Ending::Refusal)),
-            (403, json!({"message": "Key limit exceeded (total limit)"}), Cause::Credit),
-            (429, json!({"message": "Rate limit exceeded: free-models-per-day"}), Cause::DailyQuota),
-            (429, json!({"message": "Rate limit reached on tokens per minute (TPM)"}), Cause::Throttled),
-            (429, json!({"metadata": {"raw": r#"{"error": {"type": "insufficient_quota"}}"#}}), Cause::Throttled),
-            (502, json!({"metadata": {"raw": "Input is too long for requested model."}}), overflow),
-            (500, json!({"message": "error parsing tool call: raw='prompt is too long'"}), Cause::MalformedCall),
+            (
+                400,
+                json!({"code": "array_above_max_length", "param": "tools"}),
+                Cause::TooManyTools,
+            ),
+            (
+                404,
+                json!({"message": "This model is only supported in v1/responses."}),
+                Cause::NeedsResponses,
+            ),
+            (
+                403,
+                json!({"code": 403, "metadata": {"reasons": ["violence"]}}),
+                Cause::Ended(Ending::Refusal),
+            ),
+            (
+                403,
+                json!({"message": "Key limit exceeded (total limit)"}),
+                Cause::Credit,
+            ),
+            (
+                429,
+                json!({"message": "Rate limit exceeded: free-models-per-day"}),
+                Cause::DailyQuota,
+            ),
+            (
+                429,
+                json!({"message": "Rate limit reached on tokens per minute (TPM)"}),
+                Cause::Throttled,
+            ),
+            (
+                429,
+                json!({"metadata": {"raw": r#"{"error": {"type": "insufficient_quota"}}"#}}),
+                Cause::Throttled,
+            ),
+            (
+                502,
+                json!({"metadata": {"raw": "Input is too long for requested model."}}),
+                overflow,
+            ),
+            (
+                500,
+                json!({"message": "error parsing tool call: raw='prompt is too long'"}),
+                Cause::MalformedCall,
+            ),
             (400, json!("nonsense"), Cause::Rejected),
             (401, Value::Null, Cause::Credentials),
             (404, Value::Null, Cause::NotFound),
             (413, Value::Null, Cause::Rejected),
             (529, json!({"type": "overloaded_error"}), Cause::Outage),
         ] {
-            assert_eq!(cause(status, error.clone(), &Observation::default()), expected, "{status} {error}");
+            assert_eq!(
+                cause(status, error.clone(), &Observation::default()),
+                expected,
+                "{status} {error}"
+            );
         }
     }
 
@@ -264,9 +404,26 @@ mod tests {
 
     #[test]
     fn headers_can_change_the_meaning() {
-        let told_to_wait = Observation { retry_after: Some(Duration::from_secs(1)), ..Observation::default() };
+        let told_to_wait = Observation {
+            retry_after: Some(Duration::from_secs(1)),
+            ..Observation::default()
+        };
         assert_eq!(cause(402, Value::Null, &told_to_wait), Cause::Throttled);
-        let tokens = Some(Announced { per_minute: 4000, remaining: None, reset: None });
-        assert_eq!(cause(429, Value::Null, &Observation { tokens, ..Observation::default() }), Cause::OverTokenLimit);
+        let tokens = Some(Announced {
+            per_minute: 4000,
+            remaining: None,
+            reset: None,
+        });
+        assert_eq!(
+            cause(
+                429,
+                Value::Null,
+                &Observation {
+                    tokens,
+                    ..Observation::default()
+                }
+            ),
+            Cause::OverTokenLimit
+        );
     }
 }

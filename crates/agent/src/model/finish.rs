@@ -14,7 +14,13 @@ const COMPLETE: [&str; 10] = [
     "function_call",
     "pause_turn",
 ];
-const TRUNCATED: [&str; 5] = ["length", "max_tokens", "max_output_tokens", "continuation", "repetition"];
+const TRUNCATED: [&str; 5] = [
+    "length",
+    "max_tokens",
+    "max_output_tokens",
+    "continuation",
+    "repetition",
+];
 const OVERFLOWED: [&str; 2] = ["model_length", "model_context_window_exceeded"];
 const REFUSED: [&str; 16] = [
     "refusal",
@@ -35,9 +41,22 @@ const REFUSED: [&str; 16] = [
     "model_armor",
 ];
 // The next two lists hold parts of reasons.
-const MALFORMED: [&str; 3] = ["malformed_", "unexpected_tool_call", "schema_enforcement_failed"];
-const ABORTED: [&str; 9] =
-    ["error", "abort", "cancel", "fail", "interrupt", "overload", "resource", "timeout", "other"];
+const MALFORMED: [&str; 3] = [
+    "malformed_",
+    "unexpected_tool_call",
+    "schema_enforcement_failed",
+];
+const ABORTED: [&str; 9] = [
+    "error",
+    "abort",
+    "cancel",
+    "fail",
+    "interrupt",
+    "overload",
+    "resource",
+    "timeout",
+    "other",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Finish {

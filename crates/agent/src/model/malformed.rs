@@ -8,17 +8,26 @@ use serde_json::Value;
 
 use super::codec::Call;
 
-pub const NOTE: &str =
-    "Error: your function call was not run. Call only the functions offered, with arguments that fit their schemas.";
+pub const NOTE: &str = "Error: your function call was not run. Call only the functions offered, with arguments that fit their schemas.";
 const CALL_ID: &str = "withheld_call";
 const UNKNOWN_TOOL: &str = "unreadable_call";
 /// What comes before the tool's name in the notations that models write calls in.
-const BEFORE_THE_NAME: [&str; 5] = ["<function=", "default_api.", "call:", "{\"name\": \"", "{\"name\":\""];
+const BEFORE_THE_NAME: [&str; 5] = [
+    "<function=",
+    "default_api.",
+    "call:",
+    "{\"name\": \"",
+    "{\"name\":\"",
+];
 
 /// `written` is the model's call, where the provider shows it.
 pub fn call(written: &str) -> Call {
-    let starts = BEFORE_THE_NAME.iter().filter_map(|prefix| Some(written.find(prefix)? + prefix.len()));
-    let start = starts.filter(|&start| written[start..].starts_with(is_name_character)).min();
+    let starts = BEFORE_THE_NAME
+        .iter()
+        .filter_map(|prefix| Some(written.find(prefix)? + prefix.len()));
+    let start = starts
+        .filter(|&start| written[start..].starts_with(is_name_character))
+        .min();
     let name = start.and_then(|start| written[start..].split(|c| !is_name_character(c)).next());
     Call {
         id: CALL_ID.to_owned(),
@@ -46,7 +55,10 @@ mod tests {
         for (written, name) in [
             (r#"<function=look_up{"name": "Ann"}</function>"#, "look_up"),
             (r#"{"name": "look-up", "arguments": {"#, "look-up"),
-            ("Malformed function call: print(default_api.look_up(name=", "look_up"),
+            (
+                "Malformed function call: print(default_api.look_up(name=",
+                "look_up",
+            ),
             ("", UNKNOWN_TOOL),
         ] {
             assert_eq!(call(written).name, name);

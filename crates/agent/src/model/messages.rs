@@ -6,7 +6,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::attachments::{User, text_part};
-use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable};
+use super::codec::{
+    Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable,
+};
 use super::conversation::Form;
 use super::{Conversation, output_limit, params, prompt_cache};
 use crate::redact;
@@ -65,10 +67,15 @@ impl Codec for Messages {
             fields.insert("tools".into(), tools.collect());
         }
         if let Some(schema) = request.schema {
-            params::set(&mut fields, "output_config.format", json!({"type": "json_schema", "schema": schema}));
+            params::set(
+                &mut fields,
+                "output_config.format",
+                json!({"type": "json_schema", "schema": schema}),
+            );
         }
         prompt_cache::mark(&mut fields);
-        Form::new(fields, "messages", Vec::new(), 0).with_default_limit(output_limit::default_for(request.agent))
+        Form::new(fields, "messages", Vec::new(), 0)
+            .with_default_limit(output_limit::default_for(request.agent))
     }
 
     fn media(&self, _: Provider, media: &Media) -> Option<Value> {
@@ -76,7 +83,10 @@ impl Codec for Messages {
     }
 
     fn read(&self, body: &[u8]) -> Result<Turn, Unusable> {
-        let Message { content, stop_reason } = serde_json::from_slice(body)?;
+        let Message {
+            content,
+            stop_reason,
+        } = serde_json::from_slice(body)?;
         let (mut text, mut calls) = (String::new(), Vec::new());
         for block in serde_json::from_str::<Vec<Block>>(content.get())? {
             match block.kind.as_str() {
@@ -91,10 +101,18 @@ impl Codec for Messages {
         }
         let finish_reason = stop_reason.unwrap_or_default();
         let next = match finish_reason.as_str() {
-            "pause_turn" => Next::Continue { calls, replay: None },
+            "pause_turn" => Next::Continue {
+                calls,
+                replay: None,
+            },
             reason => Next::after(reason, calls)?,
         };
-        Ok(Turn { message: redact::raw(&Assistant { content }), text, finish_reason, next })
+        Ok(Turn {
+            message: redact::raw(&Assistant { content }),
+            text,
+            finish_reason,
+            next,
+        })
     }
 
     fn push_results(&self, _: &Agent, conversation: &mut Conversation, results: &[ToolResult]) {
@@ -103,17 +121,29 @@ impl Codec for Messages {
                 ResultContent::Text(&call.text)
             } else {
                 let images = images.iter().map(|image| media_block(&image.media()));
-                ResultContent::Blocks(std::iter::once(text_part(&call.text)).chain(images).collect())
+                ResultContent::Blocks(
+                    std::iter::once(text_part(&call.text))
+                        .chain(images)
+                        .collect(),
+                )
             };
-            ResultBlock { tool_use_id: &call.id, content, is_error: call.is_error }
+            ResultBlock {
+                tool_use_id: &call.id,
+                content,
+                is_error: call.is_error,
+            }
         });
-        conversation.append(&User { content: blocks.collect::<Vec<_>>() });
+        conversation.append(&User {
+            content: blocks.collect::<Vec<_>>(),
+        });
     }
 }
 
 fn media_block(media: &Media) -> Value {
     let source = match media.source {
-        MediaSource::Base64(data) => json!({"type": "base64", "media_type": media.media_type, "data": data}),
+        MediaSource::Base64(data) => {
+            json!({"type": "base64", "media_type": media.media_type, "data": data})
+        }
         MediaSource::Url(url) => json!({"type": "url", "url": url}),
     };
     json!({"type": if media.media_type == PDF { "document" } else { "image" }, "source": source})

@@ -55,7 +55,15 @@ use crate::{Access, Resource, lock};
 
 /// Enough for the combinations of servers that one run has in flight.
 const CACHED_TOOLBOXES: usize = 32;
-const RESERVED_PARAMS: [&str; 7] = ["model", "messages", "input", "contents", "tools", "stream", "background"];
+const RESERVED_PARAMS: [&str; 7] = [
+    "model",
+    "messages",
+    "input",
+    "contents",
+    "tools",
+    "stream",
+    "background",
+];
 
 pub struct Model {
     agent: Agent,
@@ -76,18 +84,31 @@ fn provider_error(kind: ErrorKind, message: String) -> JobError {
 }
 
 impl Model {
-    pub(crate) fn new(agent: &Agent, access: Arc<dyn Access>, clients: &Clients) -> Result<Self, JobError> {
+    pub(crate) fn new(
+        agent: &Agent,
+        access: Arc<dyn Access>,
+        clients: &Clients,
+    ) -> Result<Self, JobError> {
         let is_set = |name: &&str| agent.params.get(*name).is_some_and(|value| value != false);
         if let Some(name) = RESERVED_PARAMS.into_iter().find(is_set) {
-            let message =
-                format!("Agent `{}` sets `{name}`, which evalfarm controls. Take it out of `params`.", agent.id);
+            let message = format!(
+                "Agent `{}` sets `{name}`, which evalfarm controls. Take it out of `params`.",
+                agent.id
+            );
             return Err(provider_error(ErrorKind::Setup, message));
         }
         let endpoint = Endpoint::resolve(agent, &*access)?;
-        let (model, credential) = (agent.model.as_str().into(), endpoint.fingerprint.as_str().into());
+        let (model, credential) = (
+            agent.model.as_str().into(),
+            endpoint.fingerprint.as_str().into(),
+        );
         Ok(Self {
             agent: agent.clone(),
-            resource: Resource::Model { provider: agent.provider, model, credential },
+            resource: Resource::Model {
+                provider: agent.provider,
+                model,
+                credential,
+            },
             client: clients.for_url(&endpoint.base_url)?,
             api: Choice::new(agent, &endpoint.base_url),
             endpoint,
@@ -113,7 +134,12 @@ impl Model {
     }
 
     fn opening(&self, request: &Request) -> Opening {
-        Opening(self.api.all().map(|api| (api, api.codec().opening(request))).collect())
+        Opening(
+            self.api
+                .all()
+                .map(|api| (api, api.codec().opening(request)))
+                .collect(),
+        )
     }
 
     /// Jobs nearly always see the same tools, so these are prepared and serialised once.
@@ -123,10 +149,20 @@ impl Model {
             return known.clone();
         }
         let instructions = crate::tools::instructions(&listings, access);
-        let system = [self.agent.system.as_deref().unwrap_or_default(), &instructions];
-        let system = system.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
+        let system = [
+            self.agent.system.as_deref().unwrap_or_default(),
+            &instructions,
+        ];
+        let system = system
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("\n\n");
         let toolbox = Arc::new(Toolbox::new(listings, access, |tools| {
-            self.opening(&Request { tools, ..self.request(Some(&system)) })
+            self.opening(&Request {
+                tools,
+                ..self.request(Some(&system))
+            })
         }));
         if cached.len() == CACHED_TOOLBOXES {
             cached.remove(0);
@@ -136,12 +172,21 @@ impl Model {
     }
 
     pub(crate) fn judge_opening(&self, system: &str, schema: Option<&Value>) -> Opening {
-        self.opening(&Request { schema, ..self.request(Some(system)) })
+        self.opening(&Request {
+            schema,
+            ..self.request(Some(system))
+        })
     }
 
     fn request<'a>(&'a self, system: Option<&'a str>) -> Request<'a> {
         let system = system.filter(|system| !system.is_empty());
-        Request { agent: &self.agent, model: &self.agent.model, system, tools: &[], schema: None }
+        Request {
+            agent: &self.agent,
+            model: &self.agent.model,
+            system,
+            tools: &[],
+            schema: None,
+        }
     }
 
     pub(crate) fn user_message(
@@ -150,9 +195,15 @@ impl Model {
         attachments: &[(Attachment, Option<Bytes>)],
     ) -> Result<UserMessage, JobError> {
         let api = self.api.current();
-        let source = || Source { prompt: prompt.to_owned(), attachments: attachments.to_vec() };
+        let source = || Source {
+            prompt: prompt.to_owned(),
+            attachments: attachments.to_vec(),
+        };
         let message = attachments::user_message(api, self.agent.provider, prompt, attachments)?;
-        Ok(UserMessage { source: self.api.may_switch_from(api).then(source), ..message })
+        Ok(UserMessage {
+            source: self.api.may_switch_from(api).then(source),
+            ..message
+        })
     }
 
     /// Writes a conversation that has had no reply yet again, if the model's API has changed since it began.
@@ -160,7 +211,10 @@ impl Model {
         if conversation.api != self.api.current()
             && let Some((opening, source)) = conversation.origin.take()
         {
-            *conversation = Conversation::new(&opening, self.user_message(&source.prompt, &source.attachments)?);
+            *conversation = Conversation::new(
+                &opening,
+                self.user_message(&source.prompt, &source.attachments)?,
+            );
         }
         Ok(())
     }
@@ -169,7 +223,10 @@ impl Model {
     pub(crate) fn change_tools(&self, conversation: &mut Conversation, opening: &Opening) {
         let mut history = conversation.history();
         if conversation.api == api::Api::Messages && thinking::may_be_bound(&self.agent) {
-            history = history.into_iter().filter_map(thinking::removed_from).collect();
+            history = history
+                .into_iter()
+                .filter_map(thinking::removed_from)
+                .collect();
         }
         conversation.reopen(opening, &history);
     }
@@ -177,25 +234,47 @@ impl Model {
     pub(crate) fn push_results(&self, conversation: &mut Conversation, results: &[ToolResult]) {
         let images = results.iter().flat_map(|result| result.images);
         images.for_each(|image| conversation.media.add(image.base64.len()));
-        if results.iter().all(|result| malformed::was_withheld(result.call)) {
+        if results
+            .iter()
+            .all(|result| malformed::was_withheld(result.call))
+        {
             return;
         }
         let codec = conversation.api.codec();
         let written_ids = std::mem::take(&mut conversation.call_ids);
-        if results.iter().zip(&written_ids).all(|(result, id)| result.call.id == *id) {
+        if results
+            .iter()
+            .zip(&written_ids)
+            .all(|(result, id)| result.call.id == *id)
+        {
             return codec.push_results(&self.agent, conversation, results);
         }
         // The trace has masked an id, which the provider must get back as it wrote it.
-        let calls: Vec<_> =
-            results.iter().zip(written_ids).map(|(result, id)| ToolCall { id, ..result.call.clone() }).collect();
-        let results: Vec<_> =
-            results.iter().zip(&calls).map(|(result, call)| ToolResult { call, images: result.images }).collect();
+        let calls: Vec<_> = results
+            .iter()
+            .zip(written_ids)
+            .map(|(result, id)| ToolCall {
+                id,
+                ..result.call.clone()
+            })
+            .collect();
+        let results: Vec<_> = results
+            .iter()
+            .zip(&calls)
+            .map(|(result, call)| ToolResult {
+                call,
+                images: result.images,
+            })
+            .collect();
         codec.push_results(&self.agent, conversation, &results);
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("Model").field("resource", &self.resource).finish_non_exhaustive()
+        formatter
+            .debug_struct("Model")
+            .field("resource", &self.resource)
+            .finish_non_exhaustive()
     }
 }

@@ -19,8 +19,14 @@ const ONLY_IN_CHAT: [&str; 12] = [
     "seed",
     "stop",
 ];
-const ONLY_IN_RESPONSES: [&str; 6] =
-    ["context_management", "include", "max_output_tokens", "reasoning", "text", "truncation"];
+const ONLY_IN_RESPONSES: [&str; 6] = [
+    "context_management",
+    "include",
+    "max_output_tokens",
+    "reasoning",
+    "text",
+    "truncation",
+];
 const RESPONSES_MIN_OUTPUT_TOKENS: u32 = 16;
 
 const TO_RESPONSES: [(&str, &str); 5] = [
@@ -40,7 +46,10 @@ const TO_GEMINI: [(&str, &str); 10] = [
     ("stop", "generationConfig.stopSequences"),
     ("presence_penalty", "generationConfig.presencePenalty"),
     ("frequency_penalty", "generationConfig.frequencyPenalty"),
-    ("reasoning_effort", "generationConfig.thinkingConfig.thinkingLevel"),
+    (
+        "reasoning_effort",
+        "generationConfig.thinkingConfig.thinkingLevel",
+    ),
 ];
 
 fn sets_any(agent: &Agent, names: &[&str]) -> bool {
@@ -48,7 +57,10 @@ fn sets_any(agent: &Agent, names: &[&str]) -> bool {
 }
 
 pub fn need_chat(agent: &Agent) -> bool {
-    sets_any(agent, &ONLY_IN_CHAT) || agent.max_tokens.is_some_and(|cap| cap < RESPONSES_MIN_OUTPUT_TOKENS)
+    sets_any(agent, &ONLY_IN_CHAT)
+        || agent
+            .max_tokens
+            .is_some_and(|cap| cap < RESPONSES_MIN_OUTPUT_TOKENS)
 }
 
 pub fn need_responses(agent: &Agent) -> bool {
@@ -56,7 +68,10 @@ pub fn need_responses(agent: &Agent) -> bool {
 }
 
 pub fn for_responses(fields: &mut Fields) {
-    for (name, wrapper) in [("response_format", "json_schema"), ("tool_choice", "function")] {
+    for (name, wrapper) in [
+        ("response_format", "json_schema"),
+        ("tool_choice", "function"),
+    ] {
         if let Some(Value::Object(outer)) = fields.get_mut(name)
             && let Some(Value::Object(inner)) = outer.shift_remove(wrapper)
         {
@@ -68,9 +83,10 @@ pub fn for_responses(fields: &mut Fields) {
 
 pub fn for_gemini(fields: &mut Fields) {
     // The API takes both spellings, but not both at once.
-    for (snake_case, camel_case) in
-        [("generation_config", "generationConfig"), ("system_instruction", "systemInstruction")]
-    {
+    for (snake_case, camel_case) in [
+        ("generation_config", "generationConfig"),
+        ("system_instruction", "systemInstruction"),
+    ] {
         if let Some(value) = fields.shift_remove(snake_case) {
             fields.insert(camel_case.into(), value);
         }
@@ -112,7 +128,10 @@ pub fn set(fields: &mut Fields, path: &str, value: Value) {
 /// `None` where `params` put something other than an object on the way, which the provider will refuse by name.
 fn place<'a>(fields: &'a mut Fields, path: &str) -> Option<&'a mut Value> {
     match path.split_once('.') {
-        Some((name, rest)) => place(fields.entry(name).or_insert(json!({})).as_object_mut()?, rest),
+        Some((name, rest)) => place(
+            fields.entry(name).or_insert(json!({})).as_object_mut()?,
+            rest,
+        ),
         None => Some(fields.entry(path).or_insert(Value::Null)),
     }
 }

@@ -15,17 +15,24 @@ pub fn mark(fields: &mut Map<String, Value>) {
         }
         return;
     }
-    let prefix = ["tools", "system"].into_iter().filter_map(|name| fields.get(name));
+    let prefix = ["tools", "system"]
+        .into_iter()
+        .filter_map(|name| fields.get(name));
     if prefix.map(|part| part.to_string().len()).sum::<usize>() < SHORTEST_PREFIX_BYTES {
         return;
     }
     let ephemeral = json!({"type": "ephemeral"});
     match fields.get_mut("system") {
-        Some(system) if system.is_string() => *system = json!([{"type": "text", "text": system, MARK: ephemeral}]),
+        Some(system) if system.is_string() => {
+            *system = json!([{"type": "text", "text": system, MARK: ephemeral}])
+        }
         // Blocks come from `params`, and may have marks of their own.
         Some(_) => {}
         None => {
-            if let Some(last) = fields.get_mut("tools").and_then(|tools| tools.as_array_mut()?.last_mut()) {
+            if let Some(last) = fields
+                .get_mut("tools")
+                .and_then(|tools| tools.as_array_mut()?.last_mut())
+            {
                 last[MARK] = ephemeral;
             }
         }

@@ -26,7 +26,14 @@ pub fn observe(headers: &HeaderMap, now: Timestamp) -> Observation {
         })
     });
     let retry_after = http::retry_after(headers, now);
-    Observation { requests, tokens, input_tokens, output_tokens, retry_after, ..Observation::default() }
+    Observation {
+        requests,
+        tokens,
+        input_tokens,
+        output_tokens,
+        retry_after,
+        ..Observation::default()
+    }
 }
 
 fn place(header: &str) -> Option<(usize, usize)> {
@@ -34,7 +41,10 @@ fn place(header: &str) -> Option<(usize, usize)> {
         Some(rest) => rest.rsplit_once('-').map(|(unit, field)| (field, unit))?,
         None => header.strip_prefix("x-ratelimit-")?.split_once('-')?,
     };
-    Some((UNITS.iter().position(|known| *known == unit)?, FIELDS.iter().position(|known| *known == field)?))
+    Some((
+        UNITS.iter().position(|known| *known == unit)?,
+        FIELDS.iter().position(|known| *known == field)?,
+    ))
 }
 
 /// Azure gives seconds, OpenAI a duration such as `6m0s`, and Anthropic a time.
@@ -61,14 +71,23 @@ mod tests {
             ("x-ratelimit-limit-tokens", "-1"),
             ("x-ratelimit-limit-project-tokens", "9"),
             ("anthropic-ratelimit-input-tokens-limit", "30000"),
-            ("anthropic-ratelimit-input-tokens-reset", "2026-03-02T10:00:02Z"),
+            (
+                "anthropic-ratelimit-input-tokens-reset",
+                "2026-03-02T10:00:02Z",
+            ),
             ("anthropic-ratelimit-output-tokens-limit", "8000"),
             ("anthropic-ratelimit-output-tokens-reset", "7"),
         ];
-        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
         let seen = observe(&headers, "2026-03-02T10:00:00Z".parse().unwrap());
-        let limit =
-            |per_minute, remaining, ms| Announced { per_minute, remaining, reset: Some(Duration::from_millis(ms)) };
+        let limit = |per_minute, remaining, ms| Announced {
+            per_minute,
+            remaining,
+            reset: Some(Duration::from_millis(ms)),
+        };
         assert_eq!(seen.requests, Some(limit(500, Some(499), 360_500)));
         assert_eq!(seen.tokens, None);
         assert_eq!(seen.input_tokens, Some(limit(30_000, None, 2_000)));

@@ -40,7 +40,8 @@ impl Receipt {
     pub fn read(body: &[u8], provider: Provider) -> Self {
         let envelope: Envelope = serde_json::from_slice(body).unwrap_or_default();
         let model = envelope.model.as_str().or(envelope.model_version.as_str());
-        let usage = usage::read(&envelope.usage, provider).or_else(|| usage::read_gemini(&envelope.usage_metadata));
+        let usage = usage::read(&envelope.usage, provider)
+            .or_else(|| usage::read_gemini(&envelope.usage_metadata));
         let counts_are_zero = usage == Some(Usage::default());
         Self {
             model: model.filter(|model| !model.is_empty()).map(String::from),
@@ -51,16 +52,23 @@ impl Receipt {
 }
 
 /// Reads the body of a reply with a success status.
-pub fn read_turn(conversation: &Conversation, body: &[u8], receipt: &Receipt) -> Result<Turn, Unusable> {
+pub fn read_turn(
+    conversation: &Conversation,
+    body: &[u8],
+    receipt: &Receipt,
+) -> Result<Turn, Unusable> {
     let mut turn = conversation.api.codec().read(body)?;
     let is_answer = matches!(turn.next, Next::End(Ending::Answered));
     let has_no_reason = Finish::of(&turn.finish_reason) == Finish::Unknown;
     if is_answer && turn.text.trim().is_empty() && (has_no_reason || receipt.counts_are_zero) {
-        return Err(Unusable::Aborted { finish_reason: turn.finish_reason });
+        return Err(Unusable::Aborted {
+            finish_reason: turn.finish_reason,
+        });
     }
     // llama.cpp's Responses calls a reply completed although the limit cut it off.
     let limit = conversation.reserved_tokens;
-    let used_all = conversation.api == Api::Responses && receipt.usage.is_some_and(|usage| usage.output >= limit);
+    let used_all = conversation.api == Api::Responses
+        && receipt.usage.is_some_and(|usage| usage.output >= limit);
     if limit > 0 && used_all && (is_answer || matches!(turn.next, Next::Continue { .. })) {
         turn.next = Next::End(Ending::Truncated);
     }
@@ -73,7 +81,10 @@ pub fn withheld_turn(api: Api, body: &[u8], finish_reason: String, written: &str
         message: serde_json::from_slice(body).unwrap_or_default(),
         text: String::new(),
         finish_reason,
-        next: Next::Continue { calls: vec![malformed::call(written)], replay: Some(api.codec().after_withheld_call()) },
+        next: Next::Continue {
+            calls: vec![malformed::call(written)],
+            replay: Some(api.codec().after_withheld_call()),
+        },
     }
 }
 
@@ -81,8 +92,17 @@ impl Reply {
     /// The call for the trace, whose times are for the caller to set, and how the conversation goes on.
     ///
     /// Only here is a reply masked. Servers and the provider get the calls and the turn as the model wrote them.
-    pub fn into_traced(self, conversation: &mut Conversation, access: &dyn Access) -> (ModelCall, Next) {
-        let Turn { message, text, finish_reason, mut next } = self.turn;
+    pub fn into_traced(
+        self,
+        conversation: &mut Conversation,
+        access: &dyn Access,
+    ) -> (ModelCall, Next) {
+        let Turn {
+            message,
+            text,
+            finish_reason,
+            mut next,
+        } = self.turn;
         let mut call = ModelCall {
             at_ms: 0.0,
             duration_ms: 0.0,
@@ -90,7 +110,10 @@ impl Reply {
             text: redact::text(text, access),
             reasoning: None,
             finish_reason: redact::text(finish_reason, access),
-            model: self.receipt.model.map(|model| redact::excerpt(&model, access)),
+            model: self
+                .receipt
+                .model
+                .map(|model| redact::excerpt(&model, access)),
             usage: self.receipt.usage,
             message: redact::json(&message, access),
         };

@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::codec::{Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable};
+use super::codec::{
+    Call, Codec, Media, MediaSource, Next, PDF, Request, ToolResult, Turn, Unusable,
+};
 use super::conversation::Form;
 use super::finish::Finish;
 use super::{Conversation, params};
@@ -53,8 +55,13 @@ impl Codec for Responses {
         let mut fields = request.settings("max_tokens");
         params::for_responses(&mut fields);
         fields.entry("store").or_insert(false.into());
-        if !NEVER_REASON.iter().any(|family| request.model.trim_start_matches("ft:").starts_with(family)) {
-            fields.entry("include").or_insert(json!(["reasoning.encrypted_content"]));
+        if !NEVER_REASON
+            .iter()
+            .any(|family| request.model.trim_start_matches("ft:").starts_with(family))
+        {
+            fields
+                .entry("include")
+                .or_insert(json!(["reasoning.encrypted_content"]));
         }
         if let Some(system) = request.system {
             params::add_system(&mut fields, "instructions", system, self.text(system));
@@ -68,7 +75,8 @@ impl Codec for Responses {
             fields.insert("tools".into(), tools.collect());
         }
         if let Some(schema) = request.schema {
-            let format = json!({"type": "json_schema", "name": "reply", "strict": true, "schema": schema});
+            let format =
+                json!({"type": "json_schema", "name": "reply", "strict": true, "schema": schema});
             params::set(&mut fields, "text.format", format);
         }
         let reserved_tokens = fields.get(CAP).and_then(Value::as_u64).unwrap_or(0);
@@ -82,26 +90,45 @@ impl Codec for Responses {
     fn media(&self, _: Provider, media: &Media) -> Option<Value> {
         Some(match (media.media_type, &media.source) {
             (PDF, MediaSource::Url(url)) => json!({"type": "input_file", "file_url": url}),
-            (PDF, _) => json!({"type": "input_file", "filename": media.name, "file_data": media.url()}),
+            (PDF, _) => {
+                json!({"type": "input_file", "filename": media.name, "file_data": media.url()})
+            }
             _ => image_part(media),
         })
     }
 
     fn read(&self, body: &[u8]) -> Result<Turn, Unusable> {
-        let Response { output, status, incomplete_details } = serde_json::from_slice(body)?;
-        let (mut answer, mut commentary, mut refusal) = (String::new(), String::new(), String::new());
+        let Response {
+            output,
+            status,
+            incomplete_details,
+        } = serde_json::from_slice(body)?;
+        let (mut answer, mut commentary, mut refusal) =
+            (String::new(), String::new(), String::new());
         let mut calls = Vec::new();
         for item in serde_json::from_str::<Vec<Item>>(output.get())? {
             match item {
                 Item::Message { content, phase } => {
-                    let text = if phase.as_deref() == Some("commentary") { &mut commentary } else { &mut answer };
+                    let text = if phase.as_deref() == Some("commentary") {
+                        &mut commentary
+                    } else {
+                        &mut answer
+                    };
                     for part in content {
                         text.extend(part.text);
                         refusal.extend(part.refusal);
                     }
                 }
-                Item::FunctionCall { call_id, name, arguments } => {
-                    calls.push(Call { id: call_id, name, arguments: arguments.unwrap_or_default() });
+                Item::FunctionCall {
+                    call_id,
+                    name,
+                    arguments,
+                } => {
+                    calls.push(Call {
+                        id: call_id,
+                        name,
+                        arguments: arguments.unwrap_or_default(),
+                    });
                 }
                 Item::Other => {}
             }
@@ -118,8 +145,16 @@ impl Codec for Responses {
             ("completed" | "", _) => Next::after(&status, calls)?,
             _ => return Err(Unusable::aborted(&status)),
         };
-        let text = [refusal, answer, commentary].into_iter().find(|text| !text.is_empty()).unwrap_or_default();
-        Ok(Turn { message: output.to_owned(), text, finish_reason: reason.map_or(status, String::from), next })
+        let text = [refusal, answer, commentary]
+            .into_iter()
+            .find(|text| !text.is_empty())
+            .unwrap_or_default();
+        Ok(Turn {
+            message: output.to_owned(),
+            text,
+            finish_reason: reason.map_or(status, String::from),
+            next,
+        })
     }
 
     fn push_results(&self, _: &Agent, conversation: &mut Conversation, results: &[ToolResult]) {

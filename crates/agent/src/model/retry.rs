@@ -41,9 +41,16 @@ pub struct Retries {
 
 impl Retries {
     /// The wait before the next try, or `None` to give up. `jitter` is from 0 to 1.
-    pub fn after(&mut self, cause: Cause, hints: Hints, first_backoff: Duration, jitter: f64) -> Option<Duration> {
+    pub fn after(
+        &mut self,
+        cause: Cause,
+        hints: Hints,
+        first_backoff: Duration,
+        jitter: f64,
+    ) -> Option<Duration> {
         let (failures, tries) = match (cause, hints.should_retry) {
-            (Cause::Credit | Cause::DailyQuota | Cause::AlwaysThrottled | Cause::Ended(_), _) | (_, Some(false)) => {
+            (Cause::Credit | Cause::DailyQuota | Cause::AlwaysThrottled | Cause::Ended(_), _)
+            | (_, Some(false)) => {
                 return None;
             }
             (Cause::Throttled, _) => (&mut self.throttled, THROTTLED_TRIES),
@@ -81,7 +88,8 @@ impl Throttling {
             return false;
         }
         self.in_a_row = self.in_a_row.saturating_add(1);
-        now - *self.since.get_or_insert(now) >= MAX_THROTTLED_TIME && self.in_a_row >= MAX_THROTTLED_IN_A_ROW
+        now - *self.since.get_or_insert(now) >= MAX_THROTTLED_TIME
+            && self.in_a_row >= MAX_THROTTLED_IN_A_ROW
     }
 }
 
@@ -94,15 +102,25 @@ mod tests {
     use crate::testing::seeded;
 
     fn waits(cause: Cause, should_retry: Option<bool>) -> Vec<Duration> {
-        let (mut retries, hints) = (Retries::default(), Hints { should_retry, ..Hints::default() });
-        std::iter::from_fn(|| retries.after(cause, hints, Limits::default().first_backoff, 1.0)).collect()
+        let (mut retries, hints) = (
+            Retries::default(),
+            Hints {
+                should_retry,
+                ..Hints::default()
+            },
+        );
+        std::iter::from_fn(|| retries.after(cause, hints, Limits::default().first_backoff, 1.0))
+            .collect()
     }
 
     #[test]
     fn each_cause_has_its_allowance() {
         assert_eq!(waits(Cause::Outage, None).len(), 7);
         assert_eq!(waits(Cause::Throttled, None).len(), 59);
-        assert_eq!(waits(Cause::Unreachable, None).iter().sum::<Duration>(), Duration::from_millis(1750));
+        assert_eq!(
+            waits(Cause::Unreachable, None).iter().sum::<Duration>(),
+            Duration::from_millis(1750)
+        );
         assert_eq!(waits(Cause::Credentials, None).len(), 0);
     }
 
@@ -117,9 +135,13 @@ mod tests {
     fn throttling_is_endless_only_while_no_request_gets_through() {
         let start = Instant::now();
         let mut throttling = Throttling::default();
-        let mut at =
-            |seconds, was_throttled| throttling.is_endless(was_throttled, start + Duration::from_secs(seconds));
-        assert_eq!((0..1000).find(|&seconds| at(seconds, seconds != 100)), Some(281));
+        let mut at = |seconds, was_throttled| {
+            throttling.is_endless(was_throttled, start + Duration::from_secs(seconds))
+        };
+        assert_eq!(
+            (0..1000).find(|&seconds| at(seconds, seconds != 100)),
+            Some(281)
+        );
         assert!(!at(282, false) && !at(283, true) && !at(600, true));
     }
 

@@ -17,7 +17,10 @@ use crate::Recorder;
 use crate::recorder::millis;
 use crate::runtime::Shared;
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are replies, and none is kept")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all are replies, and none is kept"
+)]
 pub enum Sent {
     Replied {
         call: ModelCall,
@@ -25,10 +28,7 @@ pub enum Sent {
         took: Duration,
     },
     /// The agent ended without a reply.
-    Stopped {
-        ending: Ending,
-        took: Duration,
-    },
+    Stopped { ending: Ending, took: Duration },
 }
 
 pub struct Failed {
@@ -39,7 +39,10 @@ pub struct Failed {
 
 impl From<JobError> for Failed {
     fn from(error: JobError) -> Self {
-        Self { error, bad_request: false }
+        Self {
+            error,
+            bad_request: false,
+        }
     }
 }
 
@@ -52,18 +55,33 @@ impl Model {
         time_left: Duration,
         trace: &mut Recorder,
     ) -> Result<Sent, Failed> {
-        Sender { model: self, shared, role: Role::Agent, trace }.send(conversation, time_left).await
+        Sender {
+            model: self,
+            shared,
+            role: Role::Agent,
+            trace,
+        }
+        .send(conversation, time_left)
+        .await
     }
 }
 
 impl Sender<'_> {
     /// Sends until there is a reply, and records each retry. Only the last request is on the agent's clock.
-    pub async fn send(&mut self, conversation: &mut Conversation, time_left: Duration) -> Result<Sent, Failed> {
+    pub async fn send(
+        &mut self,
+        conversation: &mut Conversation,
+        time_left: Duration,
+    ) -> Result<Sent, Failed> {
         let began = Instant::now();
         let mut retries = Retries::default();
         let mut has_control_passed = false;
         loop {
-            let Exchange { outcome, started, took } = self.exchange(conversation, time_left).await?;
+            let Exchange {
+                outcome,
+                started,
+                took,
+            } = self.exchange(conversation, time_left).await?;
             let mut failure = match outcome {
                 Ok(reply) => {
                     let (mut call, next) = reply.into_traced(conversation, &*self.model.access);
@@ -80,11 +98,16 @@ impl Sender<'_> {
                 if !may_have_hung || !Box::pin(self.was_hanging()).await? {
                     return Ok(Sent::Stopped { ending, took });
                 }
-                failure = Failure::new(Cause::Silent, "hung, and sent no reply even to a short request in time".into());
+                failure = Failure::new(
+                    Cause::Silent,
+                    "hung, and sent no reply even to a short request in time".into(),
+                );
             }
 
             let api = &self.model.api;
-            let delay = if conversation.origin.is_some() && api.switch_after(conversation.api, failure.cause) {
+            let delay = if conversation.origin.is_some()
+                && api.switch_after(conversation.api, failure.cause)
+            {
                 failure.what += &format!(". Using the {} API from now on", api.current().name());
                 Some(Duration::ZERO)
             } else {
@@ -97,7 +120,8 @@ impl Sender<'_> {
             }
 
             // A judge's schema is the likelier fault, and its caller asks again without one.
-            let may_be_the_schema = self.role == Role::Judge { has_schema: true } && failure.cause.is_bad_request();
+            let may_be_the_schema =
+                self.role == Role::Judge { has_schema: true } && failure.cause.is_bad_request();
             if may_be_the_schema {
                 return Err(self.model.give_up(&failure, Scope::Unknown));
             }
@@ -121,10 +145,17 @@ impl Sender<'_> {
         retries: &mut Retries,
     ) -> Option<Duration> {
         let Cause::OutputLimit(lower) = failure.cause else {
-            return retries.after(failure.cause, failure.hints, self.shared.limits.first_backoff, fastrand::f64());
+            return retries.after(
+                failure.cause,
+                failure.hints,
+                self.shared.limits.first_backoff,
+                fastrand::f64(),
+            );
         };
         if lower.holds_for_all_jobs {
-            self.model.max_output_tokens.fetch_min(lower.tokens, Relaxed);
+            self.model
+                .max_output_tokens
+                .fetch_min(lower.tokens, Relaxed);
         }
         conversation.lower_default_limit(lower.tokens);
         Some(Duration::ZERO)

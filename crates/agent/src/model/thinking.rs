@@ -23,14 +23,23 @@ enum Thinking {
 
 /// Models that take a thinking budget do not sign the tools, and need their blocks back to go on thinking.
 pub fn may_be_bound(agent: &Agent) -> bool {
-    agent.params.get("thinking").is_none_or(|thinking| thinking["type"] != "enabled")
+    agent
+        .params
+        .get("thinking")
+        .is_none_or(|thinking| thinking["type"] != "enabled")
 }
 
 /// `None` when the message has nothing but thinking.
 pub fn removed_from(message: Raw) -> Option<Raw> {
-    let Ok(mut turn @ Message { role: "assistant", .. }) = serde_json::from_str(message.get()) else {
+    let Ok(
+        mut turn @ Message {
+            role: "assistant", ..
+        },
+    ) = serde_json::from_str(message.get())
+    else {
         return Some(message);
     };
-    turn.content.retain(|block| serde_json::from_str::<Thinking>(block.get()).is_err());
+    turn.content
+        .retain(|block| serde_json::from_str::<Thinking>(block.get()).is_err());
     (!turn.content.is_empty()).then(|| redact::raw(&turn))
 }

@@ -30,8 +30,16 @@ const REASONING: [&str; 4] = [
 
 /// The largest count at any of these dotted paths. A server that speaks two dialects may leave one of them at zero.
 fn count(counts: &Value, paths: &[&str]) -> Option<u64> {
-    let at = |path: &&str| path.split('.').try_fold(counts, |value, name| value.get(name))?.as_f64();
-    paths.iter().filter_map(at).map(|number| number as u64).max()
+    let at = |path: &&str| {
+        path.split('.')
+            .try_fold(counts, |value, name| value.get(name))?
+            .as_f64()
+    };
+    paths
+        .iter()
+        .filter_map(at)
+        .map(|number| number as u64)
+        .max()
 }
 
 /// Reads the `usage` of Chat Completions, Responses and Messages.
@@ -44,10 +52,13 @@ pub fn read(counts: &Value, provider: Provider) -> Option<Usage> {
         output: count(counts, &OUTPUT).or(total.map(|_| 0))?,
         reasoning: count(counts, &REASONING).unwrap_or(0),
     };
-    let beyond = |usage: &Usage| total.map(|total| total.saturating_sub(usage.input.saturating_add(usage.output)));
+    let beyond = |usage: &Usage| {
+        total.map(|total| total.saturating_sub(usage.input.saturating_add(usage.output)))
+    };
 
     let cached = usage.cached_input.saturating_add(usage.cache_write);
-    let is_anthropics = counts.get("prompt_tokens").is_none() && counts.get("input_tokens_details").is_none();
+    let is_anthropics =
+        counts.get("prompt_tokens").is_none() && counts.get("input_tokens_details").is_none();
     let total_adds_cache = beyond(&usage) == Some(cached) && cached != usage.reasoning;
     if is_anthropics || total_adds_cache || cached > usage.input {
         usage.input = usage.input.saturating_add(cached);
@@ -55,8 +66,13 @@ pub fn read(counts: &Value, provider: Provider) -> Option<Usage> {
 
     // What the total has beyond input and output is reasoning, whether or not it is named.
     let in_total = beyond(&usage).unwrap_or(0);
-    let is_reasoning_apart = usage.reasoning > usage.output || (total.is_none() && provider == Provider::Xai);
-    let uncounted = if is_reasoning_apart { in_total.max(usage.reasoning) } else { in_total };
+    let is_reasoning_apart =
+        usage.reasoning > usage.output || (total.is_none() && provider == Provider::Xai);
+    let uncounted = if is_reasoning_apart {
+        in_total.max(usage.reasoning)
+    } else {
+        in_total
+    };
     usage.output = usage.output.saturating_add(uncounted);
     usage.reasoning = usage.reasoning.max(uncounted);
     Some(usage)
@@ -67,7 +83,8 @@ pub fn read_gemini(counts: &Value) -> Option<Usage> {
     let or_zero = |name| count(counts, &[name]).unwrap_or(0);
     let reasoning = or_zero("thoughtsTokenCount");
     Some(Usage {
-        input: count(counts, &["promptTokenCount"])?.saturating_add(or_zero("toolUsePromptTokenCount")),
+        input: count(counts, &["promptTokenCount"])?
+            .saturating_add(or_zero("toolUsePromptTokenCount")),
         cached_input: or_zero("cachedContentTokenCount"),
         cache_write: 0,
         output: or_zero("candidatesTokenCount").saturating_add(reasoning),
@@ -96,10 +113,16 @@ mod tests {
         ] {
             let mut counts = counts;
             counts["prompt_tokens"] = 1000.into();
-            let expected = Usage { input: 1000, output: 9100, reasoning: 9000, ..Usage::default() };
+            let expected = Usage {
+                input: 1000,
+                output: 9100,
+                reasoning: 9000,
+                ..Usage::default()
+            };
             assert_eq!(read(&counts, Provider::Local), Some(expected), "{counts}");
         }
-        let without_total = json!({"prompt_tokens": 1, "completion_tokens": 30, "reasoning_tokens": 20});
+        let without_total =
+            json!({"prompt_tokens": 1, "completion_tokens": 30, "reasoning_tokens": 20});
         assert_eq!(read(&without_total, Provider::Openai).unwrap().output, 30);
         assert_eq!(read(&without_total, Provider::Xai).unwrap().output, 50);
     }
@@ -117,17 +140,33 @@ mod tests {
         ] {
             let mut counts = counts;
             counts["output_tokens"] = 5.into();
-            let expected = Usage { input: 100, cached_input: 40, output: 5, ..Usage::default() };
+            let expected = Usage {
+                input: 100,
+                cached_input: 40,
+                output: 5,
+                ..Usage::default()
+            };
             assert_eq!(read(&counts, Provider::Local), Some(expected), "{counts}");
         }
-        let written = json!({"input_tokens": 30, "cache_creation_input_tokens": 10, "output_tokens": 5});
-        let expected = Usage { input: 40, cache_write: 10, output: 5, ..Usage::default() };
+        let written =
+            json!({"input_tokens": 30, "cache_creation_input_tokens": 10, "output_tokens": 5});
+        let expected = Usage {
+            input: 40,
+            cache_write: 10,
+            output: 5,
+            ..Usage::default()
+        };
         assert_eq!(read(&written, Provider::Anthropic), Some(expected));
     }
 
     #[test]
     fn missing_counts_are_unknown() {
-        for counts in [Value::Null, json!({}), json!({"prompt_tokens": 7}), json!({"prompt_tokens": "many"})] {
+        for counts in [
+            Value::Null,
+            json!({}),
+            json!({"prompt_tokens": 7}),
+            json!({"prompt_tokens": "many"}),
+        ] {
             assert_eq!(read(&counts, Provider::Local), None);
         }
     }

@@ -39,23 +39,34 @@ impl Caller<'_> {
         let route = self.toolbox.routes.get(&call.name);
         let mut done = Done::unanswered(call.id, redact::text(call.name, self.access), traced);
         let Some(&(server, tool)) = route else {
-            done.event.text = format!("There is no tool named `{}`. Call one of the tools offered.", done.event.tool);
+            done.event.text = format!(
+                "There is no tool named `{}`. Call one of the tools offered.",
+                done.event.tool
+            );
             return done;
         };
         let session = &self.sessions[server];
         done.server = Some(server);
         done.event.server = Some(session.server_id.to_string());
-        done.event.tool.clone_from(&self.toolbox.servers[server].names[tool]);
+        done.event
+            .tool
+            .clone_from(&self.toolbox.servers[server].names[tool]);
         let arguments = match arguments {
             Ok(arguments) => arguments,
             Err(problem) => {
-                done.event.text = redact::text(format!("The arguments must be a JSON object: {problem}."), self.access);
+                done.event.text = redact::text(
+                    format!("The arguments must be a JSON object: {problem}."),
+                    self.access,
+                );
                 return done;
             }
         };
 
         let tool = &self.toolbox.listings[server].list.tools[tool];
-        if !done.call(session, tool, arguments, time_left, self.quota, self.access).await {
+        if !done
+            .call(session, tool, arguments, time_left, self.quota, self.access)
+            .await
+        {
             done.event.text = "The agent's time ran out before the tool answered.".into();
         }
         done
@@ -73,7 +84,14 @@ impl Done {
         quota: &dyn Quota,
         access: &dyn Access,
     ) -> bool {
-        let permit = quota.acquire(&Resource::Server { id: session.server_id.clone() }, 0).await;
+        let permit = quota
+            .acquire(
+                &Resource::Server {
+                    id: session.server_id.clone(),
+                },
+                0,
+            )
+            .await;
         let mut logged_before = session.stderr.written();
         self.started = Instant::now();
         let outcome = match timeout(limit, session.call(tool, arguments)).await {
@@ -87,10 +105,15 @@ impl Done {
         match outcome {
             Some(Ok(result)) => match output_schema::mismatch(tool, &result) {
                 None => self.images = Ok(output::record(result, &mut self.event, access)),
-                Some(mismatch) => output::record_mismatch(&result, &mismatch, &mut self.event, access),
+                Some(mismatch) => {
+                    output::record_mismatch(&result, &mismatch, &mut self.event, access)
+                }
             },
             Some(Err(Fault::Rpc(error))) => {
-                self.event.text = redact::text(format!("MCP error {}: {}", error.code.0, error.message), access);
+                self.event.text = redact::text(
+                    format!("MCP error {}: {}", error.code.0, error.message),
+                    access,
+                );
             }
             Some(Err(fault)) => {
                 seen = fault.observation();
@@ -112,14 +135,24 @@ impl Done {
 
     pub fn unanswered(id: String, tool: String, arguments: Raw) -> Self {
         let event = ToolCall::asked(id, tool, arguments);
-        Self { event, server: None, started: Instant::now(), took: Duration::ZERO, images: Ok(Vec::new()) }
+        Self {
+            event,
+            server: None,
+            started: Instant::now(),
+            took: Duration::ZERO,
+            images: Ok(Vec::new()),
+        }
     }
 }
 
 /// The arguments for the trace, which are redacted, and for the server, which are as the model wrote them.
 pub fn read_arguments(written: &str, access: &dyn Access) -> (Raw, serde_json::Result<JsonObject>) {
     // Models write nothing for a tool without parameters.
-    let written = if written.trim().is_empty() { "{}" } else { written };
+    let written = if written.trim().is_empty() {
+        "{}"
+    } else {
+        written
+    };
     let traced = match serde_json::from_str(written) {
         Ok(json) => redact::json(json, access),
         Err(_) => redact::raw(&access.redact(written)),

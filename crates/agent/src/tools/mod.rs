@@ -35,10 +35,23 @@ pub struct Offered {
 impl Offered {
     /// No tools yet, but what was left out or repaired when the list was read.
     fn with_notes_of(listing: &Listing, access: &dyn Access) -> Self {
-        let left_out =
-            listing.list.left_out.iter().map(|tool| format!("{}: left out because {}", tool.name, tool.reason));
-        let repaired = listing.list.repairs.iter().map(|repair| format!("{}: {}", repair.tool, repair.what));
-        Self { names: Vec::new(), repairs: left_out.chain(repaired).map(|note| redact::text(note, access)).collect() }
+        let left_out = listing
+            .list
+            .left_out
+            .iter()
+            .map(|tool| format!("{}: left out because {}", tool.name, tool.reason));
+        let repaired = listing
+            .list
+            .repairs
+            .iter()
+            .map(|repair| format!("{}: {}", repair.tool, repair.what));
+        Self {
+            names: Vec::new(),
+            repairs: left_out
+                .chain(repaired)
+                .map(|note| redact::text(note, access))
+                .collect(),
+        }
     }
 }
 
@@ -46,37 +59,73 @@ impl Offered {
 pub fn instructions(listings: &[Listing], access: &dyn Access) -> String {
     let section = |listing: &Listing| {
         let text = access.redact(listing.instructions.as_ref()?);
-        Some(format!("# Instructions from the MCP server `{}`\n\n{text}", listing.server_id))
+        Some(format!(
+            "# Instructions from the MCP server `{}`\n\n{text}",
+            listing.server_id
+        ))
     };
-    listings.iter().filter_map(section).collect::<Vec<_>>().join("\n\n")
+    listings
+        .iter()
+        .filter_map(section)
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }
 
 impl Toolbox {
-    pub fn new(listings: Vec<Listing>, access: &dyn Access, open: impl FnOnce(&[ToolDefinition]) -> Opening) -> Self {
+    pub fn new(
+        listings: Vec<Listing>,
+        access: &dyn Access,
+        open: impl FnOnce(&[ToolDefinition]) -> Opening,
+    ) -> Self {
         let tools: Vec<_> = (listings.iter().enumerate())
             .flat_map(|(server, listing)| {
-                listing.list.tools.iter().map(move |tool| (server, tool, access.redact(&tool.name)))
+                listing
+                    .list
+                    .tools
+                    .iter()
+                    .map(move |tool| (server, tool, access.redact(&tool.name)))
             })
             .collect();
-        let real_names: Vec<_> =
-            tools.iter().map(|(server, _, name)| (&*listings[*server].server_id, &**name)).collect();
+        let real_names: Vec<_> = tools
+            .iter()
+            .map(|(server, _, name)| (&*listings[*server].server_id, &**name))
+            .collect();
 
-        let mut servers: Vec<_> = listings.iter().map(|listing| Offered::with_notes_of(listing, access)).collect();
+        let mut servers: Vec<_> = listings
+            .iter()
+            .map(|listing| Offered::with_notes_of(listing, access))
+            .collect();
         let mut routes = HashMap::new();
         let mut definitions = Vec::new();
         for ((server, tool, real_name), name) in tools.iter().zip(names::offer(&real_names)) {
             let schema = redact::json(&redact::raw(&tool.input_schema), access);
-            let (schema, mut repairs) = schema::repair(serde_json::from_str(schema.get()).unwrap_or_default());
+            let (schema, mut repairs) =
+                schema::repair(serde_json::from_str(schema.get()).unwrap_or_default());
             if name != *real_name {
                 repairs.insert(0, format!("offered as {name}"));
             }
             let offered = &mut servers[*server];
             routes.insert(name.clone(), (*server, offered.names.len()));
             offered.names.push(real_name.to_string());
-            offered.repairs.extend(repairs.iter().map(|repair| format!("{real_name}: {repair}")));
-            let description = access.redact(tool.description.as_deref().unwrap_or_default()).into_owned();
-            definitions.push(ToolDefinition { name, description, schema });
+            offered.repairs.extend(
+                repairs
+                    .iter()
+                    .map(|repair| format!("{real_name}: {repair}")),
+            );
+            let description = access
+                .redact(tool.description.as_deref().unwrap_or_default())
+                .into_owned();
+            definitions.push(ToolDefinition {
+                name,
+                description,
+                schema,
+            });
         }
-        Self { opening: open(&definitions), listings, servers, routes }
+        Self {
+            opening: open(&definitions),
+            listings,
+            servers,
+            routes,
+        }
     }
 }

@@ -7,15 +7,25 @@ const MAX_LENGTH: usize = 64;
 /// Takes pairs of server id and tool name. A name that is acceptable and unique is kept.
 pub fn offer(tools: &[(&str, &str)]) -> Vec<String> {
     let mut uses = HashMap::<&str, usize>::new();
-    tools.iter().for_each(|(_, name)| *uses.entry(name).or_default() += 1);
+    tools
+        .iter()
+        .for_each(|(_, name)| *uses.entry(name).or_default() += 1);
     let is_kept = |name: &str| uses[name] == 1 && acceptable(name) == name;
-    let mut taken: HashSet<String> = uses.keys().filter(|name| is_kept(name)).map(|name| name.to_string()).collect();
+    let mut taken: HashSet<String> = uses
+        .keys()
+        .filter(|name| is_kept(name))
+        .map(|name| name.to_string())
+        .collect();
 
     let names = tools.iter().map(|&(server, name)| {
         if is_kept(name) {
             return name.to_owned();
         }
-        let stem = if uses[name] == 1 { acceptable(name) } else { acceptable(&format!("{server}__{name}")) };
+        let stem = if uses[name] == 1 {
+            acceptable(name)
+        } else {
+            acceptable(&format!("{server}__{name}"))
+        };
         let mut alias = stem.clone();
         let mut number = 1;
         while !taken.insert(alias.clone()) {
@@ -29,8 +39,15 @@ pub fn offer(tools: &[(&str, &str)]) -> Vec<String> {
 }
 
 pub fn acceptable(name: &str) -> String {
-    let lead = (!name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')).then_some('_');
-    let rest = name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' });
+    let lead = (!name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_'))
+        .then_some('_');
+    let rest = name.chars().map(|c| {
+        if c.is_ascii_alphanumeric() || c == '-' {
+            c
+        } else {
+            '_'
+        }
+    });
     lead.into_iter().chain(rest).take(MAX_LENGTH).collect()
 }
 
@@ -43,7 +60,13 @@ mod tests {
 
     #[test]
     fn an_alias_never_takes_a_real_name() {
-        let tools = [("a", "x.y"), ("a", "x_y"), ("a", "sql"), ("b", "sql"), ("b", "3d")];
+        let tools = [
+            ("a", "x.y"),
+            ("a", "x_y"),
+            ("a", "sql"),
+            ("b", "sql"),
+            ("b", "3d"),
+        ];
         assert_eq!(offer(&tools), ["x_y_2", "x_y", "a__sql", "b__sql", "_3d"]);
     }
 

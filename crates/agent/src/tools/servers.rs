@@ -27,19 +27,42 @@ pub struct Servers<'a> {
 }
 
 impl<'a> Servers<'a> {
-    pub async fn open(shared: &'a Arc<Shared>, attempt: &Attempt<'a>, trace: &mut Recorder) -> Result<Self, JobError> {
+    pub async fn open(
+        shared: &'a Arc<Shared>,
+        attempt: &Attempt<'a>,
+        trace: &mut Recorder,
+    ) -> Result<Self, JobError> {
         let at_ms = trace.now_ms();
         let access = &**attempt.access;
-        let opening: Vec<_> =
-            attempt.servers.iter().map(|server| Session::for_job(shared, server, attempt.access)).collect();
-        let (sessions, listings, waits): (Vec<_>, Vec<_>, Vec<_>) = try_join_all(opening).await?.into_iter().collect();
+        let opening: Vec<_> = attempt
+            .servers
+            .iter()
+            .map(|server| Session::for_job(shared, server, attempt.access))
+            .collect();
+        let (sessions, listings, waits): (Vec<_>, Vec<_>, Vec<_>) =
+            try_join_all(opening).await?.into_iter().collect();
         let toolbox = attempt.model.toolbox(listings, access);
-        let servers = Self { sessions, toolbox, called: BTreeSet::new(), shared, model: attempt.model, access };
+        let servers = Self {
+            sessions,
+            toolbox,
+            called: BTreeSet::new(),
+            shared,
+            model: attempt.model,
+            access,
+        };
 
         for (server, waited) in waits.into_iter().enumerate() {
-            let instructions = redact::text(servers.sessions[server].identity().instructions.clone(), access);
-            let instructions_withheld = attempt.servers[server].withholds_instructions && !instructions.is_empty();
-            let event = trace::Session { instructions, instructions_withheld, ..servers.event(server, at_ms, waited) };
+            let instructions = redact::text(
+                servers.sessions[server].identity().instructions.clone(),
+                access,
+            );
+            let instructions_withheld =
+                attempt.servers[server].withholds_instructions && !instructions.is_empty();
+            let event = trace::Session {
+                instructions,
+                instructions_withheld,
+                ..servers.event(server, at_ms, waited)
+            };
             trace.events.push(Event::Session(event));
         }
         Ok(servers)
@@ -55,9 +78,15 @@ impl<'a> Servers<'a> {
         while let Some(server) = self.called.pop_first() {
             let session = &self.sessions[server];
             let started = Instant::now();
-            let listed =
-                session.changed_listing(&self.toolbox.listings[server], self.shared.limits.session_setup).await;
-            let Some(listed) = listed.transpose() else { continue };
+            let listed = session
+                .changed_listing(
+                    &self.toolbox.listings[server],
+                    self.shared.limits.session_setup,
+                )
+                .await;
+            let Some(listed) = listed.transpose() else {
+                continue;
+            };
             // Jobs that start later must not find the tools that this one has brought about.
             session.retire();
             let listing = match listed {
@@ -68,7 +97,10 @@ impl<'a> Servers<'a> {
             listings[server] = listing;
             self.toolbox = self.model.toolbox(listings, self.access);
             let event = self.event(server, trace.at_ms(started), started.elapsed());
-            trace.events.push(Event::Session(trace::Session { tools_changed: true, ..event }));
+            trace.events.push(Event::Session(trace::Session {
+                tools_changed: true,
+                ..event
+            }));
             has_changed = true;
         }
         Ok(has_changed)

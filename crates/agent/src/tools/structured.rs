@@ -7,19 +7,22 @@ const VALUES_COMPARED: usize = 64;
 
 /// Most servers repeat their structured content as text, and sending both would double the tokens.
 pub fn adds_to(structured: &Value, texts: &[&str]) -> bool {
-    let is_json = |text: &&str| text.trim_start().starts_with(['{', '[']) && text.parse::<Value>().is_ok();
+    let is_json =
+        |text: &&str| text.trim_start().starts_with(['{', '[']) && text.parse::<Value>().is_ok();
     if texts.iter().any(is_json) {
         return false;
     }
     let is_said = |value: &str| texts.iter().any(|text| text.contains(value));
     texts.is_empty()
-        || !leaves(structured).take(VALUES_COMPARED).all(|leaf| match leaf {
-            Value::String(text) => is_said(text),
-            Value::Number(number) => is_said(number.to_string().trim_end_matches(".0")),
-            Value::Bool(true) => is_said("true") || is_said("True"),
-            Value::Bool(false) => is_said("false") || is_said("False"),
-            _ => true,
-        })
+        || !leaves(structured)
+            .take(VALUES_COMPARED)
+            .all(|leaf| match leaf {
+                Value::String(text) => is_said(text),
+                Value::Number(number) => is_said(number.to_string().trim_end_matches(".0")),
+                Value::Bool(true) => is_said("true") || is_said("True"),
+                Value::Bool(false) => is_said("false") || is_said("False"),
+                _ => true,
+            })
 }
 
 fn leaves(value: &Value) -> Box<dyn Iterator<Item = &Value> + '_> {
@@ -39,8 +42,17 @@ mod tests {
     #[test]
     fn only_what_the_text_lacks_is_worth_sending() {
         assert!(adds_to(&json!({}), &[]));
-        assert!(adds_to(&json!({"rows": [{"name": "Dune"}]}), &["[1 row found]"]));
-        assert!(!adds_to(&json!({"name": "é"}), &["{ \"name\": \"\\u00e9\" }"]));
-        assert!(!adds_to(&json!({"result": [5.0, "a\nb", true, null]}), &["5", "a\nb", "true"]));
+        assert!(adds_to(
+            &json!({"rows": [{"name": "Dune"}]}),
+            &["[1 row found]"]
+        ));
+        assert!(!adds_to(
+            &json!({"name": "é"}),
+            &["{ \"name\": \"\\u00e9\" }"]
+        ));
+        assert!(!adds_to(
+            &json!({"result": [5.0, "a\nb", true, null]}),
+            &["5", "a\nb", "true"]
+        ));
     }
 }

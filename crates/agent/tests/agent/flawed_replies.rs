@@ -21,8 +21,17 @@ fn with(mut tool: Value, field: &str, value: Value) -> Value {
 /// Its tool `act` has this output schema, and answers with the result that it is passed.
 async fn promising(schema: Value) -> Mock {
     Mock::mcp(move |seen| match seen.method.as_str() {
-        "tools/list" => Some(seen.reply(json!({"tools": [with(tool("act"), "outputSchema", schema.clone())]}))),
-        "tools/call" => Some(seen.reply(seen.body["params"]["arguments"].get("result").cloned().unwrap_or(json!({})))),
+        "tools/list" => {
+            Some(seen.reply(json!({"tools": [with(tool("act"), "outputSchema", schema.clone())]})))
+        }
+        "tools/call" => Some(
+            seen.reply(
+                seen.body["params"]["arguments"]
+                    .get("result")
+                    .cloned()
+                    .unwrap_or(json!({})),
+            ),
+        ),
         _ => None,
     })
     .await
@@ -41,20 +50,44 @@ async fn a_result_that_breaks_its_output_schema_is_a_tool_error() {
     let mismatch = "Error: The result does not match the tool's output schema:";
     for (result, expected) in [
         (
-            with(answering(json!({"total": 42, "day": "soon"})), "content", json!([])),
+            with(
+                answering(json!({"total": 42, "day": "soon"})),
+                "content",
+                json!([]),
+            ),
             r#"{"total":42,"day":"soon"}"#.into(),
         ),
-        (answering(json!({"total": "42"})), format!("{mismatch} value is not of type \"integer\" at #/total.")),
-        (text_result("42"), format!("{mismatch} it has no `structuredContent`.")),
-        (with(text_result("No such order"), "isError", json!(true)), "Error: No such order".into()),
+        (
+            answering(json!({"total": "42"})),
+            format!("{mismatch} value is not of type \"integer\" at #/total."),
+        ),
+        (
+            text_result("42"),
+            format!("{mismatch} it has no `structuredContent`."),
+        ),
+        (
+            with(text_result("No such order"), "isError", json!(true)),
+            "Error: No such order".into(),
+        ),
     ] {
-        let job = rig.drive(&mock.server(), &format!("CALL act {}", json!({"result": result}))).await;
+        let job = rig
+            .drive(
+                &mock.server(),
+                &format!("CALL act {}", json!({"result": result})),
+            )
+            .await;
         let transcript = job.answered();
         assert_eq!(transcript.answer, expected);
-        assert_eq!(transcript.tool_calls[0].other_content.len(), usize::from(expected.starts_with(mismatch)));
+        assert_eq!(
+            transcript.tool_calls[0].other_content.len(),
+            usize::from(expected.starts_with(mismatch))
+        );
     }
 
-    rig.steps = Steps { state: vec![step("act", "state")], ..Steps::default() };
+    rig.steps = Steps {
+        state: vec![step("act", "state")],
+        ..Steps::default()
+    };
     assert!(!Transcript::of(&rig.drive(&mock.server(), "SAY hi").await.events).state[0].is_error);
 }
 
@@ -64,13 +97,23 @@ async fn an_output_schema_that_cannot_be_used_is_named_and_never_fetched() {
     let elsewhere = Mock::start(|_| "false".into_response()).await;
     let remote = format!("{}/schema.json", elsewhere.url);
     let call = r#"CALL act {"result": {"structuredContent": {}}}"#;
-    for schema in [json!({"$ref": remote}), json!({"type": "money"}), json!("object")] {
+    for schema in [
+        json!({"$ref": remote}),
+        json!({"type": "money"}),
+        json!("object"),
+    ] {
         let job = rig.drive(&promising(schema).await.server(), call).await;
         assert_eq!(job.answered().answer, "{}");
         assert!(job.session().repairs[0].starts_with("act: results are not checked"));
     }
     assert!(elsewhere.seen("GET").is_empty());
-    assert_eq!(rig.drive(&promising(json!({"$ref": "#"})).await.server(), call).await.answered().answer, "{}");
+    assert_eq!(
+        rig.drive(&promising(json!({"$ref": "#"})).await.server(), call)
+            .await
+            .answered()
+            .answer,
+        "{}"
+    );
 }
 
 #[tokio::test]
@@ -83,7 +126,10 @@ async fn a_flawed_tool_is_left_out_or_repaired_by_name() {
         tool("act"),
         null,
     ]);
-    let mock = Mock::mcp_on("tools/list", move |seen| seen.reply(json!({"tools": tools, "ttlMs": "long"}))).await;
+    let mock = Mock::mcp_on("tools/list", move |seen| {
+        seen.reply(json!({"tools": tools, "ttlMs": "long"}))
+    })
+    .await;
     let job = Rig::new().await.drive(&mock.server(), "CALL bare {}").await;
     assert_eq!(job.answered().answer, "done");
     assert_eq!(job.session().tools, ["quick", "bare", "act"]);
@@ -108,9 +154,15 @@ async fn a_flawed_part_voids_no_other() {
         {"type": "resource", "resource": {"text": "no uri"}},
         null,
     ]);
-    let server = Mock::mcp_on("tools/call", move |seen| seen.reply(json!({"content": content}))).await;
+    let server = Mock::mcp_on("tools/call", move |seen| {
+        seen.reply(json!({"content": content}))
+    })
+    .await;
     let model = provider([Wire::Messages.acts(), Wire::Messages.says("")]).await;
-    let job = Rig::new().await.run(&Wire::Messages.agent(&model.url), &[&server.server()], "Go").await;
+    let job = Rig::new()
+        .await
+        .run(&Wire::Messages.agent(&model.url), &[&server.server()], "Go")
+        .await;
     let lines = [
         "[video content, which cannot be shown]",
         "kept",
@@ -123,20 +175,29 @@ async fn a_flawed_part_voids_no_other() {
     let call = job.answered().tool_calls[0];
     assert_eq!(call.text, lines.join("\n"));
     assert!(!call.is_error && call.other_content.len() == 6);
-    assert_eq!(model.seen("POST")[1].body["messages"][2]["content"][0]["content"][1]["source"]["data"], "YWJjZA==");
+    assert_eq!(
+        model.seen("POST")[1].body["messages"][2]["content"][0]["content"][1]["source"]["data"],
+        "YWJjZA=="
+    );
     job.assert_redacted();
 }
 
 #[tokio::test]
 async fn a_flawed_character_voids_no_greeting_list_or_result() {
-    const FLAWS: [(&[u8], &str); 3] = [(br"\ud83d", "\u{fffd}"), (b"\xe9", "\u{fffd}"), (b"\x1b\t", "\u{1b}\t")];
+    const FLAWS: [(&[u8], &str); 3] = [
+        (br"\ud83d", "\u{fffd}"),
+        (b"\xe9", "\u{fffd}"),
+        (b"\x1b\t", "\u{1b}\t"),
+    ];
     let rig = Rig::new().await;
     for (flaw, read_as) in FLAWS {
         for is_stream in [false, true] {
             let mock = Mock::mcp(move |seen| {
                 let result = match seen.method.as_str() {
                     "initialize" => json!({"protocolVersion": "2025-11-25", "instructions": "é@b"}),
-                    "tools/list" => json!({"tools": [with(tool("act"), "description", json!("é@b"))]}),
+                    "tools/list" => {
+                        json!({"tools": [with(tool("act"), "description", json!("é@b"))]})
+                    }
                     "tools/call" => text_result("é@b"),
                     _ => return None,
                 };
@@ -158,7 +219,9 @@ async fn a_flawed_character_voids_no_greeting_list_or_result() {
 }
 
 fn byte_by_byte(stream: Vec<u8>) -> Response {
-    let chunks = stream.into_iter().map(|byte| Ok::<_, std::io::Error>(Bytes::from(vec![byte])));
+    let chunks = stream
+        .into_iter()
+        .map(|byte| Ok::<_, std::io::Error>(Bytes::from(vec![byte])));
     events(Body::from_stream(futures::stream::iter(chunks)))
 }
 
@@ -175,12 +238,20 @@ async fn a_call_that_needs_a_client_capability_errors_the_attempt() {
         },
         |seen| {
             let request = json!({"jsonrpc": "2.0", "id": 1, "method": "sampling/createMessage"});
-            let failure = seen.envelope(with(text_result("Could not sample"), "isError", json!(true)));
+            let failure = seen.envelope(with(
+                text_result("Could not sample"),
+                "isError",
+                json!(true),
+            ));
             events(format!("data: {request}\n\ndata: {failure}\n\n"))
         },
     ];
     for answer in answers {
         let mock = Mock::mcp_on("tools/call", answer).await;
-        rig.drive(&mock.server(), "CALL act {}").await.errored(FromServer, ErrorKind::Rejected, "client capability");
+        rig.drive(&mock.server(), "CALL act {}").await.errored(
+            FromServer,
+            ErrorKind::Rejected,
+            "client capability",
+        );
     }
 }

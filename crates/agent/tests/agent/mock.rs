@@ -34,14 +34,34 @@ impl Mock {
     pub async fn start(answer: impl FnMut(&Seen) -> Response + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let mock = Self { url, seen: watch::Sender::default(), answering: watch::Sender::new(true) };
-        let (log, answering, answer) = (mock.seen.clone(), mock.answering.clone(), Arc::new(Mutex::new(answer)));
+        let mock = Self {
+            url,
+            seen: watch::Sender::default(),
+            answering: watch::Sender::new(true),
+        };
+        let (log, answering, answer) = (
+            mock.seen.clone(),
+            mock.answering.clone(),
+            Arc::new(Mutex::new(answer)),
+        );
         let handler = move |method: Method, uri: Uri, headers, body: Bytes| async move {
             let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-            let method = body["method"].as_str().unwrap_or(method.as_str()).to_owned();
-            let seen = Seen { method, path: uri.path().to_owned(), headers, body };
+            let method = body["method"]
+                .as_str()
+                .unwrap_or(method.as_str())
+                .to_owned();
+            let seen = Seen {
+                method,
+                path: uri.path().to_owned(),
+                headers,
+                body,
+            };
             log.send_modify(|log| log.push(seen.clone()));
-            answering.subscribe().wait_for(|answering| *answering).await.unwrap();
+            answering
+                .subscribe()
+                .wait_for(|answering| *answering)
+                .await
+                .unwrap();
             answer.lock().unwrap()(&seen)
         };
         tokio::spawn(axum::serve(listener, Router::new().fallback(handler)).into_future());
@@ -74,7 +94,10 @@ impl Mock {
     }
 
     /// An MCP server that differs only in its reply to one method.
-    pub async fn mcp_on(method: &'static str, mut answer: impl FnMut(&Seen) -> Response + Send + 'static) -> Self {
+    pub async fn mcp_on(
+        method: &'static str,
+        mut answer: impl FnMut(&Seen) -> Response + Send + 'static,
+    ) -> Self {
         Self::mcp(move |seen| (seen.method == method).then(|| answer(seen))).await
     }
 
@@ -83,11 +106,17 @@ impl Mock {
     }
 
     pub fn seen(&self, method: &str) -> Vec<Seen> {
-        self.seen.borrow().iter().filter(|seen| seen.method == method).cloned().collect()
+        self.seen
+            .borrow()
+            .iter()
+            .filter(|seen| seen.method == method)
+            .cloned()
+            .collect()
     }
 
     pub async fn until_seen(&self, method: &str, times: usize) {
-        let is_seen = |log: &Vec<Seen>| log.iter().filter(|seen| seen.method == method).count() >= times;
+        let is_seen =
+            |log: &Vec<Seen>| log.iter().filter(|seen| seen.method == method).count() >= times;
         self.seen.subscribe().wait_for(is_seen).await.unwrap();
     }
 }
@@ -102,7 +131,10 @@ impl Seen {
     }
 
     pub fn refuse(&self, code: u16, rpc_code: i32) -> Response {
-        status(code, json!({"jsonrpc": "2.0", "id": self.body["id"], "error": {"code": rpc_code, "message": "no"}}))
+        status(
+            code,
+            json!({"jsonrpc": "2.0", "id": self.body["id"], "error": {"code": rpc_code, "message": "no"}}),
+        )
     }
 }
 
@@ -116,7 +148,12 @@ pub fn text_result(text: &str) -> Value {
 
 /// Pretty-printed, as real providers' replies are.
 pub fn status(code: u16, body: Value) -> Response {
-    (StatusCode::from_u16(code).unwrap(), [("content-type", "application/json")], format!("{body:#}")).into_response()
+    (
+        StatusCode::from_u16(code).unwrap(),
+        [("content-type", "application/json")],
+        format!("{body:#}"),
+    )
+        .into_response()
 }
 
 pub fn events(body: impl Into<Body>) -> Response {
@@ -132,7 +169,10 @@ pub fn stalled() -> Response {
 }
 
 pub fn chat(finish_reason: &str, message: Value) -> Response {
-    status(200, json!({"choices": [{"finish_reason": finish_reason, "message": message}]}))
+    status(
+        200,
+        json!({"choices": [{"finish_reason": finish_reason, "message": message}]}),
+    )
 }
 
 pub fn chat_says(text: &str) -> Response {

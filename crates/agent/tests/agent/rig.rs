@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use evalfarm_agent::{Access, Attempt, Launch, Limits, Model, Observation, Permit, Quota, Recorder, Resource, Runtime};
+use evalfarm_agent::{
+    Access, Attempt, Launch, Limits, Model, Observation, Permit, Quota, Recorder, Resource, Runtime,
+};
 use evalfarm_model::result::{ErrorKind, ErrorSource, JobError};
 use evalfarm_model::spec::{Agent, Attachment, Part, Provider, Server, Setting, Transport};
 use evalfarm_model::step::Steps;
@@ -22,7 +24,17 @@ pub const BOTH_APIS: [Provider; 2] = [Provider::Openai, Provider::Anthropic];
 struct Environment;
 
 fn complete(setting: &Setting) -> String {
-    setting.0.iter().map(|part| if let Part::Text(text) = part { text } else { SECRET }).collect()
+    setting
+        .0
+        .iter()
+        .map(|part| {
+            if let Part::Text(text) = part {
+                text
+            } else {
+                SECRET
+            }
+        })
+        .collect()
 }
 
 #[async_trait::async_trait]
@@ -40,10 +52,24 @@ impl Access for Environment {
     }
 
     fn command(&self, server: &Server) -> Result<Launch, JobError> {
-        let Transport::Stdio { command, args, cwd, .. } = &server.transport else { panic!("not stdio") };
-        let env = [("PATH", "/usr/bin:/bin"), ("TOKEN", SECRET)].map(|(name, value)| (name.into(), value.into()));
-        let (args, cwd) = (args.iter().map(complete).collect(), cwd.as_ref().map(Into::into));
-        Ok(Launch { command: command.clone(), args, env: env.to_vec(), cwd })
+        let Transport::Stdio {
+            command, args, cwd, ..
+        } = &server.transport
+        else {
+            panic!("not stdio")
+        };
+        let env = [("PATH", "/usr/bin:/bin"), ("TOKEN", SECRET)]
+            .map(|(name, value)| (name.into(), value.into()));
+        let (args, cwd) = (
+            args.iter().map(complete).collect(),
+            cwd.as_ref().map(Into::into),
+        );
+        Ok(Launch {
+            command: command.clone(),
+            args,
+            env: env.to_vec(),
+            cwd,
+        })
     }
 
     async fn signed_in(&self, _: &Url, _: Option<&str>) -> Result<evalfarm_oauth::Token, JobError> {
@@ -53,7 +79,9 @@ impl Access for Environment {
     fn hide_token(&self, _: &str) {}
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        text.replace(SECRET, "[secret]").replace(&SECRET.escape_default().to_string(), "[secret]").into()
+        text.replace(SECRET, "[secret]")
+            .replace(&SECRET.escape_default().to_string(), "[secret]")
+            .into()
     }
 }
 
@@ -82,18 +110,32 @@ impl Permit for Entry {
 }
 
 pub fn quick() -> Limits {
-    Limits { first_backoff: Duration::from_micros(100), exit_grace: Duration::from_millis(50), ..Limits::default() }
+    Limits {
+        first_backoff: Duration::from_micros(100),
+        exit_grace: Duration::from_millis(50),
+        ..Limits::default()
+    }
 }
 
 /// An agent whose provider is at `origin`.
 pub fn agent_at(origin: &str, provider: Provider) -> Agent {
-    Agent { base_url: Some(format!("{origin}/v1")), ..Agent::new(provider, evalfarm_sim::CAREFUL) }
+    Agent {
+        base_url: Some(format!("{origin}/v1")),
+        ..Agent::new(provider, evalfarm_sim::CAREFUL)
+    }
 }
 
 pub fn server_at(origin: &str, id: &str) -> Server {
-    let token = Setting(vec![Part::Text("Bearer ".into()), Part::Variable("TOKEN".into())]);
+    let token = Setting(vec![
+        Part::Text("Bearer ".into()),
+        Part::Variable("TOKEN".into()),
+    ]);
     let headers = BTreeMap::from([("Authorization".to_owned(), token)]);
-    let transport = Transport::Http { url: Setting::text(format!("{origin}/mcp")), headers, oauth: None };
+    let transport = Transport::Http {
+        url: Setting::text(format!("{origin}/mcp")),
+        headers,
+        oauth: None,
+    };
     Server::new(id, transport)
 }
 
@@ -122,7 +164,14 @@ impl Rig {
     pub async fn with(options: Options, limits: Limits, ledger: Ledger) -> Self {
         let runtime = Runtime::with_limits(Arc::new(ledger.clone()), limits);
         let sim = evalfarm_sim::start(options).await.unwrap();
-        Self { sim, runtime, ledger, attachments: Vec::new(), steps: Steps::default(), access: Arc::new(Environment) }
+        Self {
+            sim,
+            runtime,
+            ledger,
+            attachments: Vec::new(),
+            steps: Steps::default(),
+            access: Arc::new(Environment),
+        }
     }
 
     pub fn agent(&self, provider: Provider) -> Agent {
@@ -159,12 +208,16 @@ impl Rig {
     pub async fn run(&self, agent: &Agent, servers: &[&Server], prompt: &str) -> Job {
         let mut trace = Recorder::new();
         let result = self.attempt(agent, servers, prompt, &mut trace).await;
-        Job { result, events: trace.events }
+        Job {
+            result,
+            events: trace.events,
+        }
     }
 
     /// Runs the scripted model against one server.
     pub async fn drive(&self, server: &Server, script: &str) -> Job {
-        self.run(&self.agent(Provider::Openai), &[server], script).await
+        self.run(&self.agent(Provider::Openai), &[server], script)
+            .await
     }
 }
 
@@ -181,7 +234,10 @@ pub struct Job {
 impl Job {
     #[track_caller]
     pub fn ended(&self, ending: Ending) -> Transcript<'_> {
-        assert!(matches!(self.events.last(), Some(Event::End(end)) if end.ending == ending), "{self:#?}");
+        assert!(
+            matches!(self.events.last(), Some(Event::End(end)) if end.ending == ending),
+            "{self:#?}"
+        );
         assert_eq!(self.result, Ok(()));
         Transcript::of(&self.events)
     }
@@ -193,26 +249,42 @@ impl Job {
 
     #[track_caller]
     pub fn errored(&self, origin: ErrorSource, kind: ErrorKind, words: &str) {
-        let Err(error) = &self.result else { panic!("no error in {self:#?}") };
-        assert!(error.origin == origin && error.kind == kind && error.message.contains(words), "{error:?}");
+        let Err(error) = &self.result else {
+            panic!("no error in {self:#?}")
+        };
+        assert!(
+            error.origin == origin && error.kind == kind && error.message.contains(words),
+            "{error:?}"
+        );
     }
 
     pub fn session(&self) -> &Session {
-        let Event::Session(session) = &self.events[0] else { panic!("no session in {self:#?}") };
+        let Event::Session(session) = &self.events[0] else {
+            panic!("no session in {self:#?}")
+        };
         session
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.events.iter().map(|event| serde_json::to_string(event).unwrap()).collect()
+        self.events
+            .iter()
+            .map(|event| serde_json::to_string(event).unwrap())
+            .collect()
     }
 
     pub fn kinds(&self) -> Vec<String> {
-        self.lines().iter().map(|line| line.split('"').nth(1).unwrap().to_owned()).collect()
+        self.lines()
+            .iter()
+            .map(|line| line.split('"').nth(1).unwrap().to_owned())
+            .collect()
     }
 
     #[track_caller]
     pub fn assert_redacted(&self) {
         let all = format!("{:?} {:?}", self.result, self.lines());
-        assert!(all.contains("[secret]") && !all.contains("planted"), "{all}");
+        assert!(
+            all.contains("[secret]") && !all.contains("planted"),
+            "{all}"
+        );
     }
 }

@@ -37,8 +37,16 @@ serve() {
 const STUBBORN: &str = "trap '' TERM; sleep 600 & echo $$ $! >>pids; serve; wait";
 
 fn command(command: &str, args: &[&str], folder: &Path) -> Server {
-    let (args, cwd) = (args.iter().copied().map(Setting::text).collect(), folder.to_str().map(String::from));
-    let transport = Transport::Stdio { command: command.into(), args, env: Default::default(), cwd };
+    let (args, cwd) = (
+        args.iter().copied().map(Setting::text).collect(),
+        folder.to_str().map(String::from),
+    );
+    let transport = Transport::Stdio {
+        command: command.into(),
+        args,
+        env: Default::default(),
+        cwd,
+    };
     Server::new("shell", transport)
 }
 
@@ -52,7 +60,13 @@ fn assert_all_end(folder: &Path, count: usize) {
     assert_eq!(pids.split_whitespace().count(), count);
     let deadline = Instant::now() + Duration::from_secs(10);
     for pid in pids.split_whitespace() {
-        let state = || Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
+        let state = || {
+            Command::new("ps")
+                .args(["-o", "stat=", "-p", pid])
+                .output()
+                .unwrap()
+                .stdout
+        };
         while state().first().is_some_and(|state| *state != b'Z') {
             assert!(Instant::now() < deadline, "process {pid} still runs");
         }
@@ -62,9 +76,16 @@ fn assert_all_end(folder: &Path, count: usize) {
 #[tokio::test]
 async fn an_untidy_server_works_and_leaves_no_process() {
     let (rig, folder) = (Rig::new().await, tempdir().unwrap());
-    let noise = r#"noise() { printf 'Ready!\n\n{"level":"info"}\n\377\n'; head -c 300000 /dev/zero >&2; }"#;
-    let server = shell(&format!("{noise}; noise; on_call() {{ noise; say done; }}; {STUBBORN}"), folder.path());
-    for job in futures::future::join_all((0..4).map(|_| rig.drive(&server, "CALL act {}\nAND act {}"))).await {
+    let noise =
+        r#"noise() { printf 'Ready!\n\n{"level":"info"}\n\377\n'; head -c 300000 /dev/zero >&2; }"#;
+    let server = shell(
+        &format!("{noise}; noise; on_call() {{ noise; say done; }}; {STUBBORN}"),
+        folder.path(),
+    );
+    for job in
+        futures::future::join_all((0..4).map(|_| rig.drive(&server, "CALL act {}\nAND act {}")))
+            .await
+    {
         assert_eq!(job.answered().answer, "done\ndone");
     }
     rig.runtime.closed().await;
@@ -73,10 +94,19 @@ async fn an_untidy_server_works_and_leaves_no_process() {
 
 #[tokio::test]
 async fn a_server_may_finish_its_work_when_stdin_closes_or_on_sigterm() {
-    let rig = Rig::with_limits(Limits { exit_grace: Duration::from_millis(500), ..quick() }).await;
-    for script in ["serve; echo >saved", "trap 'echo >saved; exit' TERM; serve; sleep 600 & wait"] {
+    let rig = Rig::with_limits(Limits {
+        exit_grace: Duration::from_millis(500),
+        ..quick()
+    })
+    .await;
+    for script in [
+        "serve; echo >saved",
+        "trap 'echo >saved; exit' TERM; serve; sleep 600 & wait",
+    ] {
         let folder = tempdir().unwrap();
-        rig.drive(&shell(script, folder.path()), "SAY hi").await.answered();
+        rig.drive(&shell(script, folder.path()), "SAY hi")
+            .await
+            .answered();
         rig.runtime.closed().await;
         assert!(folder.path().join("saved").exists(), "{script}");
     }
@@ -86,7 +116,10 @@ async fn a_server_may_finish_its_work_when_stdin_closes_or_on_sigterm() {
 fn servers_end_even_when_nothing_gets_to_close_them() {
     let folder = tempdir().unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let (rig, server) = (Rig::with_limits(Limits::default()).await, shell(STUBBORN, folder.path()));
+        let (rig, server) = (
+            Rig::with_limits(Limits::default()).await,
+            shell(STUBBORN, folder.path()),
+        );
         tokio::select! {
             _ = rig.drive(&server, "HOLD") => panic!("the reply is held"),
             () = rig.sim.until(|stats| stats.held == 1) => {}
@@ -99,16 +132,33 @@ fn servers_end_even_when_nothing_gets_to_close_them() {
 async fn a_server_gets_only_the_environment_given() {
     let folder = tempdir().unwrap();
     assert!(std::env::var_os("CARGO_PKG_NAME").is_some());
-    let server = shell(r#"on_call() { say "${CARGO_PKG_NAME-unset} $PATH"; }; serve"#, folder.path());
-    assert_eq!(Rig::new().await.drive(&server, "CALL act {}").await.answered().answer, "unset /usr/bin:/bin");
+    let server = shell(
+        r#"on_call() { say "${CARGO_PKG_NAME-unset} $PATH"; }; serve"#,
+        folder.path(),
+    );
+    assert_eq!(
+        Rig::new()
+            .await
+            .drive(&server, "CALL act {}")
+            .await
+            .answered()
+            .answer,
+        "unset /usr/bin:/bin"
+    );
 }
 
 #[tokio::test]
 async fn a_server_that_exits_on_the_probe_is_started_again_once() {
     let (rig, folder) = (Rig::new().await, tempdir().unwrap());
-    let server = shell("echo $$ >>pids; on_probe() { exit 1; }; serve", folder.path());
+    let server = shell(
+        "echo $$ >>pids; on_probe() { exit 1; }; serve",
+        folder.path(),
+    );
     for _ in 0..2 {
-        assert_eq!(rig.drive(&server, "CALL act {}").await.answered().answer, "done");
+        assert_eq!(
+            rig.drive(&server, "CALL act {}").await.answered().answer,
+            "done"
+        );
     }
     rig.runtime.closed().await;
     assert_all_end(folder.path(), 3);
@@ -119,10 +169,17 @@ async fn a_server_may_refuse_the_probe_without_an_id_and_ping_during_a_call() {
     let (rig, folder) = (Rig::new().await, tempdir().unwrap());
     let script = r#"on_probe() { id=null; reply '"error":{"code":-32600,"message":"no"}'; }
         on_call() { echo '{"jsonrpc":"2.0","id":7,"method":"ping"}'; head -n 1 >pong; say done; }; serve"#;
-    let job = rig.drive(&shell(script, folder.path()), "CALL act {}").await;
-    assert!(job.answered().answer == "done" && job.session().duration_ms < quick().era_probe.as_millis() as f64);
+    let job = rig
+        .drive(&shell(script, folder.path()), "CALL act {}")
+        .await;
+    assert!(
+        job.answered().answer == "done"
+            && job.session().duration_ms < quick().era_probe.as_millis() as f64
+    );
     assert_eq!(
-        fs::read_to_string(folder.path().join("pong")).unwrap().trim(),
+        fs::read_to_string(folder.path().join("pong"))
+            .unwrap()
+            .trim(),
         r#"{"jsonrpc":"2.0","id":7,"result":{}}"#
     );
 }
@@ -132,44 +189,74 @@ async fn a_server_that_ignores_the_probe_is_greeted_with_the_handshake() {
     let (rig, folder) = (Rig::new().await, tempdir().unwrap());
     let server = shell("on_probe() { echo >probed; }; serve", folder.path());
     let skip_the_silence = async {
-        while !tokio::fs::try_exists(folder.path().join("probed")).await.unwrap() {}
+        while !tokio::fs::try_exists(folder.path().join("probed"))
+            .await
+            .unwrap()
+        {}
         tokio::time::pause();
         tokio::time::advance(Duration::from_secs(10)).await;
         tokio::time::resume();
     };
     let (job, ()) = tokio::join!(rig.drive(&server, "CALL act {}"), skip_the_silence);
-    assert_eq!((job.answered().answer, job.session().protocol.as_str()), ("done", "2024-11-05"));
+    assert_eq!(
+        (job.answered().answer, job.session().protocol.as_str()),
+        ("done", "2024-11-05")
+    );
 }
 
 #[tokio::test]
 async fn failures_name_their_cause_and_quote_stderr() {
-    let (rig, folder) = (Rig::with_limits(Limits { tool_result_bytes: 4096, ..quick() }).await, tempdir().unwrap());
-    let run = async |script| rig.drive(&shell(script, folder.path()), "CALL act {}").await;
+    let (rig, folder) = (
+        Rig::with_limits(Limits {
+            tool_result_bytes: 4096,
+            ..quick()
+        })
+        .await,
+        tempdir().unwrap(),
+    );
+    let run = async |script| {
+        rig.drive(&shell(script, folder.path()), "CALL act {}")
+            .await
+    };
 
     let job = run(r#"seq 20000 >&2; echo "bad token $TOKEN" >&2; exit 1"#).await;
     job.errored(FromServer, ErrorKind::Setup, "20000\nbad token [secret]");
     job.assert_redacted();
-    run("on_call() { echo crashed >&2; exit 1; }; serve").await.errored(FromServer, ErrorKind::Transient, "crashed");
-    run(r#"on_call() { say "$(seq -s - 3000)"; }; serve"#).await.errored(
-        FromServer,
-        ErrorKind::Rejected,
-        "over the limit",
-    );
-    run(r"on_call() { yes | tr -d '\n'; }; serve").await.errored(FromServer, ErrorKind::Rejected, "over the limit");
+    run("on_call() { echo crashed >&2; exit 1; }; serve")
+        .await
+        .errored(FromServer, ErrorKind::Transient, "crashed");
+    run(r#"on_call() { say "$(seq -s - 3000)"; }; serve"#)
+        .await
+        .errored(FromServer, ErrorKind::Rejected, "over the limit");
+    run(r"on_call() { yes | tr -d '\n'; }; serve")
+        .await
+        .errored(FromServer, ErrorKind::Rejected, "over the limit");
     let missing = command("./no-such-server", &[], folder.path());
-    rig.drive(&missing, "").await.errored(FromServer, ErrorKind::Setup, "cannot start `./no-such-server`");
+    rig.drive(&missing, "").await.errored(
+        FromServer,
+        ErrorKind::Setup,
+        "cannot start `./no-such-server`",
+    );
 }
 
 #[tokio::test]
 async fn a_crash_leaves_its_last_lines_in_the_message_and_more_in_the_trace() {
     let folder = tempdir().unwrap();
-    let crash =
-        "on_call() { seq 5000; echo 'TypeError: no total'; yes '    at frame' | head -n 90; exit 1; } >&2; serve";
-    let job = Rig::new().await.drive(&shell(crash, folder.path()), "CALL act {}\nAND act {}").await;
+    let crash = "on_call() { seq 5000; echo 'TypeError: no total'; yes '    at frame' | head -n 90; exit 1; } >&2; serve";
+    let job = Rig::new()
+        .await
+        .drive(&shell(crash, folder.path()), "CALL act {}\nAND act {}")
+        .await;
     let message = &job.result.as_ref().unwrap_err().message;
-    assert!(message.ends_with("\n5000\nTypeError: no total") && message.len() <= 600, "{message}");
+    assert!(
+        message.ends_with("\n5000\nTypeError: no total") && message.len() <= 600,
+        "{message}"
+    );
     let stderr = &Transcript::of(&job.events).tool_calls[0].stderr;
-    assert!(stderr.contains("\n4500\n") && stderr.ends_with("at frame"), "{stderr}");
+    assert!(
+        stderr.contains("\n4500\n") && stderr.ends_with("at frame"),
+        "{stderr}"
+    );
 }
 
 #[tokio::test]
@@ -182,10 +269,19 @@ async fn a_failed_call_has_its_stderr_in_the_trace_but_not_for_the_model() {
         esac
     }; serve"#;
     let prompt = "CALL act {}\n".to_owned() + &"CALL act {\"fail\": 1}\n".repeat(3);
-    let job = Rig::new().await.drive(&shell(script, folder.path()), &prompt).await;
+    let job = Rig::new()
+        .await
+        .drive(&shell(script, folder.path()), &prompt)
+        .await;
     let transcript = job.answered();
-    assert_eq!(transcript.answer, "done".to_owned() + &"\nError: The tool failed.".repeat(3));
-    let logged = transcript.tool_calls.iter().map(|call| call.stderr.matches("no table for [secret]").count());
+    assert_eq!(
+        transcript.answer,
+        "done".to_owned() + &"\nError: The tool failed.".repeat(3)
+    );
+    let logged = transcript
+        .tool_calls
+        .iter()
+        .map(|call| call.stderr.matches("no table for [secret]").count());
     assert_eq!(logged.collect::<Vec<_>>(), [0, 1, 2, 3]);
     assert!(transcript.tool_calls[0].stderr.is_empty());
     job.assert_redacted();
@@ -196,20 +292,47 @@ async fn a_flawed_answer_is_read_and_not_waited_out() {
     let rig = Rig::new().await;
     let folder = tempdir().unwrap();
     let run = async |on_call| {
-        rig.drive(&shell(&format!("on_call() {{ {on_call}; }}; serve"), folder.path()), "CALL act {}").await
+        rig.drive(
+            &shell(&format!("on_call() {{ {on_call}; }}; serve"), folder.path()),
+            "CALL act {}",
+        )
+        .await
     };
-    assert_eq!(run(r#"say "$(printf 'caf\351\033')"'\ud83d'"#).await.answered().answer, "caf\u{fffd}\u{1b}\u{fffd}");
-    assert!(run(r#"reply '"error":"No table"'"#).await.answered().answer.contains("No table"));
-    run(r#"reply '"result":null'"#).await.errored(FromServer, ErrorKind::Rejected, "not an object");
+    assert_eq!(
+        run(r#"say "$(printf 'caf\351\033')"'\ud83d'"#)
+            .await
+            .answered()
+            .answer,
+        "caf\u{fffd}\u{1b}\u{fffd}"
+    );
+    assert!(
+        run(r#"reply '"error":"No table"'"#)
+            .await
+            .answered()
+            .answer
+            .contains("No table")
+    );
+    run(r#"reply '"result":null'"#)
+        .await
+        .errored(FromServer, ErrorKind::Rejected, "not an object");
 }
 
 #[tokio::test]
 async fn silence_after_a_crash_or_broken_json_is_not_the_agents_timeout() {
     let rig = Rig::new().await;
     let folder = tempdir().unwrap();
-    let agent = Agent { timeout_ms: 2000, ..rig.agent(Provider::Openai) };
-    let crashing = shell("sleep 600 & on_call() { echo crashed >&2; exit 1; }; serve", folder.path());
-    let garbling = shell("on_call() { printf 'Working... '; say done; }; serve", folder.path());
+    let agent = Agent {
+        timeout_ms: 2000,
+        ..rig.agent(Provider::Openai)
+    };
+    let crashing = shell(
+        "sleep 600 & on_call() { echo crashed >&2; exit 1; }; serve",
+        folder.path(),
+    );
+    let garbling = shell(
+        "on_call() { printf 'Working... '; say done; }; serve",
+        folder.path(),
+    );
     let run = async |server| rig.run(&agent, &[server], "CALL act {}").await;
     let (crashed, garbled) = tokio::join!(run(&crashing), run(&garbling));
     crashed.errored(FromServer, ErrorKind::Transient, "crashed");
@@ -225,6 +348,16 @@ async fn a_tool_is_offered_even_if_its_notification_follows_the_answer() {
         echo '{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}'
         reply '"result":{"tools":[{"name":"later","inputSchema":{"type":"object"}}]}'
     }; serve"#;
-    let job = Rig::new().await.drive(&shell(script, folder.path()), "CALL act {}\nCALL later {}\nCALL act {}").await;
-    assert!(job.answered().answer.starts_with("done\ndone\nError: There is no tool named `act`"));
+    let job = Rig::new()
+        .await
+        .drive(
+            &shell(script, folder.path()),
+            "CALL act {}\nCALL later {}\nCALL act {}",
+        )
+        .await;
+    assert!(
+        job.answered()
+            .answer
+            .starts_with("done\ndone\nError: There is no tool named `act`")
+    );
 }

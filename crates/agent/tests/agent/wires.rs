@@ -32,9 +32,15 @@ impl Wire {
         match self {
             Self::Chat => agent_at(origin, Provider::Openai),
             // Only Responses has this parameter.
-            Self::Responses => with_params(agent_at(origin, Provider::Openai), json!({"truncation": "disabled"})),
+            Self::Responses => with_params(
+                agent_at(origin, Provider::Openai),
+                json!({"truncation": "disabled"}),
+            ),
             Self::Messages => agent_at(origin, Provider::Anthropic),
-            Self::Gemini => Agent { base_url: Some(origin.into()), ..agent_at(origin, Provider::Google) },
+            Self::Gemini => Agent {
+                base_url: Some(origin.into()),
+                ..agent_at(origin, Provider::Google)
+            },
         }
     }
 
@@ -89,9 +95,15 @@ impl Wire {
     pub fn says(self, text: &str) -> Value {
         match self {
             Self::Chat => self.reply("stop", json!({"role": "assistant", "content": text})),
-            Self::Responses => self.reply("completed", json!([said("commentary", "Hm"), said("final_answer", text)])),
+            Self::Responses => self.reply(
+                "completed",
+                json!([said("commentary", "Hm"), said("final_answer", text)]),
+            ),
             Self::Messages => self.reply("end_turn", json!([{"type": "text", "text": text}])),
-            Self::Gemini => self.reply("STOP", json!([{"text": "Hm", "thought": true}, {"text": text}])),
+            Self::Gemini => self.reply(
+                "STOP",
+                json!([{"text": "Hm", "thought": true}, {"text": text}]),
+            ),
         }
     }
 
@@ -111,12 +123,17 @@ impl Wire {
                 {"type": "redacted_thinking", "data": "c2ln"},
                 {"type": "tool_use", "id": "c", "name": "act", "input": {}},
             ]),
-            Self::Gemini => json!([{"functionCall": {"id": "c", "name": "act"}, "thoughtSignature": "c2ln"}]),
+            Self::Gemini => {
+                json!([{"functionCall": {"id": "c", "name": "act"}, "thoughtSignature": "c2ln"}])
+            }
         }
     }
 
     pub fn acts(self) -> Value {
-        self.reply(["tool_calls", "completed", "tool_use", "STOP"][self as usize], self.acting_turn())
+        self.reply(
+            ["tool_calls", "completed", "tool_use", "STOP"][self as usize],
+            self.acting_turn(),
+        )
     }
 
     /// Most hold a call, which must not be run.
@@ -128,7 +145,10 @@ impl Wire {
             Self::Chat => vec![
                 stopped("length", Ending::Truncated),
                 stopped("content_filter", Ending::Refusal),
-                (self.reply("stop", json!({"role": "assistant", "refusal": "No."})), Ending::Refusal),
+                (
+                    self.reply("stop", json!({"role": "assistant", "refusal": "No."})),
+                    Ending::Refusal,
+                ),
             ],
             Self::Responses => vec![
                 stopped("max_output_tokens", Ending::Truncated),
@@ -142,8 +162,14 @@ impl Wire {
             ],
             Self::Gemini => vec![
                 stopped("MAX_TOKENS", Ending::Truncated),
-                (json!({"candidates": [{"finishReason": "SAFETY"}]}), Ending::Refusal),
-                (json!({"promptFeedback": {"blockReason": "OTHER"}}), Ending::Refusal),
+                (
+                    json!({"candidates": [{"finishReason": "SAFETY"}]}),
+                    Ending::Refusal,
+                ),
+                (
+                    json!({"promptFeedback": {"blockReason": "OTHER"}}),
+                    Ending::Refusal,
+                ),
             ],
         }
     }

@@ -26,14 +26,26 @@ pub struct Verdict {
 /// was shown. `document` is the request's JSON.
 pub fn own_verdicts(reply: &str, document: &str) -> Result<Vec<Verdict>, JudgeReplyError> {
     let material = material_like_replies(document);
-    let shown: Vec<_> = material.iter().map(String::as_str).chain([SYSTEM]).flat_map(replies_in).collect();
-    let (quoted, mut own): (Vec<_>, Vec<_>) = replies_in(reply).partition(|found| shown.contains(found));
+    let shown: Vec<_> = material
+        .iter()
+        .map(String::as_str)
+        .chain([SYSTEM])
+        .flat_map(replies_in)
+        .collect();
+    let (quoted, mut own): (Vec<_>, Vec<_>) =
+        replies_in(reply).partition(|found| shown.contains(found));
     own.dedup();
     if own.len() > 1 {
-        return Err(JudgeReplyError::Unreadable("it holds more than one set of verdicts".to_owned()));
+        return Err(JudgeReplyError::Unreadable(
+            "it holds more than one set of verdicts".to_owned(),
+        ));
     }
     let Some(Reply { verdicts }) = own.pop() else {
-        return Err(if quoted.is_empty() { unreadable(reply) } else { JudgeReplyError::OnlyQuoted });
+        return Err(if quoted.is_empty() {
+            unreadable(reply)
+        } else {
+            JudgeReplyError::OnlyQuoted
+        });
     };
     // Amid prose, these may be the material's verdicts with their words changed.
     let may_be_retold = !material.is_empty() && quoted.is_empty() && !is_only_json(reply);
@@ -44,11 +56,14 @@ pub fn own_verdicts(reply: &str, document: &str) -> Result<Vec<Verdict>, JudgeRe
 }
 
 fn replies_in(text: &str) -> impl Iterator<Item = Reply> {
-    json_text::spans(text).filter_map(|span| serde_json::from_str(text[span].trim_matches(['[', ']'])).ok())
+    json_text::spans(text)
+        .filter_map(|span| serde_json::from_str(text[span].trim_matches(['[', ']'])).ok())
 }
 
 fn unreadable(reply: &str) -> JudgeReplyError {
-    let json = json_text::spans(reply).max_by_key(|span| span.len()).map_or(reply, |span| &reply[span]);
+    let json = json_text::spans(reply)
+        .max_by_key(|span| span.len())
+        .map_or(reply, |span| &reply[span]);
     let error = serde_json::from_str::<Reply>(json).err();
     JudgeReplyError::Unreadable(error.map(|error| error.to_string()).unwrap_or_default())
 }
@@ -66,12 +81,21 @@ fn material_like_replies(document: &str) -> Vec<String> {
     let document: Value = serde_json::from_str(document).unwrap_or_default();
     let calls = document["tool_calls"].as_array().into_iter().flatten();
     let of_calls = calls.flat_map(|call| [&call["arguments"], &call["output"]]);
-    let parts = [&document["answer"], &document["prompt"]].into_iter().chain(of_calls);
-    let texts = parts.map(|part| part.as_str().map_or_else(|| part.to_string(), str::to_owned));
+    let parts = [&document["answer"], &document["prompt"]]
+        .into_iter()
+        .chain(of_calls);
+    let texts = parts.map(|part| {
+        part.as_str()
+            .map_or_else(|| part.to_string(), str::to_owned)
+    });
     texts.filter(|text| names_key(text)).collect()
 }
 
 /// As a key, in any kind of quotes, and not as a word of a sentence.
 fn names_key(text: &str) -> bool {
-    text.split(KEY).skip(1).any(|after| after.trim_start_matches(['"', '\'', '\\', '”', ' ']).starts_with([':', '=']))
+    text.split(KEY).skip(1).any(|after| {
+        after
+            .trim_start_matches(['"', '\'', '\\', '”', ' '])
+            .starts_with([':', '='])
+    })
 }

@@ -1,6 +1,8 @@
 //! A check's expected number and its tolerance, as people and spreadsheets write them.
 
-use super::numeral::{MINUS_SIGNS, Number, Numeral, after_currency, before_currency, normalized, split_exponent};
+use super::numeral::{
+    MINUS_SIGNS, Number, Numeral, after_currency, before_currency, normalized, split_exponent,
+};
 
 /// From this exponent on, a spreadsheet shows and saves a number as `1.23457E+11`.
 const SPREADSHEET_ROUNDS_FROM: i32 = 11;
@@ -22,11 +24,19 @@ pub enum NumberError {
 impl NumberError {
     pub fn help(&self) -> &'static str {
         match self {
-            Self::NotNumber => "write one number, such as 42, -0.5 or $1,250.00; check a date or an id with `contains`",
+            Self::NotNumber => {
+                "write one number, such as 42, -0.5 or $1,250.00; check a date or an id with `contains`"
+            }
             Self::InBrackets => "write a negative number with a minus, such as -42",
-            Self::Rounded => "save the column with all its digits; if it is exact, write it like 1.5e11",
-            Self::Ambiguous { .. } => "write thousands without a separator, or a fraction with a fourth decimal",
-            Self::NotTolerance => "write a distance such as 0.01, or a share of the value such as 1%",
+            Self::Rounded => {
+                "save the column with all its digits; if it is exact, write it like 1.5e11"
+            }
+            Self::Ambiguous { .. } => {
+                "write thousands without a separator, or a fraction with a fourth decimal"
+            }
+            Self::NotTolerance => {
+                "write a distance such as 0.01, or a share of the value such as 1%"
+            }
         }
     }
 }
@@ -46,19 +56,38 @@ impl Expected {
             return Err(NumberError::InBrackets);
         }
         let sign_first = written.strip_prefix(MINUS_SIGNS);
-        let amount = sign_first.or(written.strip_prefix('+')).unwrap_or(written).trim_start();
-        let bare = after_currency(amount).or_else(|| before_currency(amount)).map(str::trim);
+        let amount = sign_first
+            .or(written.strip_prefix('+'))
+            .unwrap_or(written)
+            .trim_start();
+        let bare = after_currency(amount)
+            .or_else(|| before_currency(amount))
+            .map(str::trim);
         let amount = bare.unwrap_or_else(|| amount.strip_suffix('%').unwrap_or(amount).trim_end());
-        let sign_second = amount.strip_prefix(MINUS_SIGNS).filter(|_| sign_first.is_none());
+        let sign_second = amount
+            .strip_prefix(MINUS_SIGNS)
+            .filter(|_| sign_first.is_none());
         let (digits, exponent) = split_exponent(sign_second.unwrap_or(amount).trim_start());
         let numeral = Numeral::read(digits);
-        let number = numeral.usual().and_then(|digits| Number::new(digits, exponent)).ok_or(NumberError::NotNumber)?;
-        let decimals = digits.split_once(['.', ',']).map_or(0, |(_, decimals)| decimals.len());
-        if amount.contains("E+") && exponent >= SPREADSHEET_ROUNDS_FROM && decimals < exponent as usize {
+        let number = numeral
+            .usual()
+            .and_then(|digits| Number::new(digits, exponent))
+            .ok_or(NumberError::NotNumber)?;
+        let decimals = digits
+            .split_once(['.', ','])
+            .map_or(0, |(_, decimals)| decimals.len());
+        if amount.contains("E+")
+            && exponent >= SPREADSHEET_ROUNDS_FROM
+            && decimals < exponent as usize
+        {
             return Err(NumberError::Rounded);
         }
         let number = number.negated_if(sign_first.or(sign_second).is_some());
-        Ok(Self { number, numeral, has_currency: bare.is_some() })
+        Ok(Self {
+            number,
+            numeral,
+            has_currency: bare.is_some(),
+        })
     }
 }
 
@@ -69,9 +98,16 @@ pub enum Tolerance {
 
 impl Tolerance {
     pub fn parse(written: &str) -> Result<Self, NumberError> {
-        let size = Expected::parse(written).ok().map(|size| size.number.value).filter(|size| *size >= 0.0);
+        let size = Expected::parse(written)
+            .ok()
+            .map(|size| size.number.value)
+            .filter(|size| *size >= 0.0);
         let size = size.ok_or(NumberError::NotTolerance)?;
-        Ok(if written.trim_end().ends_with('%') { Self::Percent(size) } else { Self::Distance(size) })
+        Ok(if written.trim_end().ends_with('%') {
+            Self::Percent(size)
+        } else {
+            Self::Distance(size)
+        })
     }
 
     pub(super) fn around(&self, expected: Number) -> f64 {
@@ -95,13 +131,23 @@ pub struct DecimalMarks<Place> {
 
 impl<Place: Copy> DecimalMarks<Place> {
     pub fn observe(&mut self, value: &Expected, place: Place) {
-        match (&value.numeral.with_decimal_point, &value.numeral.with_decimal_comma) {
+        match (
+            &value.numeral.with_decimal_point,
+            &value.numeral.with_decimal_comma,
+        ) {
             (Some(with_point), Some(with_comma)) if with_point != with_comma => {
                 let is_fraction = with_point.contains('.');
                 let doubt = || {
                     let whole = with_point.replace('.', "");
-                    let fraction = if is_fraction { with_point } else { with_comma }.trim_end_matches('0');
-                    (place, NumberError::Ambiguous { whole, fraction: fraction.trim_end_matches('.').to_owned() })
+                    let fraction =
+                        if is_fraction { with_point } else { with_comma }.trim_end_matches('0');
+                    (
+                        place,
+                        NumberError::Ambiguous {
+                            whole,
+                            fraction: fraction.trim_end_matches('.').to_owned(),
+                        },
+                    )
                 };
                 self.two_way.get_or_insert_with(doubt);
                 if is_fraction && (with_point.ends_with('0') || value.has_currency) {

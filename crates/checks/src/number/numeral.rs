@@ -7,8 +7,9 @@ pub const MINUS_SIGNS: [char; 3] = ['-', '−', '–'];
 const ZEROS: [char; 6] = ['０', '٠', '۰', '०', '০', '๐'];
 const CURRENCY_SIGNS: &str = "$€£¥￥¢₹₽₩₪₺₴₫₱฿₦₿";
 const CURRENCY_CODES: [&str; 30] = [
-    "USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "NZD", "CNY", "RMB", "HKD", "SGD", "INR", "KRW", "SEK", "NOK",
-    "DKK", "PLN", "CZK", "HUF", "RON", "TRY", "RUB", "UAH", "BRL", "MXN", "ZAR", "AED", "ILS", "THB",
+    "USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "NZD", "CNY", "RMB", "HKD", "SGD", "INR",
+    "KRW", "SEK", "NOK", "DKK", "PLN", "CZK", "HUF", "RON", "TRY", "RUB", "UAH", "BRL", "MXN",
+    "ZAR", "AED", "ILS", "THB",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -21,14 +22,27 @@ pub struct Number {
 impl Number {
     /// `digits` may have a decimal point. They are multiplied by ten to the power of `exponent`.
     pub fn new(digits: &str, exponent: i32) -> Option<Self> {
-        let value = format!("{digits}e{exponent}").parse().ok().filter(|value: &f64| value.is_finite())?;
+        let value = format!("{digits}e{exponent}")
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.is_finite())?;
         let (integer, fraction) = digits.split_once('.').unwrap_or((digits, ""));
         let is_whole = exponent == 0 && fraction.bytes().all(|digit| digit == b'0');
-        Some(Self { value, whole: integer.parse().ok().filter(|_| is_whole) })
+        Some(Self {
+            value,
+            whole: integer.parse().ok().filter(|_| is_whole),
+        })
     }
 
     pub fn negated_if(self, is_negative: bool) -> Self {
-        if is_negative { Self { value: -self.value, whole: self.whole.map(|whole| -whole) } } else { self }
+        if is_negative {
+            Self {
+                value: -self.value,
+                whole: self.whole.map(|whole| -whole),
+            }
+        } else {
+            self
+        }
     }
 
     pub fn is_within(self, margin: f64, of: Self) -> bool {
@@ -51,12 +65,17 @@ pub struct Numeral {
 
 impl Numeral {
     pub fn read(written: &str) -> Self {
-        Self { with_decimal_point: plain_digits(written, '.'), with_decimal_comma: plain_digits(written, ',') }
+        Self {
+            with_decimal_point: plain_digits(written, '.'),
+            with_decimal_comma: plain_digits(written, ','),
+        }
     }
 
     /// Where both readings are possible, as for `1,250`, the decimal mark is the point.
     pub fn usual(&self) -> Option<&str> {
-        self.with_decimal_point.as_deref().or(self.with_decimal_comma.as_deref())
+        self.with_decimal_point
+            .as_deref()
+            .or(self.with_decimal_comma.as_deref())
     }
 }
 
@@ -79,8 +98,11 @@ fn ungrouped(integer: &str) -> Option<String> {
         return is_digits(integer).then(|| integer.to_owned());
     };
     let groups: Vec<_> = integer.split(separator).collect();
-    let [first, middle @ .., last] = &groups[..] else { return None };
-    let are_of = |width: usize| first.len() <= width && middle.iter().all(|group| group.len() == width);
+    let [first, middle @ .., last] = &groups[..] else {
+        return None;
+    };
+    let are_of =
+        |width: usize| first.len() <= width && middle.iter().all(|group| group.len() == width);
     let is_grouped = ['.', ',', '\'', ' ', THIN_SPACE].contains(&separator)
         && groups.iter().all(|group| is_digits(group))
         && !first.starts_with('0')
@@ -91,14 +113,22 @@ fn ungrouped(integer: &str) -> Option<String> {
 
 /// Splits `1.5e-3` into `1.5` and -3.
 pub fn split_exponent(written: &str) -> (&str, i32) {
-    let split = written.split_once(['e', 'E']).and_then(|(digits, exponent)| Some((digits, exponent.parse().ok()?)));
+    let split = written
+        .split_once(['e', 'E'])
+        .and_then(|(digits, exponent)| Some((digits, exponent.parse().ok()?)));
     split.unwrap_or((written, 0))
 }
 
 /// Leaves one form of each digit, hyphen and separator, also of those that LaTeX has.
 pub fn normalized(text: &str) -> String {
-    let text = text.replace("{,}", ",").replace(r"\,", "\u{202F}").replace(r"\$", "$");
-    let text = text.replace(r"\!", "").replace(r"\.", ".").replace(r"\times", "×");
+    let text = text
+        .replace("{,}", ",")
+        .replace(r"\,", "\u{202F}")
+        .replace(r"\$", "$");
+    let text = text
+        .replace(r"\!", "")
+        .replace(r"\.", ".")
+        .replace(r"\times", "×");
     let one_form = |c| match c {
         _ if char::is_ascii(&c) => c,
         '٫' => '.',
@@ -107,7 +137,10 @@ pub fn normalized(text: &str) -> String {
         '‐' | '‑' | '－' => '-',
         '．' => '.',
         '’' => '\'',
-        _ => ZEROS.iter().find_map(|&zero| char::from_digit(u32::from(c).checked_sub(zero.into())?, 10)).unwrap_or(c),
+        _ => ZEROS
+            .iter()
+            .find_map(|&zero| char::from_digit(u32::from(c).checked_sub(zero.into())?, 10))
+            .unwrap_or(c),
     };
     text.chars().map(one_form).collect()
 }
@@ -119,13 +152,24 @@ pub fn is_currency_sign(c: char) -> bool {
 /// What follows the currency that `text` begins with, such as `$`, `US$` or `EUR`.
 pub fn after_currency(text: &str) -> Option<&str> {
     let after_country = text.trim_start_matches(|c: char| c.is_ascii_uppercase());
-    let after_sign = after_country.strip_prefix(is_currency_sign).filter(|_| text.len() - after_country.len() <= 3);
-    after_sign.or_else(|| CURRENCY_CODES.iter().find_map(|code| text.strip_prefix(code)))
+    let after_sign = after_country
+        .strip_prefix(is_currency_sign)
+        .filter(|_| text.len() - after_country.len() <= 3);
+    after_sign.or_else(|| {
+        CURRENCY_CODES
+            .iter()
+            .find_map(|code| text.strip_prefix(code))
+    })
 }
 
 /// What comes before the currency that `text` ends with.
 pub fn before_currency(text: &str) -> Option<&str> {
     let before_sign = text.strip_suffix(is_currency_sign);
-    let before_country = before_sign.map(|text| text.trim_end_matches(|c: char| c.is_ascii_uppercase()));
-    before_country.or_else(|| CURRENCY_CODES.iter().find_map(|code| text.strip_suffix(code)))
+    let before_country =
+        before_sign.map(|text| text.trim_end_matches(|c: char| c.is_ascii_uppercase()));
+    before_country.or_else(|| {
+        CURRENCY_CODES
+            .iter()
+            .find_map(|code| text.strip_suffix(code))
+    })
 }

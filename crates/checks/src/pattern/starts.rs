@@ -19,19 +19,30 @@ impl Starts {
     pub fn of(expr: &Expr) -> Self {
         // What a group has captured depends on where the search began.
         let has_backreference = expr.has_descendant(|part| matches!(part, Expr::Backref { .. }));
-        if has_backreference && !is_anchored(expr) { Self::Anywhere } else { of_whole(expr) }
+        if has_backreference && !is_anchored(expr) {
+            Self::Anywhere
+        } else {
+            of_whole(expr)
+        }
     }
 
     pub fn places(self, text: &str) -> impl Iterator<Item = usize> {
         let searched = if self == Self::TextStart { "" } else { text };
-        let before_start = move |c: char| self == Self::Anywhere || matches!(c, '\n' | '\r' | '\u{2028}' | '\u{2029}');
-        let later = searched.char_indices().filter(move |(_, c)| before_start(*c));
-        [0].into_iter().chain(later.map(|(index, c)| index + c.len_utf8()))
+        let before_start = move |c: char| {
+            self == Self::Anywhere || matches!(c, '\n' | '\r' | '\u{2028}' | '\u{2029}')
+        };
+        let later = searched
+            .char_indices()
+            .filter(move |(_, c)| before_start(*c));
+        [0].into_iter()
+            .chain(later.map(|(index, c)| index + c.len_utf8()))
     }
 }
 
 pub fn is_anchored(expr: &Expr) -> bool {
-    terms(expr).next().is_some_and(|first| matches!(first, Expr::Assertion(Assertion::StartText)))
+    terms(expr)
+        .next()
+        .is_some_and(|first| matches!(first, Expr::Assertion(Assertion::StartText)))
 }
 
 fn terms(expr: &Expr) -> impl Iterator<Item = &Expr> {
@@ -45,14 +56,24 @@ fn terms(expr: &Expr) -> impl Iterator<Item = &Expr> {
 /// For an expression that nothing follows: the pattern, one of its alternatives, or the inside of a lookahead.
 fn of_whole(expr: &Expr) -> Starts {
     if let Expr::Alt(alternatives) = expr {
-        return alternatives.iter().map(of_whole).max().unwrap_or(Starts::Anywhere);
+        return alternatives
+            .iter()
+            .map(of_whole)
+            .max()
+            .unwrap_or(Starts::Anywhere);
     }
     let mut starts = Starts::TextStart;
     for term in terms(expr) {
         match term {
             Expr::Assertion(Assertion::StartText) => return Starts::TextStart,
-            Expr::LookAround(inside, LookAround::LookAhead) => starts = starts.max(of_whole(inside)),
-            Expr::Repeat { child, hi: usize::MAX, .. } => return starts.max(of_repeated(child)),
+            Expr::LookAround(inside, LookAround::LookAhead) => {
+                starts = starts.max(of_whole(inside))
+            }
+            Expr::Repeat {
+                child,
+                hi: usize::MAX,
+                ..
+            } => return starts.max(of_repeated(child)),
             _ => return Starts::Anywhere,
         }
     }
@@ -73,7 +94,11 @@ fn of_repeated(character: &Expr) -> Starts {
 
 /// These JavaScript classes as the engine's parser spells them.
 fn classes(sources: &[&str]) -> Vec<String> {
-    let spelt = |source: &&str| match Expr::parse_tree(&translate(source, Dialect::Backtracking).ok()?.text).ok()?.expr
+    let spelt = |source: &&str| match Expr::parse_tree(
+        &translate(source, Dialect::Backtracking).ok()?.text,
+    )
+    .ok()?
+    .expr
     {
         Expr::Delegate { inner, .. } => Some(inner),
         _ => None,

@@ -10,7 +10,8 @@ const NOT_DIGIT: &str = r"\x00-/:-\x{10FFFF}";
 const WORD: &str = "0-9A-Z_a-z";
 /// Leaves out U+017F and U+212A, which would bring in `s` and `k` when case is ignored.
 const NOT_WORD: &str = r"\x00-/:-@\x5B-\x5E`\x7B-\x{17E}\x{180}-\x{2129}\x{212B}-\x{10FFFF}";
-const SPACE: &str = r"\t-\r \xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}\x{FEFF}";
+const SPACE: &str =
+    r"\t-\r \xA0\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}\x{FEFF}";
 const NOT_SPACE: &str = concat!(
     r"\x00-\x08\x0E-\x1F!-\x9F\xA1-\x{167F}\x{1681}-\x{1FFF}\x{200B}-\x{2027}\x{202A}-\x{202E}",
     r"\x{2030}-\x{205E}\x{2060}-\x{2FFF}\x{3001}-\x{FEFE}\x{FF00}-\x{10FFFF}"
@@ -39,14 +40,24 @@ pub struct Translation {
 pub fn translate(source: &str, dialect: Dialect) -> Result<Translation, PatternError> {
     let translated = |keeps_typography| {
         let out = Translation::default();
-        let mut translator = Translator { rest: source, dialect, keeps_typography, dot_matches_all: false, out };
+        let mut translator = Translator {
+            rest: source,
+            dialect,
+            keeps_typography,
+            dot_matches_all: false,
+            out,
+        };
         while let Some(c) = translator.next() {
             translator.term(c)?;
         }
         Ok(translator.out)
     };
     let lenient = translated(false)?;
-    if lenient.has_typographic_mark && !lenient.has_word { translated(true) } else { Ok(lenient) }
+    if lenient.has_typographic_mark && !lenient.has_word {
+        translated(true)
+    } else {
+        Ok(lenient)
+    }
 }
 
 struct Translator<'a> {
@@ -75,11 +86,17 @@ impl<'a> Translator<'a> {
     }
 
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(prefix)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn until(&mut self, end: char) -> Result<&'a str, PatternError> {
-        let (inside, rest) = self.rest.split_once(end).ok_or_else(|| invalid(format!("a closing {end} is missing")))?;
+        let (inside, rest) = self
+            .rest
+            .split_once(end)
+            .ok_or_else(|| invalid(format!("a closing {end} is missing")))?;
         self.rest = rest;
         Ok(inside)
     }
@@ -101,9 +118,14 @@ impl<'a> Translator<'a> {
 
     /// The other forms of `c`, as members of a class.
     fn other_forms(&self, c: char) -> String {
-        let forms = forms_of(c).filter(|_| !self.keeps_typography).unwrap_or_default();
+        let forms = forms_of(c)
+            .filter(|_| !self.keeps_typography)
+            .unwrap_or_default();
         let mut members = String::new();
-        forms.chars().filter(|form| *form != c).for_each(|form| _ = write!(members, r"\x{{{:X}}}", u32::from(form)));
+        forms
+            .chars()
+            .filter(|form| *form != c)
+            .for_each(|form| _ = write!(members, r"\x{{{:X}}}", u32::from(form)));
         members
     }
 
@@ -123,8 +145,11 @@ impl<'a> Translator<'a> {
 
     /// Takes the rest of `\.\.\.` or `\.{3}`, unless a repeat follows that is meant for the last dot alone.
     fn eat_three_dots(&mut self) -> bool {
-        let after = [r".\.\.", ".{3}"].into_iter().find_map(|dots| self.rest.strip_prefix(dots));
-        let after = after.filter(|after| !self.keeps_typography && !after.starts_with(['?', '*', '+', '{']));
+        let after = [r".\.\.", ".{3}"]
+            .into_iter()
+            .find_map(|dots| self.rest.strip_prefix(dots));
+        let after = after
+            .filter(|after| !self.keeps_typography && !after.starts_with(['?', '*', '+', '{']));
         after.map(|after| self.rest = after).is_some()
     }
 
@@ -147,12 +172,18 @@ impl<'a> Translator<'a> {
     /// In JavaScript a brace that opens no count is plain text.
     fn at_repeat_count(&self) -> bool {
         self.rest.starts_with(|c: char| c.is_ascii_digit())
-            && self.rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',').starts_with('}')
+            && self
+                .rest
+                .trim_start_matches(|c: char| c.is_ascii_digit() || c == ',')
+                .starts_with('}')
     }
 
     fn group(&mut self) -> Result<(), PatternError> {
         self.emit("(");
-        if let Some(opening) = ["?=", "?!", "?<=", "?<!"].into_iter().find(|opening| self.eat(opening)) {
+        if let Some(opening) = ["?=", "?!", "?<=", "?<!"]
+            .into_iter()
+            .find(|opening| self.eat(opening))
+        {
             self.out.needs_backtracking = true;
             self.out.has_negative_lookahead |= opening == "?!";
             self.emit(opening);
@@ -161,7 +192,9 @@ impl<'a> Translator<'a> {
             self.emit(&format!("?<{name}>"));
         } else if self.eat("?") {
             let after = self.rest.trim_start_matches(['i', 'm', 's', '-']);
-            let after = after.strip_prefix([':', ')']).ok_or_else(|| invalid("the only flags are i, m and s"))?;
+            let after = after
+                .strip_prefix([':', ')'])
+                .ok_or_else(|| invalid("the only flags are i, m and s"))?;
             let flags = &self.rest[..self.rest.len() - after.len()];
             self.dot_matches_all |= flags.contains('s');
             self.emit(&format!("?{flags}"));
@@ -172,7 +205,11 @@ impl<'a> Translator<'a> {
 
     fn escape_term(&mut self) -> Result<(), PatternError> {
         if let Some(boundary) = ["b", "B"].into_iter().find(|letter| self.eat(letter)) {
-            let (after_word, after_other) = if boundary == "b" { ('!', '=') } else { ('=', '!') };
+            let (after_word, after_other) = if boundary == "b" {
+                ('!', '=')
+            } else {
+                ('=', '!')
+            };
             self.emit(&match self.dialect {
                 Dialect::Linear => format!(r"\{boundary}"),
                 Dialect::Backtracking => {
@@ -201,7 +238,9 @@ impl<'a> Translator<'a> {
     }
 
     fn escape(&mut self) -> Result<Atom, PatternError> {
-        let c = self.next().ok_or_else(|| invalid("it ends with a backslash"))?;
+        let c = self
+            .next()
+            .ok_or_else(|| invalid("it ends with a backslash"))?;
         self.out.has_word |= matches!(c, 'd' | 'w');
         Ok(match c {
             'd' => Atom::Set(DIGIT.into()),
@@ -224,9 +263,14 @@ impl<'a> Translator<'a> {
             'c' if self.rest.starts_with(|c: char| c.is_ascii_alphabetic()) => {
                 Atom::Char(char::from(self.next().unwrap_or_default() as u8 % 32))
             }
-            'x' | 'u' => Atom::Char(self.code_point(c).ok_or_else(|| invalid(format!(r"\{c} names no character")))?),
+            'x' | 'u' => Atom::Char(
+                self.code_point(c)
+                    .ok_or_else(|| invalid(format!(r"\{c} names no character")))?,
+            ),
             // JavaScript reads `\A` as `A`, which is never what its author meant.
-            _ if c.is_ascii_alphanumeric() => return Err(invalid(format!(r"\{c} has no meaning in JavaScript"))),
+            _ if c.is_ascii_alphanumeric() => {
+                return Err(invalid(format!(r"\{c} has no meaning in JavaScript")));
+            }
             _ => Atom::Char(c),
         })
     }
@@ -239,8 +283,14 @@ impl<'a> Translator<'a> {
             return char::from_u32(u32::from_str_radix(self.until('}').ok()?, 16).ok()?);
         }
         let unit = self.hex(4)?;
-        let low = if (0xD800..0xDC00).contains(&unit) && self.eat(r"\u") { self.hex(4) } else { None };
-        char::decode_utf16([unit].into_iter().chain(low)).next()?.ok()
+        let low = if (0xD800..0xDC00).contains(&unit) && self.eat(r"\u") {
+            self.hex(4)
+        } else {
+            None
+        };
+        char::decode_utf16([unit].into_iter().chain(low))
+            .next()?
+            .ok()
     }
 
     fn hex(&mut self, digits: usize) -> Option<u16> {
@@ -262,7 +312,13 @@ impl<'a> Translator<'a> {
             self.emit_in_class(&first);
             if !self.rest.starts_with("-]") && self.eat("-") {
                 let last = self.class_atom()?;
-                self.emit(if matches!((first, &last), (Atom::Char(_), Atom::Char(_))) { "-" } else { r"\x2D" });
+                self.emit(
+                    if matches!((first, &last), (Atom::Char(_), Atom::Char(_))) {
+                        "-"
+                    } else {
+                        r"\x2D"
+                    },
+                );
                 self.emit_in_class(&last);
             } else if let (Atom::Char(c), false) = (first, is_exact) {
                 self.emit(&self.other_forms(c));
@@ -273,7 +329,10 @@ impl<'a> Translator<'a> {
     }
 
     fn class_atom(&mut self) -> Result<Atom, PatternError> {
-        match self.next().ok_or_else(|| invalid("a closing ] is missing"))? {
+        match self
+            .next()
+            .ok_or_else(|| invalid("a closing ] is missing"))?
+        {
             '\\' => self.escape(),
             c => Ok(Atom::Char(c)),
         }

@@ -48,20 +48,34 @@ impl<'a> Agents<'a> {
         let mut resolved = HashMap::new();
         for entry in entries {
             // A bare `ref` waits until it is selected, so that a broken library entry blocks only the runs that use it.
-            let agent = (!entry.is_bare_reference()).then(|| define(&section.follow(entry, report)?, report));
+            let agent = (!entry.is_bare_reference())
+                .then(|| define(&section.follow(entry, report)?, report));
             let Some(id) = entry.id() else { continue };
             if let Some(first) = places.insert(id, entry.node.at) {
                 report_repeated_id("agent", id, entry.node.at, first, report);
                 continue;
             }
-            declared.push(Placed(id.to_owned(), entry.reference().map_or(entry.node.at, |(_, at)| at)));
+            declared.push(Placed(
+                id.to_owned(),
+                entry.reference().map_or(entry.node.at, |(_, at)| at),
+            ));
             resolved.extend(agent.map(|agent| (id.to_owned(), agent)));
         }
-        Self { section, declared, resolved }
+        Self {
+            section,
+            declared,
+            resolved,
+        }
     }
 
     /// By id in the eval file, by id in the library, or as `provider:model`. `source` names the option that asked.
-    pub fn named(&mut self, name: &str, at: At, source: &str, report: &mut Report) -> Option<Agent> {
+    pub fn named(
+        &mut self,
+        name: &str,
+        at: At,
+        source: &str,
+        report: &mut Report,
+    ) -> Option<Agent> {
         if let Some(known) = self.resolved.get(name) {
             return known.clone();
         }
@@ -70,15 +84,25 @@ impl<'a> Agents<'a> {
         } else if let Some((provider, model)) = name.split_once(':') {
             shorthand(provider, model, at, report)
         } else {
-            let others = self.declared.iter().map(|id| &id.0).filter(|id| *id != name);
-            self.section.report_unknown(name, at, source, others, report);
+            let others = self
+                .declared
+                .iter()
+                .map(|id| &id.0)
+                .filter(|id| *id != name);
+            self.section
+                .report_unknown(name, at, source, others, report);
             return None;
         };
         self.resolved.insert(name.to_owned(), agent.clone());
         agent
     }
 
-    pub fn select(&mut self, options: &Options, defaults: Vec<Placed<String>>, report: &mut Report) -> Selection {
+    pub fn select(
+        &mut self,
+        options: &Options,
+        defaults: Vec<Placed<String>>,
+        report: &mut Report,
+    ) -> Selection {
         let from_option = |name: String| Placed(name, At::NOWHERE);
         let mut names: Vec<_> = options.agents.iter().cloned().map(from_option).collect();
         if options.agents_all {
@@ -94,8 +118,15 @@ impl<'a> Agents<'a> {
         };
         let mut agents: Vec<Agent> = Vec::new();
         for Placed(name, at) in names {
-            let agent = self.named(&name, at, if at == At::NOWHERE { "--agents" } else { "" }, report);
-            if let Some(agent) = agent.filter(|agent| agents.iter().all(|known| known.id != agent.id)) {
+            let agent = self.named(
+                &name,
+                at,
+                if at == At::NOWHERE { "--agents" } else { "" },
+                report,
+            );
+            if let Some(agent) =
+                agent.filter(|agent| agents.iter().all(|known| known.id != agent.id))
+            {
                 agents.push(agent);
             }
         }
@@ -104,8 +135,17 @@ impl<'a> Agents<'a> {
 }
 
 pub fn shorthand(provider: &str, model: &str, at: At, report: &mut Report) -> Option<Agent> {
-    let Some(provider) = Provider::ALL.into_iter().find(|known| known.name() == provider.replace('-', "_")) else {
-        report.unknown(at, "provider", provider, Provider::ALL.map(Provider::name), "");
+    let Some(provider) = Provider::ALL
+        .into_iter()
+        .find(|known| known.name() == provider.replace('-', "_"))
+    else {
+        report.unknown(
+            at,
+            "provider",
+            provider,
+            Provider::ALL.map(Provider::name),
+            "",
+        );
         return None;
     };
     let agent = Agent::new(provider, verified_model(model, at, report));
@@ -115,7 +155,11 @@ pub fn shorthand(provider: &str, model: &str, at: At, report: &mut Report) -> Op
 
 fn verified_model<'m>(model: &'m str, at: At, report: &mut Report) -> &'m str {
     if model.trim().is_empty() {
-        report.error(at, "the model's name is empty", "write the provider's name for the model");
+        report.error(
+            at,
+            "the model's name is empty",
+            "write the provider's name for the model",
+        );
     }
     unfilled::setting("model", model, at, report);
     model.trim()
@@ -125,9 +169,14 @@ fn verified_model<'m>(model: &'m str, at: At, report: &mut Report) -> &'m str {
 fn credential_in(params: &Map<String, Value>) -> Option<&str> {
     params.iter().find_map(|(name, value)| match value {
         Value::String(text) if !text.contains(['<', '[']) => {
-            Secret::new(name, text, Evidence::of_name(name)).filter(Secret::is_unique).map(|_| name.as_str())
+            Secret::new(name, text, Evidence::of_name(name))
+                .filter(Secret::is_unique)
+                .map(|_| name.as_str())
         }
-        Value::Array(items) => items.iter().filter_map(Value::as_object).find_map(credential_in),
+        Value::Array(items) => items
+            .iter()
+            .filter_map(Value::as_object)
+            .find_map(credential_in),
         _ => value.as_object().and_then(credential_in),
     })
 }
@@ -143,11 +192,24 @@ fn define(entry: &Entry<AgentEntry>, report: &mut Report) -> Option<Agent> {
         unfilled::refuse_file_reference("`system`", &system, fields.system.at, report);
         unfilled::setting("system", &system, fields.system.at, report)
     });
-    let base_url = fields.base_url.value.map(|url| unfilled::setting("base_url", &url, fields.base_url.at, report));
-    let params: Map<_, _> = fields.params.value.into_iter().flat_map(|params| params.0).collect();
+    let base_url = fields
+        .base_url
+        .value
+        .map(|url| unfilled::setting("base_url", &url, fields.base_url.at, report));
+    let params: Map<_, _> = fields
+        .params
+        .value
+        .into_iter()
+        .flat_map(|params| params.0)
+        .collect();
     if let Some(name) = credential_in(&params) {
-        let message = format!("`{name}` in `params` holds a credential, which would be stored with the run");
-        report.error(fields.params.at, message, "remove it, and name the key's variable in `api_key_env`");
+        let message =
+            format!("`{name}` in `params` holds a credential, which would be stored with the run");
+        report.error(
+            fields.params.at,
+            message,
+            "remove it, and name the key's variable in `api_key_env`",
+        );
     }
     Some(Agent {
         id: id?.to_owned(),
@@ -156,8 +218,16 @@ fn define(entry: &Entry<AgentEntry>, report: &mut Report) -> Option<Agent> {
         system,
         temperature: fields.temperature.value.map(|number| number.0),
         max_tokens: fields.max_tokens.value.map(|count| count.0),
-        max_turns: fields.max_turns.value.map_or(Agent::DEFAULT_MAX_TURNS, |count| count.0),
-        timeout_ms: fields.timeout.value.map_or(Agent::DEFAULT_TIMEOUT_MS, |timeout| timeout.0.as_millis() as u64),
+        max_turns: fields
+            .max_turns
+            .value
+            .map_or(Agent::DEFAULT_MAX_TURNS, |count| count.0),
+        timeout_ms: fields
+            .timeout
+            .value
+            .map_or(Agent::DEFAULT_TIMEOUT_MS, |timeout| {
+                timeout.0.as_millis() as u64
+            }),
         base_url,
         api_key_env: fields.api_key_env.value.map(|name| name.0),
         price: fields.price.value.and_then(PriceEntry::price),

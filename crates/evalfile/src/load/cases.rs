@@ -41,10 +41,25 @@ pub struct RowValues {
 
 impl<'a> Cases<'a> {
     pub fn new(sink: &'a mut dyn Sink, agents: usize, repeats: u32) -> Self {
-        Self { sink, repeats: repeats.into(), agents, jobs: 0, count: 0, shared: 0, pinned: vec![0; agents], digest: 0 }
+        Self {
+            sink,
+            repeats: repeats.into(),
+            agents,
+            jobs: 0,
+            count: 0,
+            shared: 0,
+            pinned: vec![0; agents],
+            digest: 0,
+        }
     }
 
-    pub fn add(&mut self, origin: Origin, id: String, row: Option<RowValues>, report: &mut Report) -> Result<(), Stop> {
+    pub fn add(
+        &mut self,
+        origin: Origin,
+        id: String,
+        row: Option<RowValues>,
+        report: &mut Report,
+    ) -> Result<(), Stop> {
         let (tally, agents) = match origin.pinned_agent {
             Some(agent) => (&mut self.pinned[agent], 1),
             None => (&mut self.shared, self.agents as u64),
@@ -52,14 +67,26 @@ impl<'a> Cases<'a> {
         *tally += 1;
         self.jobs += agents * self.repeats;
         if self.jobs > MAX_JOBS {
-            let message =
-                format!("this scenario takes the run over the limit of {MAX_JOBS} jobs (cases × agents × repeats)");
-            report.error(origin.at, message, "use fewer repeats or agents, or split the run with -s");
+            let message = format!(
+                "this scenario takes the run over the limit of {MAX_JOBS} jobs (cases × agents × repeats)"
+            );
+            report.error(
+                origin.at,
+                message,
+                "use fewer repeats or agents, or split the run with -s",
+            );
             return Err(Stop);
         }
         let values_hash = row.as_ref().map_or(0, |row| row.hash);
-        self.digest = self.digest.wrapping_add(xxh3_128_with_seed(id.as_bytes(), values_hash));
-        let mut case = Case { ordinal: self.count, scenario: origin.scenario, id, ..Case::default() };
+        self.digest = self
+            .digest
+            .wrapping_add(xxh3_128_with_seed(id.as_bytes(), values_hash));
+        let mut case = Case {
+            ordinal: self.count,
+            scenario: origin.scenario,
+            id,
+            ..Case::default()
+        };
         if let Some(row) = row {
             case.values = Some(row.values);
             case.typed = row.typed;
@@ -75,6 +102,9 @@ impl<'a> Cases<'a> {
     }
 
     pub fn jobs_by_agent(&self) -> Vec<u64> {
-        self.pinned.iter().map(|pinned| (pinned + self.shared) * self.repeats).collect()
+        self.pinned
+            .iter()
+            .map(|pinned| (pinned + self.shared) * self.repeats)
+            .collect()
     }
 }

@@ -63,19 +63,24 @@ impl<'a, 's> Rows<'a, 's> {
         cases: &'a mut Cases<'s>,
         report: &'a mut Report,
     ) -> Self {
-        let used =
-            templates.iter().flat_map(|template| placeholders(&template.text).map(|(_, name)| (name, template.at)));
+        let used = templates
+            .iter()
+            .flat_map(|template| placeholders(&template.text).map(|(_, name)| (name, template.at)));
         let mut variables: Vec<_> = used.collect();
         let uses = variables.len();
         variables.sort_unstable();
         variables.dedup_by_key(|(name, _)| *name);
-        let in_json = templates.iter().filter(|template| template.slot == Slot::Json);
+        let in_json = templates
+            .iter()
+            .filter(|template| template.slot == Slot::Json);
         Self {
             scenario,
             origin,
             verifier: Verifier::new(templates),
             variables,
-            in_json: in_json.filter_map(|template| only_placeholder(&template.text)).collect(),
+            in_json: in_json
+                .filter_map(|template| only_placeholder(&template.text))
+                .collect(),
             cases,
             report,
             lines: HashMap::new(),
@@ -87,28 +92,44 @@ impl<'a, 's> Rows<'a, 's> {
     }
 
     /// Gives the tools that the rows name.
-    pub fn read(mut self, Placed(dataset, at): &Placed<Dataset>, library: Library) -> Result<Vec<RowTool>, Stop> {
+    pub fn read(
+        mut self,
+        Placed(dataset, at): &Placed<Dataset>,
+        library: Library,
+    ) -> Result<Vec<RowTool>, Stop> {
         if self.variables.is_empty() {
             let help = "write {{name}}, with two braces, in the prompt or a check";
-            self.report.error(*at, "this scenario uses none of its dataset's columns", help);
+            self.report.error(
+                *at,
+                "this scenario uses none of its dataset's columns",
+                help,
+            );
             return Ok(Vec::new());
         }
         match dataset {
             Dataset::Rows(rows) => self.read_yaml(rows)?,
             Dataset::File(name) => self.read_file(name, *at, library)?,
-            Dataset::Saved(entry) => match entry.fetch(SavedKind::Dataset, library.files, self.report) {
-                Some(text) => self.read_yaml(&saved::rows(&text, *at))?,
-                None => return Ok(Vec::new()),
-            },
+            Dataset::Saved(entry) => {
+                match entry.fetch(SavedKind::Dataset, library.files, self.report) {
+                    Some(text) => self.read_yaml(&saved::rows(&text, *at))?,
+                    None => return Ok(Vec::new()),
+                }
+            }
         }
         if self.is_empty && self.report.is_clean() {
-            self.report.error(*at, "this dataset has no rows", "add a row, or remove the scenario");
+            self.report.error(
+                *at,
+                "this dataset has no rows",
+                "add a row, or remove the scenario",
+            );
         }
         Ok(self.verifier.finish(self.report))
     }
 
     fn read_file(&mut self, name: &str, at: At, library: Library) -> Result<(), Stop> {
-        let Some(path) = library.locate(name, at, Start::OwnFolder, self.report) else { return Ok(()) };
+        let Some(path) = library.locate(name, at, Start::OwnFolder, self.report) else {
+            return Ok(());
+        };
         let read = match extension_of(&path).as_str() {
             "csv" | "tsv" | "txt" => table::read,
             "jsonl" | "ndjson" => json::read_lines,
@@ -121,7 +142,11 @@ impl<'a, 's> Rows<'a, 's> {
             }
             _ => {
                 let help = "use .csv, .tsv, .txt, .jsonl, .json or .yaml; save a workbook as \"CSV UTF-8\"";
-                return self.fail(Fault::new(at, format!("`{name}` is not in a format for datasets"), help));
+                return self.fail(Fault::new(
+                    at,
+                    format!("`{name}` is not in a format for datasets"),
+                    help,
+                ));
             }
         };
         let file = self.report.add_file(&path);
@@ -133,19 +158,34 @@ impl<'a, 's> Rows<'a, 's> {
 
     fn read_yaml(&mut self, rows: &Node) -> Result<(), Stop> {
         if !matches!(rows.value, Value::List(_) | Value::Null) {
-            mismatch::<()>(rows, "a list of rows", "start each row with `- `", self.report);
+            mismatch::<()>(
+                rows,
+                "a list of rows",
+                "start each row with `- `",
+                self.report,
+            );
         }
         for row in rows.items().iter().filter(|row| !row.is_null()) {
-            let Some(pairs) = read_pairs(row, "a row", self.report) else { continue };
+            let Some(pairs) = read_pairs(row, "a row", self.report) else {
+                continue;
+            };
             let cells = pairs.iter().map(|pair| {
                 let cell = match &pair.node.value {
                     Value::Null => Cell::typed(""),
                     Value::Scalar { text, .. } => {
                         let is_typed = !self.in_json.is_empty()
-                            && Json::read(&pair.node, self.report).is_some_and(|value| !value.is_string());
-                        Cell { text: Cow::from(&**text), is_typed }
+                            && Json::read(&pair.node, self.report)
+                                .is_some_and(|value| !value.is_string());
+                        Cell {
+                            text: Cow::from(&**text),
+                            is_typed,
+                        }
                     }
-                    _ => Cell::typed(Json::read(&pair.node, self.report).unwrap_or_default().to_string()),
+                    _ => Cell::typed(
+                        Json::read(&pair.node, self.report)
+                            .unwrap_or_default()
+                            .to_string(),
+                    ),
                 };
                 (Cow::from(&*pair.key), cell)
             });
@@ -169,7 +209,11 @@ impl<'a, 's> Rows<'a, 's> {
             match Source::find(name, keys()) {
                 Ok(Some(source)) => sources.push(source),
                 Ok(None) => {
-                    let help = if self.report.is_full() { String::new() } else { suggest(name, keys(), "add it") };
+                    let help = if self.report.is_full() {
+                        String::new()
+                    } else {
+                        suggest(name, keys(), "add it")
+                    };
                     self.report.add(missing_value(name, at, help));
                 }
                 Err(Ambiguous) => self.report.add(Ambiguous::fault(name, at)),
@@ -186,14 +230,22 @@ impl<'a, 's> Rows<'a, 's> {
     }
 
     /// `sources` are in the order of `self.variables`. An empty `id` is none.
-    fn add<'c>(&mut self, at: At, id: &str, sources: &[Source], cell: impl Fn(usize) -> Cell<'c>) -> Result<(), Stop> {
+    fn add<'c>(
+        &mut self,
+        at: At,
+        id: &str,
+        sources: &[Source],
+        cell: impl Fn(usize) -> Cell<'c>,
+    ) -> Result<(), Stop> {
         self.is_empty = false;
         let mut values = Vec::with_capacity(sources.len());
         let mut typed = Vec::new();
         for (source, &(name, _)) in sources.iter().zip(&self.variables) {
             match source.take(cell(source.column)) {
                 Ok(value) => {
-                    typed.extend((value.is_typed && self.in_json.contains(&name)).then(|| name.to_owned()));
+                    typed.extend(
+                        (value.is_typed && self.in_json.contains(&name)).then(|| name.to_owned()),
+                    );
                     values.push(value.text.into_owned());
                 }
                 Err(help) => return self.fail(missing_value(name, at, help)),
@@ -211,17 +263,33 @@ impl<'a, 's> Rows<'a, 's> {
                 [self.scenario, "/", id].concat()
             }
         };
-        let named = self.variables.iter().map(|(name, _)| (*name).to_owned()).zip(values);
+        let named = self
+            .variables
+            .iter()
+            .map(|(name, _)| (*name).to_owned())
+            .zip(values);
         let mut values = BTreeMap::new();
         values.extend(named);
-        self.cases.add(self.origin, id, Some(RowValues { values, typed, hash }), self.report)
+        self.cases.add(
+            self.origin,
+            id,
+            Some(RowValues {
+                values,
+                typed,
+                hash,
+            }),
+            self.report,
+        )
     }
 
     /// Case ids are history, so this hash must never change. Beside plain columns, names with brackets are left out:
     /// stored runs have such scenarios with ids that come from the plain columns alone.
     fn id_hash(&self, sources: &[Source], values: &[String]) -> u64 {
-        let unbracketed = || (0..values.len()).filter(|&index| !self.variables[index].0.contains('['));
-        if unbracketed().next().is_some() && unbracketed().all(|index| sources[index].is_whole_column()) {
+        let unbracketed =
+            || (0..values.len()).filter(|&index| !self.variables[index].0.contains('['));
+        if unbracketed().next().is_some()
+            && unbracketed().all(|index| sources[index].is_whole_column())
+        {
             hash_of(unbracketed().map(|index| &values[index]))
         } else {
             hash_of(values.iter())
@@ -242,7 +310,10 @@ impl<'a, 's> Rows<'a, 's> {
     /// The line that has this id already, if one does.
     fn claim(&mut self, id: &str, at: At) -> Option<u32> {
         let hash = xxh3_128(id.as_bytes());
-        match self.lines.entry([hash as u32, (hash >> 32) as u32, (hash >> 64) as u32]) {
+        match self
+            .lines
+            .entry([hash as u32, (hash >> 32) as u32, (hash >> 64) as u32])
+        {
             Entry::Occupied(first) => Some(*first.get()),
             Entry::Vacant(free) => {
                 free.insert(at.line);
@@ -254,19 +325,32 @@ impl<'a, 's> Rows<'a, 's> {
     fn verify(&mut self, at: At, values: &[String]) {
         let longest = values.iter().map(String::len).max().unwrap_or(0);
         if longest.saturating_mul(self.uses) > MAX_FILLED_MEBIBYTES << 20 {
-            let message = format!("this row could fill the scenario beyond the limit of {MAX_FILLED_MEBIBYTES} MiB");
-            return self.report.error(at, message, "use its long values fewer times");
+            let message = format!(
+                "this row could fill the scenario beyond the limit of {MAX_FILLED_MEBIBYTES} MiB"
+            );
+            return self
+                .report
+                .error(at, message, "use its long values fewer times");
         }
         let blank = values.iter().position(|value| value.trim().is_empty());
         if let Some(index) = blank.filter(|_| !std::mem::replace(&mut self.has_blank, true)) {
             let (scenario, (name, _)) = (self.scenario, self.variables[index]);
-            let message = format!("`{name}` is empty in this row, and maybe in later ones; `{scenario}` runs them too");
-            self.report.notice(at, message, "delete the row if it is a note or a total");
+            let message = format!(
+                "`{name}` is empty in this row, and maybe in later ones; `{scenario}` runs them too"
+            );
+            self.report
+                .notice(at, message, "delete the row if it is a note or a total");
         }
         let value_of = |name: &str| {
-            self.variables.binary_search_by_key(&name, |(name, _)| name).map_or("", |index| values[index].as_str())
+            self.variables
+                .binary_search_by_key(&name, |(name, _)| name)
+                .map_or("", |index| values[index].as_str())
         };
-        let row = RowSummary { at, has_blank: blank.is_some(), longest_value: longest };
+        let row = RowSummary {
+            at,
+            has_blank: blank.is_some(),
+            longest_value: longest,
+        };
         self.verifier.verify(&row, value_of, self.report);
     }
 }
@@ -276,5 +360,9 @@ fn hash_of<'v>(values: impl Iterator<Item = &'v String>) -> u64 {
 }
 
 fn missing_value(name: &str, at: At, help: String) -> Fault {
-    Fault::new(at, format!("this row has no `{name}`, which the scenario uses"), help)
+    Fault::new(
+        at,
+        format!("this row has no `{name}`, which the scenario uses"),
+        help,
+    )
 }

@@ -20,11 +20,15 @@ pub fn is_yaml(path: &Path) -> bool {
 }
 
 pub fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
 pub fn is_library_file(path: &Path) -> bool {
-    AGENT_FILES.iter().chain(&SERVER_FILES).any(|name| path.ends_with(name))
+    AGENT_FILES
+        .iter()
+        .chain(&SERVER_FILES)
+        .any(|name| path.ends_with(name))
 }
 
 #[derive(Clone, Copy)]
@@ -36,13 +40,28 @@ pub struct Library<'a> {
 /// The nearest folder, from the eval file's upward, that holds any part of a library.
 pub fn find_root(files: &dyn Files, config: &Path) -> Option<PathBuf> {
     let holds_library = |folder: &&Path| {
-        let names = AGENT_FILES.iter().chain(&SERVER_FILES).chain(&[SETTINGS_FILE]);
+        let names = AGENT_FILES
+            .iter()
+            .chain(&SERVER_FILES)
+            .chain(&[SETTINGS_FILE]);
         // An eval file's own folder, such as evals/scenarios/, is a suite.
-        let case_folders = TEST_CASE_FOLDERS.iter().map(|name| folder.join(name)).filter(|f| !config.starts_with(f));
-        names.map(|name| folder.join(name)).any(|path| path != config && files.is_file(&path))
-            || case_folders.flat_map(|folder| files.list(&folder)).flatten().any(|path| is_yaml(&path))
+        let case_folders = TEST_CASE_FOLDERS
+            .iter()
+            .map(|name| folder.join(name))
+            .filter(|f| !config.starts_with(f));
+        names
+            .map(|name| folder.join(name))
+            .any(|path| path != config && files.is_file(&path))
+            || case_folders
+                .flat_map(|folder| files.list(&folder))
+                .flatten()
+                .any(|path| is_yaml(&path))
     };
-    config.ancestors().skip(1).find(holds_library).map(Path::to_owned)
+    config
+        .ancestors()
+        .skip(1)
+        .find(holds_library)
+        .map(Path::to_owned)
 }
 
 /// Which folder a relative path is tried in first.
@@ -67,9 +86,14 @@ impl<'a> Library<'a> {
 
     pub fn default_judge(self, report: &mut Report) -> Option<Placed<String>> {
         let path = Some(self.root?.join(SETTINGS_FILE)).filter(|path| self.files.is_file(path))?;
-        let settings = yaml::read(self.files, &path, report).map_err(|fault| report.add(fault)).ok()?;
+        let settings = yaml::read(self.files, &path, report)
+            .map_err(|fault| report.add(fault))
+            .ok()?;
         let name = settings.get("evaluation_judge_agent_name")?;
-        Some(Placed(name.text().filter(|name| !name.is_empty())?.to_owned(), name.at))
+        Some(Placed(
+            name.text().filter(|name| !name.is_empty())?.to_owned(),
+            name.at,
+        ))
     }
 
     /// Finds the file that is named at `at`.
@@ -79,14 +103,30 @@ impl<'a> Library<'a> {
         if let Start::LibraryRoot = start {
             folders.reverse();
         }
-        let mut tried: Vec<_> = folders.iter().flatten().map(|folder| normalize(&folder.join(name))).collect();
+        let mut tried: Vec<_> = folders
+            .iter()
+            .flatten()
+            .map(|folder| normalize(&folder.join(name)))
+            .collect();
         tried.dedup();
         if let Some(found) = tried.iter().find(|path| self.files.is_file(path)) {
             return Some(found.clone());
         }
-        let neighbours: Vec<_> = tried.iter().flat_map(|path| self.files.list(&folder_of(path))).flatten().collect();
-        let wanted = tried.first().and_then(|path| path.file_name()?.to_str()).unwrap_or(name);
-        let help = match nearest(wanted, neighbours.iter().filter_map(|path| path.file_name()?.to_str())) {
+        let neighbours: Vec<_> = tried
+            .iter()
+            .flat_map(|path| self.files.list(&folder_of(path)))
+            .flatten()
+            .collect();
+        let wanted = tried
+            .first()
+            .and_then(|path| path.file_name()?.to_str())
+            .unwrap_or(name);
+        let help = match nearest(
+            wanted,
+            neighbours
+                .iter()
+                .filter_map(|path| path.file_name()?.to_str()),
+        ) {
             Some(near) => format!("did you mean `{near}`?"),
             None => "paths start at this file's folder or at the library root".to_owned(),
         };
@@ -109,9 +149,23 @@ pub struct LibrarySection<'a, T> {
 }
 
 impl<'a, T> LibrarySection<'a, T> {
-    fn new(library: Library<'a>, what: &'static str, names: [&'static str; 2], one_per_file: bool) -> Self {
+    fn new(
+        library: Library<'a>,
+        what: &'static str,
+        names: [&'static str; 2],
+        one_per_file: bool,
+    ) -> Self {
         let (ids, entries, faults) = Default::default();
-        Self { library, what, names, one_per_file, is_read: false, ids, entries, faults }
+        Self {
+            library,
+            what,
+            names,
+            one_per_file,
+            is_read: false,
+            ids,
+            entries,
+            faults,
+        }
     }
 
     pub fn find(&mut self, id: &str, report: &mut Report) -> Option<Entry<T>> {
@@ -132,7 +186,9 @@ impl<'a, T> LibrarySection<'a, T> {
 
     /// The entry itself, or the library's with this one's keys laid over it.
     pub fn follow(&mut self, entry: &Entry<T>, report: &mut Report) -> Option<Entry<T>> {
-        let Some((id, at)) = entry.reference() else { return Some(entry.clone()) };
+        let Some((id, at)) = entry.reference() else {
+            return Some(entry.clone());
+        };
         let base = self.find(id, report);
         if base.is_none() {
             self.report_unknown(id, at, "", [], report);
@@ -152,21 +208,45 @@ impl<'a, T> LibrarySection<'a, T> {
         // It may be in a file that could not be read.
         let ids = self.all_ids(report);
         let declared: Vec<&String> = declared.into_iter().collect();
-        let place = format!("{}{}", self.names[0], if self.one_per_file { "/" } else { "" });
+        let place = format!(
+            "{}{}",
+            self.names[0],
+            if self.one_per_file { "/" } else { "" }
+        );
         let advice = match self.library.root {
             Some(root) => format!("add it to {}", root.join(place).display()),
-            None => format!("define it in the eval file, or in {place} in that file's folder or one above it"),
+            None => format!(
+                "define it in the eval file, or in {place} in that file's folder or one above it"
+            ),
         };
         let known = ids.iter().chain(declared).map(String::as_str);
-        report.unknown(at, format!("{source} {}", self.what).trim_start(), id, known, &advice);
+        report.unknown(
+            at,
+            format!("{source} {}", self.what).trim_start(),
+            id,
+            known,
+            &advice,
+        );
     }
 
     fn read(&mut self, report: &mut Report) {
-        let (Some(root), false) = (self.library.root, std::mem::replace(&mut self.is_read, true)) else { return };
+        let (Some(root), false) = (
+            self.library.root,
+            std::mem::replace(&mut self.is_read, true),
+        ) else {
+            return;
+        };
         let files = self.library.files;
         for place in self.names.map(|name| root.join(name)) {
-            let paths = if self.one_per_file { files.list(&place).unwrap_or_default() } else { vec![place] };
-            for path in paths.iter().filter(|path| is_yaml(path) && !is_hidden(path) && files.is_file(path)) {
+            let paths = if self.one_per_file {
+                files.list(&place).unwrap_or_default()
+            } else {
+                vec![place]
+            };
+            for path in paths
+                .iter()
+                .filter(|path| is_yaml(path) && !is_hidden(path) && files.is_file(path))
+            {
                 match yaml::read(files, path, report) {
                     Ok(node) => self.add(node),
                     Err(fault) => self.faults.push(fault),
@@ -176,11 +256,23 @@ impl<'a, T> LibrarySection<'a, T> {
     }
 
     fn add(&mut self, file: Node) {
-        let entries = if self.one_per_file { vec![Entry::new(file, None)] } else { Entries::of(&file).0 };
+        let entries = if self.one_per_file {
+            vec![Entry::new(file, None)]
+        } else {
+            Entries::of(&file).0
+        };
         for entry in entries {
-            let Some(id) = entry.id().map(str::to_owned).filter(|_| entry.node.items().is_empty()) else {
+            let Some(id) = entry
+                .id()
+                .map(str::to_owned)
+                .filter(|_| entry.node.items().is_empty())
+            else {
                 let help = format!("give it an `id`; {} takes no wrapping key", self.names[0]);
-                self.faults.push(Fault::new(entry.node.at, format!("this is not a library {}", self.what), help));
+                self.faults.push(Fault::new(
+                    entry.node.at,
+                    format!("this is not a library {}", self.what),
+                    help,
+                ));
                 continue;
             };
             // Such keys hold YAML anchors.

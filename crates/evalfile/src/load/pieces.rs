@@ -11,14 +11,23 @@ use super::{agents, library, yaml};
 use crate::files::{Files, Memory};
 
 fn if_clean<T>(value: Option<T>, report: Report) -> Result<T, Problems> {
-    value.filter(|_| report.is_clean()).ok_or_else(|| report.into_problems())
+    value
+        .filter(|_| report.is_clean())
+        .ok_or_else(|| report.into_problems())
 }
 
 /// YAML exactly as the loader sees it, with aliases and merges written out. `path` is for the problems.
 pub fn yaml_as_json(path: &Path, text: &str) -> Result<Json, Problems> {
     let mut report = Report::default();
-    let root = yaml::read(&Memory([(path.to_owned(), text.into())].into()), path, &mut report);
-    let json = root.map_err(|fault| report.add(fault)).ok().and_then(|root| Json::read(&root, &mut report));
+    let root = yaml::read(
+        &Memory([(path.to_owned(), text.into())].into()),
+        path,
+        &mut report,
+    );
+    let json = root
+        .map_err(|fault| report.add(fault))
+        .ok()
+        .and_then(|root| Json::read(&root, &mut report));
     if_clean(json, report)
 }
 

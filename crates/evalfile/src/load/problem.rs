@@ -20,7 +20,9 @@ pub struct Problem {
 impl Problem {
     #[must_use]
     pub fn relative_to(mut self, base: &Path) -> Self {
-        self.file = self.file.map(|file| file.strip_prefix(base).unwrap_or(&file).to_owned());
+        self.file = self
+            .file
+            .map(|file| file.strip_prefix(base).unwrap_or(&file).to_owned());
         self
     }
 }
@@ -29,11 +31,16 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if let Some(file) = &self.file {
             write!(f, "{}:", file.display())?;
-            [self.line, self.column].iter().flatten().try_for_each(|number| write!(f, "{number}:"))?;
+            [self.line, self.column]
+                .iter()
+                .flatten()
+                .try_for_each(|number| write!(f, "{number}:"))?;
             f.write_str(" ")?;
         }
         f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        self.help
+            .iter()
+            .try_for_each(|help| write!(f, "\n  help: {help}"))
     }
 }
 
@@ -43,13 +50,25 @@ pub struct Problems(pub Vec<Problem>);
 impl Problems {
     #[must_use]
     pub fn relative_to(self, base: &Path) -> Self {
-        Self(self.0.into_iter().map(|problem| problem.relative_to(base)).collect())
+        Self(
+            self.0
+                .into_iter()
+                .map(|problem| problem.relative_to(base))
+                .collect(),
+        )
     }
 }
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(Problem::to_string)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 }
 
@@ -65,11 +84,19 @@ pub struct At {
 
 impl At {
     /// Where options come from.
-    pub const NOWHERE: Self = Self { file: 0, line: 0, column: 0 };
+    pub const NOWHERE: Self = Self {
+        file: 0,
+        line: 0,
+        column: 0,
+    };
 
     pub fn on(self, line: usize, column: usize) -> Self {
         let narrow = |number| u32::try_from(number).unwrap_or(u32::MAX);
-        Self { file: self.file, line: narrow(line), column: narrow(column) }
+        Self {
+            file: self.file,
+            line: narrow(line),
+            column: narrow(column),
+        }
     }
 }
 
@@ -82,7 +109,11 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(at: At, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { at, message: message.into(), help: help.into() }
+        Self {
+            at,
+            message: message.into(),
+            help: help.into(),
+        }
     }
 
     pub fn unreadable(at: At, error: &dyn fmt::Display) -> Self {
@@ -91,7 +122,11 @@ impl Fault {
 
     pub fn not_utf8(at: At) -> Self {
         let message = "this line is not UTF-8; the file was probably saved in an older encoding such as Windows-1252";
-        Self::new(at, message, "save it as UTF-8 (in Excel, choose the format \"CSV UTF-8\")")
+        Self::new(
+            at,
+            message,
+            "save it as UTF-8 (in Excel, choose the format \"CSV UTF-8\")",
+        )
     }
 }
 
@@ -108,7 +143,11 @@ pub struct Report {
 impl Report {
     pub fn add_file(&mut self, path: &Path) -> At {
         self.files.push(path.to_owned());
-        At { file: self.files.len() as u32, line: 0, column: 0 }
+        At {
+            file: self.files.len() as u32,
+            line: 0,
+            column: 0,
+        }
     }
 
     pub fn path(&self, at: At) -> Option<&Path> {
@@ -117,7 +156,10 @@ impl Report {
 
     /// Names `other` for a message about a place in some file.
     pub fn describe(&self, other: At) -> String {
-        let file = self.path(other).and_then(Path::file_name).unwrap_or_default();
+        let file = self
+            .path(other)
+            .and_then(Path::file_name)
+            .unwrap_or_default();
         format!("line {} of {}", other.line, file.display())
     }
 
@@ -138,15 +180,31 @@ impl Report {
     }
 
     /// Reports a name that is not among `known`, with the nearest one that is.
-    pub fn unknown<'k>(&mut self, at: At, what: &str, name: &str, known: impl IntoIterator<Item = &'k str>, or: &str) {
-        let help = if self.is_full() { String::new() } else { suggest(name, known, or) };
+    pub fn unknown<'k>(
+        &mut self,
+        at: At,
+        what: &str,
+        name: &str,
+        known: impl IntoIterator<Item = &'k str>,
+        or: &str,
+    ) {
+        let help = if self.is_full() {
+            String::new()
+        } else {
+            suggest(name, known, or)
+        };
         self.error(at, format!("unknown {what} {}", quoted(name)), help);
     }
 
     /// A notice with the same words is given only once.
     pub fn notice(&mut self, at: At, message: impl Into<String>, help: impl Into<String>) {
         let notice = Fault::new(at, message, help);
-        if self.notices.len() < MAX_LISTED && self.notices.iter().all(|known| known.message != notice.message) {
+        if self.notices.len() < MAX_LISTED
+            && self
+                .notices
+                .iter()
+                .all(|known| known.message != notice.message)
+        {
             self.notices.push(notice);
         }
     }
@@ -160,15 +218,27 @@ impl Report {
     }
 
     pub fn notices(&self) -> Vec<Problem> {
-        self.notices.iter().map(|notice| self.problem(notice)).collect()
+        self.notices
+            .iter()
+            .map(|notice| self.problem(notice))
+            .collect()
     }
 
     pub fn into_problems(mut self) -> Problems {
         self.errors.sort();
         if self.unlisted > 0 {
-            self.errors.push(Fault::new(At::NOWHERE, format!("and {} more", self.unlisted), ""));
+            self.errors.push(Fault::new(
+                At::NOWHERE,
+                format!("and {} more", self.unlisted),
+                "",
+            ));
         }
-        Problems(self.errors.iter().map(|error| self.problem(error)).collect())
+        Problems(
+            self.errors
+                .iter()
+                .map(|error| self.problem(error))
+                .collect(),
+        )
     }
 
     fn problem(&self, fault: &Fault) -> Problem {
@@ -185,9 +255,15 @@ impl Report {
 
 /// A name for a message. It stops where a value could follow, since a misplaced `token:abc` or URL may hold a secret.
 pub fn quoted(name: &str) -> String {
-    let end = name.find([':', '=']).map_or(name.len(), |separator| separator + 1);
+    let end = name
+        .find([':', '='])
+        .map_or(name.len(), |separator| separator + 1);
     let shown: String = name[..end].chars().take(80).collect();
-    format!("`{}{}`", shown.replace(char::is_control, "\u{FFFD}"), if shown.len() < name.len() { "…" } else { "" })
+    format!(
+        "`{}{}`",
+        shown.replace(char::is_control, "\u{FFFD}"),
+        if shown.len() < name.len() { "…" } else { "" }
+    )
 }
 
 pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
@@ -195,10 +271,21 @@ pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Opti
     let scored = known.into_iter().map(|candidate| {
         let lower = candidate.to_lowercase();
         let likeness = strsim::normalized_damerau_levenshtein(&name, &lower);
-        let overlaps = name.len().min(lower.len()) > 3 && (lower.contains(&name) || name.contains(&lower));
-        (if overlaps { 0.6 + likeness * 0.4 } else { likeness }, candidate)
+        let overlaps =
+            name.len().min(lower.len()) > 3 && (lower.contains(&name) || name.contains(&lower));
+        (
+            if overlaps {
+                0.6 + likeness * 0.4
+            } else {
+                likeness
+            },
+            candidate,
+        )
     });
-    scored.filter(|(likeness, _)| *likeness >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    scored
+        .filter(|(likeness, _)| *likeness >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }
 
 /// The nearest of `known`, else a list of them followed by the advice in `or`.
@@ -215,5 +302,9 @@ pub fn suggest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>, or: &st
     }
     let more = if known.len() > MAX_NAMED { ", …" } else { "" };
     known.truncate(MAX_NAMED);
-    format!("use one of {}{more}{}{or}", known.join(", "), if or.is_empty() { "" } else { "; or " })
+    format!(
+        "use one of {}{more}{}{or}",
+        known.join(", "),
+        if or.is_empty() { "" } else { "; or " }
+    )
 }

@@ -19,8 +19,15 @@ record!(SavedEntry, "a saved prompt or dataset" {
 impl SavedEntry {
     pub fn fetch(&self, kind: SavedKind, files: &dyn Files, report: &mut Report) -> Option<String> {
         let version = self.version.value.as_ref().map(|count| count.0);
-        let wanted = Saved { kind, name: self.saved.value.clone()?, version };
-        files.saved(&wanted).map_err(|error| report.error(self.at, error.to_string(), "")).ok()
+        let wanted = Saved {
+            kind,
+            name: self.saved.value.clone()?,
+            version,
+        };
+        files
+            .saved(&wanted)
+            .map_err(|error| report.error(self.at, error.to_string(), ""))
+            .ok()
     }
 }
 
@@ -44,7 +51,9 @@ impl Shape for Prompt {
 
 impl Draft {
     pub fn fetch_prompt(&mut self, files: &dyn Files, report: &mut Report) {
-        let Some(entry) = self.saved_prompt.take() else { return };
+        let Some(entry) = self.saved_prompt.take() else {
+            return;
+        };
         let Some(mut text) = entry.fetch(SavedKind::Prompt, files, report) else {
             // Its dataset would be blamed for columns that nothing uses.
             self.dataset = None;
@@ -61,9 +70,22 @@ impl Draft {
 pub fn rows(text: &str, at: At) -> Node {
     let rows: Vec<serde_json::Map<String, Json>> = serde_json::from_str(text).unwrap_or_default();
     let cell = |(key, value): (String, Json)| {
-        let value = Value::Scalar { text: value.as_str().unwrap_or_default().into(), plain: false };
-        Pair { key: key.into(), at, node: Node { at, value } }
+        let value = Value::Scalar {
+            text: value.as_str().unwrap_or_default().into(),
+            plain: false,
+        };
+        Pair {
+            key: key.into(),
+            at,
+            node: Node { at, value },
+        }
     };
-    let rows = rows.into_iter().map(|row| Node { at, value: Value::Map(row.into_iter().map(cell).collect()) });
-    Node { at, value: Value::List(rows.collect()) }
+    let rows = rows.into_iter().map(|row| Node {
+        at,
+        value: Value::Map(row.into_iter().map(cell).collect()),
+    });
+    Node {
+        at,
+        value: Value::List(rows.collect()),
+    }
 }

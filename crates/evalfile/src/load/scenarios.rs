@@ -52,12 +52,28 @@ pub fn draft_all(
         if !selected && entry.reference().is_some() {
             continue;
         }
-        let Some(draft) = section.follow(&entry, report).and_then(|entry| Draft::new(&entry, report)) else { continue };
-        draft.server_entries.iter().for_each(|server| servers.declare(server, report));
+        let Some(draft) = section
+            .follow(&entry, report)
+            .and_then(|entry| Draft::new(&entry, report))
+        else {
+            continue;
+        };
+        draft
+            .server_entries
+            .iter()
+            .for_each(|server| servers.declare(server, report));
         drafts.extend(selected.then_some(draft));
     }
-    let overridden = options.server_overrides.iter().map(|(id, _)| ("--server-override scenario", id));
-    for (what, id) in options.scenarios.iter().map(|id| ("scenario", id)).chain(overridden) {
+    let overridden = options
+        .server_overrides
+        .iter()
+        .map(|(id, _)| ("--server-override scenario", id));
+    for (what, id) in options
+        .scenarios
+        .iter()
+        .map(|id| ("scenario", id))
+        .chain(overridden)
+    {
         match places.contains_key(id) {
             true => {}
             false if options.in_batch => report.foreign_ids.push(id.clone()),
@@ -82,8 +98,17 @@ impl Draft {
         if let Some(Prompt::Text(prompt)) = &mut fields.prompt.value {
             builder.verify_prompt(prompt, fields.prompt.at);
         }
-        fields.eval.value.into_iter().for_each(|eval| builder.add_eval(eval));
-        fields.extract.value.into_iter().flatten().for_each(|extract| builder.add_extract(extract));
+        fields
+            .eval
+            .value
+            .into_iter()
+            .for_each(|eval| builder.add_eval(eval));
+        fields
+            .extract
+            .value
+            .into_iter()
+            .flatten()
+            .for_each(|extract| builder.add_extract(extract));
         let (setup, teardown) = (builder.steps(fields.setup), builder.steps(fields.teardown));
         // A check is large, and a file may have many thousands of short lists.
         builder.checks.list.shrink_to_fit();
@@ -103,52 +128,87 @@ impl Draft {
                 must_pass,
                 ..Scenario::default()
             },
-            dataset: fields.dataset.value.map(|dataset| Box::new(Placed(dataset, fields.dataset.at))),
+            dataset: fields
+                .dataset
+                .value
+                .map(|dataset| Box::new(Placed(dataset, fields.dataset.at))),
             saved_prompt,
             templates: builder.templates,
             first_judged: builder.first_judged,
             at: fields.at,
-            pin: fields.agent.value.map(|agent| Placed(agent, fields.agent.at)),
+            pin: fields
+                .agent
+                .value
+                .map(|agent| Placed(agent, fields.agent.at)),
             server_names: fields.servers.value.unwrap_or_default(),
-            server_entries: fields.mcp_servers.value.map(|entries| entries.0).unwrap_or_default(),
+            server_entries: fields
+                .mcp_servers
+                .value
+                .map(|entries| entries.0)
+                .unwrap_or_default(),
             attachments: fields.attachments.value.unwrap_or_default(),
         })
     }
 
     pub fn connect(&mut self, servers: &mut Servers, options: &Options, report: &mut Report) {
-        let own = options.server_overrides.iter().rfind(|(id, _)| *id == self.scenario.id);
-        let for_all = Some(("--server-override-all", &options.server_override_all)).filter(|(_, ids)| !ids.is_empty());
+        let own = options
+            .server_overrides
+            .iter()
+            .rfind(|(id, _)| *id == self.scenario.id);
+        let for_all = Some(("--server-override-all", &options.server_override_all))
+            .filter(|(_, ids)| !ids.is_empty());
         let resolved: Vec<_> = match own.map(|(_, ids)| ("--server-override", ids)).or(for_all) {
-            Some((option, ids)) => ids.iter().map(|id| servers.named(id, At::NOWHERE, option, report)).collect(),
-            None if self.server_entries.is_empty() => {
-                self.server_names.iter().map(|Placed(id, at)| servers.named(id, *at, "", report)).collect()
-            }
+            Some((option, ids)) => ids
+                .iter()
+                .map(|id| servers.named(id, At::NOWHERE, option, report))
+                .collect(),
+            None if self.server_entries.is_empty() => self
+                .server_names
+                .iter()
+                .map(|Placed(id, at)| servers.named(id, *at, "", report))
+                .collect(),
             None => {
                 self.report_ignored_servers(report);
-                self.server_entries.iter().map(|entry| servers.listed(entry, report)).collect()
+                self.server_entries
+                    .iter()
+                    .map(|entry| servers.listed(entry, report))
+                    .collect()
             }
         };
         for definition in resolved.into_iter().flatten() {
             let index = servers.include(&definition, report);
             if !self.scenario.servers.contains(&index) {
                 self.scenario.servers.push(index);
-                self.scenario.checks.servers.push(definition.id().to_owned());
+                self.scenario
+                    .checks
+                    .servers
+                    .push(definition.id().to_owned());
             }
         }
     }
 
     fn report_ignored_servers(&self, report: &mut Report) {
         for Placed(id, at) in &self.server_names {
-            if self.server_entries.iter().all(|entry| entry.id() != Some(id)) {
-                let message = format!("the server {} is left out, since `mcp_servers` replaces `servers`", quoted(id));
+            if self
+                .server_entries
+                .iter()
+                .all(|entry| entry.id() != Some(id))
+            {
+                let message = format!(
+                    "the server {} is left out, since `mcp_servers` replaces `servers`",
+                    quoted(id)
+                );
                 report.notice(*at, message, "move it to `mcp_servers`, as {ref: ID}");
             }
         }
     }
 
     pub fn attach(&mut self, attachments: &mut Attachments, report: &mut Report) {
-        self.scenario.attachments =
-            self.attachments.drain(..).filter_map(|entry| attachments.add(entry, report)).collect();
+        self.scenario.attachments = self
+            .attachments
+            .drain(..)
+            .filter_map(|entry| attachments.add(entry, report))
+            .collect();
     }
 }
 
@@ -159,7 +219,10 @@ pub fn assign_agents(
     known: &mut Agents,
     report: &mut Report,
 ) -> Vec<Agent> {
-    let Selection { mut agents, chosen_by } = selection;
+    let Selection {
+        mut agents,
+        chosen_by,
+    } = selection;
     if chosen_by == Chooser::Options {
         return agents;
     }

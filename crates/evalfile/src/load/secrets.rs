@@ -38,7 +38,12 @@ impl Settings<'_> {
 
     /// A header or an environment variable, which is secret when its name says so.
     pub fn named(&mut self, group: &str, name: &str, text: &str, at: At) -> Setting {
-        self.split(&format!("{group}.{name}"), text, in_named_value(name, text, 0), at)
+        self.split(
+            &format!("{group}.{name}"),
+            text,
+            in_named_value(name, text, 0),
+            at,
+        )
     }
 
     /// Text whose only secrets are those of a URL in it.
@@ -47,18 +52,31 @@ impl Settings<'_> {
     }
 
     /// Knows `--token=x`, `--token x`, `TOKEN=x` and `Authorization: x`.
-    pub fn argument(&mut self, index: usize, previous: Option<&str>, text: &str, at: At) -> Setting {
-        let flag = previous.filter(|flag| flag.starts_with('-') && is_name(flag) && !text.starts_with('-'));
+    pub fn argument(
+        &mut self,
+        index: usize,
+        previous: Option<&str>,
+        text: &str,
+        at: At,
+    ) -> Setting {
+        let flag = previous
+            .filter(|flag| flag.starts_with('-') && is_name(flag) && !text.starts_with('-'));
         let found = match flag {
             Some(flag) if is_secret_name(flag) => in_named_value(flag, text, 0),
-            Some(flag) if let Some(password) = password_after(flag, text) => vec![(password, "password".to_owned())],
+            Some(flag) if let Some(password) = password_after(flag, text) => {
+                vec![(password, "password".to_owned())]
+            }
             _ => in_assignment(text, 0),
         };
         self.split(&format!("args.{index}"), text, found, at)
     }
 
     fn split(&mut self, place: &str, text: &str, found: Vec<Found>, at: At) -> Setting {
-        let found = if found.is_empty() { well_known_tokens(text) } else { found };
+        let found = if found.is_empty() {
+            well_known_tokens(text)
+        } else {
+            found
+        };
         let mut parts = Vec::new();
         let mut done = 0;
         for (count, (range, name)) in found.into_iter().enumerate() {
@@ -67,14 +85,23 @@ impl Settings<'_> {
                 continue;
             }
             self.expand(&text[done..range.start], at, &mut parts);
-            let suffix = if count == 0 { String::new() } else { format!(".{}", count + 1) };
+            let suffix = if count == 0 {
+                String::new()
+            } else {
+                format!(".{}", count + 1)
+            };
             let place = format!("servers.{}.{place}{suffix}", self.server);
             let variable = variable_for(self.server, &name);
             let advice = format!(
                 "write ${{{variable}}} in place of the secret (quoted, inside [ ] or {{ }}), and set {variable} in the \
                  workers' environment"
             );
-            self.literals.push(Literal { place: place.clone(), value: value.replace("$${", "${"), at, advice });
+            self.literals.push(Literal {
+                place: place.clone(),
+                value: value.replace("$${", "${"),
+                at,
+                advice,
+            });
             parts.push(Part::Literal(place));
             done = range.end;
         }
@@ -90,13 +117,20 @@ impl Settings<'_> {
             if before.ends_with('$') {
                 push_text(parts, &format!("{before}{{"));
                 text = after;
-            } else if let Some((name, rest)) = after.split_once('}').filter(|(name, _)| VariableName::is_valid(name)) {
+            } else if let Some((name, rest)) = after
+                .split_once('}')
+                .filter(|(name, _)| VariableName::is_valid(name))
+            {
                 push_text(parts, before);
                 parts.push(Part::Variable(name.to_owned()));
                 text = rest;
             } else {
                 let help = "write ${NAME}, with letters, digits and _ only, or $${ for the characters themselves";
-                return self.report.error(at, "`${` is not followed by a variable's name and `}`", help);
+                return self.report.error(
+                    at,
+                    "`${` is not followed by a variable's name and `}`",
+                    help,
+                );
             }
         }
         push_text(parts, text);
@@ -110,7 +144,11 @@ fn variable_for(server: &str, name: &str) -> String {
     }
     all.extend(name);
     let variable = all.join("_").to_uppercase();
-    if VariableName::is_valid(&variable) { variable } else { format!("MCP_{variable}") }
+    if VariableName::is_valid(&variable) {
+        variable
+    } else {
+        format!("MCP_{variable}")
+    }
 }
 
 /// Tokens that their issuers mark with a prefix, which are secrets under any name.
@@ -137,9 +175,13 @@ fn well_known_tokens(text: &str) -> Vec<Found> {
     let mut found = Vec::new();
     let mut start = 0;
     for piece in text.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)) {
-        let word = piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+        let word =
+            piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
         let has_digits = word.bytes().any(|byte| byte.is_ascii_digit());
-        if word.len() >= MIN_CHARS && has_digits && PREFIXES.iter().any(|prefix| word.starts_with(prefix)) {
+        if word.len() >= MIN_CHARS
+            && has_digits
+            && PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+        {
             found.push((start..start + word.len(), "token".to_owned()));
         }
         start += piece.len();
@@ -148,7 +190,8 @@ fn well_known_tokens(text: &str) -> Vec<Found> {
 }
 
 fn is_name(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    text.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 /// The secrets in `text[start..]`, which is the value of `name`.
@@ -162,7 +205,9 @@ fn in_named_value(name: &str, text: &str, start: usize) -> Vec<Found> {
 fn in_any_text(text: &str) -> Vec<Found> {
     let mut found = in_url(text);
     for embedded in embedded_secrets(text) {
-        if found.iter().all(|(known, _)| known.end <= embedded.range.start || embedded.range.end <= known.start) {
+        if found.iter().all(|(known, _)| {
+            known.end <= embedded.range.start || embedded.range.end <= known.start
+        }) {
             found.push((embedded.range, embedded.name.to_owned()));
         }
     }
@@ -186,18 +231,26 @@ fn in_assignment(text: &str, mut start: usize) -> Vec<Found> {
 
 /// Works on the text, because a parsed URL is re-encoded and cannot hold `${VAR}` everywhere.
 fn in_url(text: &str) -> Vec<Found> {
-    let Some((scheme, rest)) = text.split_once("://") else { return Vec::new() };
+    let Some((scheme, rest)) = text.split_once("://") else {
+        return Vec::new();
+    };
     let start = scheme.len() + 3;
     let mut found = Vec::new();
     let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
     if let Some((user, _)) = authority.rsplit_once('@') {
         match user.split_once(':') {
             Some((name, password)) if !password.is_empty() => {
-                found.push((start + name.len() + 1..start + user.len(), "password".to_owned()));
+                found.push((
+                    start + name.len() + 1..start + user.len(),
+                    "password".to_owned(),
+                ));
             }
             // Over HTTP, a user without a password is a token.
             _ if scheme.contains("http") => {
-                found.push((start..start + user.trim_end_matches(':').len(), "token".to_owned()));
+                found.push((
+                    start..start + user.trim_end_matches(':').len(),
+                    "token".to_owned(),
+                ));
             }
             _ => {}
         }
@@ -206,10 +259,14 @@ fn in_url(text: &str) -> Vec<Found> {
         let mut offset = start + before.len() + 1;
         for parameter in query.split('&') {
             // Azure Functions call their key `code`.
-            let is_secret =
-                |(name, value): &(&str, &str)| is_secret_name(name) || (*name == "code" && value.len() >= 20);
+            let is_secret = |(name, value): &(&str, &str)| {
+                is_secret_name(name) || (*name == "code" && value.len() >= 20)
+            };
             if let Some((name, _)) = parameter.split_once('=').filter(is_secret) {
-                found.push((offset + name.len() + 1..offset + parameter.len(), name.to_owned()));
+                found.push((
+                    offset + name.len() + 1..offset + parameter.len(),
+                    name.to_owned(),
+                ));
             }
             offset += parameter.len() + 1;
         }
@@ -223,15 +280,27 @@ pub fn verify_http_url(key: &str, text: &str, at: At, report: &mut Report) {
         Ok(_) => "it does not start with http:// or https://".to_owned(),
         Err(error) => error.to_string(),
     };
-    report.error(at, format!("`{key}` is not a valid URL: {reason}"), "write it like https://example.com/path");
+    report.error(
+        at,
+        format!("`{key}` is not a valid URL: {reason}"),
+        "write it like https://example.com/path",
+    );
 }
 
 /// For a URL that is stored as it is, and so may hold neither a secret nor a variable.
 pub fn verify_plain_url(key: &str, text: &str, at: At, instead: &str, report: &mut Report) {
     if text.contains("${") {
-        report.error(at, format!("`{key}` cannot hold a variable"), "write the address itself");
+        report.error(
+            at,
+            format!("`{key}` cannot hold a variable"),
+            "write the address itself",
+        );
     } else if !in_url(text).is_empty() {
-        report.error(at, format!("`{key}` holds credentials, which would be stored with the run"), instead);
+        report.error(
+            at,
+            format!("`{key}` holds credentials, which would be stored with the run"),
+            instead,
+        );
     } else {
         verify_http_url(key, text, at, report);
     }
@@ -246,10 +315,23 @@ mod tests {
     #[test]
     fn a_token_with_a_well_known_prefix_is_a_secret_under_any_name() {
         let mut report = Report::default();
-        let mut settings = Settings { server: "s", literals: Vec::new(), report: &mut report };
-        let url = settings.open("url", "https://é.example/s/ghp_0123456789abcdefghijklmn/mcp", At::NOWHERE);
+        let mut settings = Settings {
+            server: "s",
+            literals: Vec::new(),
+            report: &mut report,
+        };
+        let url = settings.open(
+            "url",
+            "https://é.example/s/ghp_0123456789abcdefghijklmn/mcp",
+            At::NOWHERE,
+        );
         assert_eq!(url.shown(), "https://é.example/s/***/mcp");
-        assert_eq!(settings.named("env", "PACKAGE", "sk-learn", At::NOWHERE).shown(), "sk-learn");
+        assert_eq!(
+            settings
+                .named("env", "PACKAGE", "sk-learn", At::NOWHERE)
+                .shown(),
+            "sk-learn"
+        );
     }
 
     proptest! {

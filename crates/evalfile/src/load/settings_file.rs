@@ -50,7 +50,11 @@ fn model_pattern(Placed(text, at): Placed<String>, report: &mut Report) -> WildM
         Some(provider) if provider.contains('*') || providers.contains(&provider) => {}
         Some(provider) => report.unknown(at, "provider", provider, providers, ""),
         None if text == "*" => {}
-        None => report.error(at, format!("{} names no provider", quoted(&text)), "write provider:model"),
+        None => report.error(
+            at,
+            format!("{} names no provider", quoted(&text)),
+            "write provider:model",
+        ),
     }
     WildMatch::new(&text)
 }
@@ -58,17 +62,32 @@ fn model_pattern(Placed(text, at): Placed<String>, report: &mut Report) -> WildM
 fn rule(entry: LimitEntry, report: &mut Report) -> Option<LimitRule> {
     let subject = match (entry.model.value, entry.models.value, entry.server.value) {
         (Some(model), None, None) => Subject::Model(model_pattern(model, report)),
-        (None, Some(models), None) => {
-            Subject::Models(models.into_iter().map(|model| model_pattern(model, report)).collect())
-        }
+        (None, Some(models), None) => Subject::Models(
+            models
+                .into_iter()
+                .map(|model| model_pattern(model, report))
+                .collect(),
+        ),
         (None, None, Some(server)) => {
-            for (key, at) in entry.keys.iter().filter(|(key, _)| key.contains("tokens") || *key == "credential") {
-                report.error(*at, format!("a server has no `{key}`"), "use `requests_per_minute` or `concurrency`");
+            for (key, at) in entry
+                .keys
+                .iter()
+                .filter(|(key, _)| key.contains("tokens") || *key == "credential")
+            {
+                report.error(
+                    *at,
+                    format!("a server has no `{key}`"),
+                    "use `requests_per_minute` or `concurrency`",
+                );
             }
             Subject::Server(WildMatch::new(&server))
         }
         _ => {
-            report.error(entry.at, "it is not clear what this limits", "give one of `model`, `models` and `server`");
+            report.error(
+                entry.at,
+                "it is not clear what this limits",
+                "give one of `model`, `models` and `server`",
+            );
             return None;
         }
     };
@@ -79,20 +98,43 @@ fn rule(entry: LimitEntry, report: &mut Report) -> Option<LimitRule> {
         entry.output_tokens_per_minute,
     ];
     let rates = per_minute.map(|field| field.value.map(|count| f64::from(count.0) / 60.0));
-    let limits = Limits { rates, concurrency: entry.concurrency.value.map(|count| count.0) };
-    Some(LimitRule { subject, credential: entry.credential.value, limits })
+    let limits = Limits {
+        rates,
+        concurrency: entry.concurrency.value.map(|count| count.0),
+    };
+    Some(LimitRule {
+        subject,
+        credential: entry.credential.value,
+        limits,
+    })
 }
 
 pub fn load_settings(files: &dyn Files, path: &Path) -> Result<Settings, Problems> {
     let (mut report, mut settings) = (Report::default(), Settings::default());
-    let root = yaml::read(files, path, &mut report).map_err(|fault| report.add(fault)).ok();
-    if let Some(file) = root.filter(|root| !root.is_null()).and_then(|root| SettingsFile::read(&root, &mut report)) {
-        settings.limits =
-            file.limits.value.into_iter().flatten().filter_map(|entry| rule(entry, &mut report)).collect();
+    let root = yaml::read(files, path, &mut report)
+        .map_err(|fault| report.add(fault))
+        .ok();
+    if let Some(file) = root
+        .filter(|root| !root.is_null())
+        .and_then(|root| SettingsFile::read(&root, &mut report))
+    {
+        settings.limits = file
+            .limits
+            .value
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| rule(entry, &mut report))
+            .collect();
         for (model, entry) in file.prices.value.into_iter().flat_map(|prices| prices.0) {
             let pattern = model_pattern(Placed(model, entry.at), &mut report);
-            settings.prices.extend(entry.price().map(|price| (pattern, price)));
+            settings
+                .prices
+                .extend(entry.price().map(|price| (pattern, price)));
         }
     }
-    if report.is_clean() { Ok(settings) } else { Err(report.into_problems()) }
+    if report.is_clean() {
+        Ok(settings)
+    } else {
+        Err(report.into_problems())
+    }
 }

@@ -28,9 +28,20 @@ pub struct Field<T> {
 
 impl<T: Shape> Field<T> {
     pub fn read(pair: Option<&Pair>, record: At, report: &mut Report) -> Self {
-        match pair.map(|pair| &pair.node).filter(|node| T::TAKES_NULL || !node.is_null()) {
-            Some(node) => Self { value: T::read(node, report), given: true, at: node.at },
-            None => Self { value: None, given: false, at: record },
+        match pair
+            .map(|pair| &pair.node)
+            .filter(|node| T::TAKES_NULL || !node.is_null())
+        {
+            Some(node) => Self {
+                value: T::read(node, report),
+                given: true,
+                at: node.at,
+            },
+            None => Self {
+                value: None,
+                given: false,
+                at: record,
+            },
         }
     }
 }
@@ -100,7 +111,11 @@ macro_rules! choice {
 pub(super) use {choice, record};
 
 pub const fn without_raw_prefix(name: &str) -> &str {
-    if let [b'r', b'#', ..] = name.as_bytes() { name.split_at(2).1 } else { name }
+    if let [b'r', b'#', ..] = name.as_bytes() {
+        name.split_at(2).1
+    } else {
+        name
+    }
 }
 
 /// Reports a value of the wrong kind, without quoting it: it may be a secret.
@@ -123,12 +138,18 @@ pub fn read_pairs<'n>(node: &'n Node, what: &str, report: &mut Report) -> Option
     let mut seen = HashMap::new();
     for (index, pair) in pairs.iter().enumerate() {
         let earlier = if pairs.len() <= 16 {
-            pairs[..index].iter().find(|earlier| earlier.key == pair.key)
+            pairs[..index]
+                .iter()
+                .find(|earlier| earlier.key == pair.key)
         } else {
             seen.insert(&pair.key, pair)
         };
         if let Some(earlier) = earlier {
-            let message = format!("the key {} is already set on line {}", quoted(&pair.key), earlier.at.line);
+            let message = format!(
+                "the key {} is already set on line {}",
+                quoted(&pair.key),
+                earlier.at.line
+            );
             report.error(pair.at, message, "keep one of the two");
         }
     }
@@ -158,13 +179,19 @@ pub fn match_keys<'n, const N: usize>(
     for pair in unknown {
         report.unknown(pair.at, "key", &pair.key, names(), "");
         // Reading it as the key that was meant finds the faults inside it, and spares a report of a missing key.
-        if let Some(index) = nearest(&pair.key, names()).and_then(|meant| names().position(|name| name == meant)) {
+        if let Some(index) =
+            nearest(&pair.key, names()).and_then(|meant| names().position(|name| name == meant))
+        {
             found[index].get_or_insert(pair);
         }
     }
     for (key, pair) in keys.iter().zip(found) {
         if key.required && pair.is_none_or(|pair| pair.node.is_null()) {
-            report.error(node.at, format!("{what} needs `{}`", key.name), format!("add `{}`.{}", key.name, key.doc));
+            report.error(
+                node.at,
+                format!("{what} needs `{}`", key.name),
+                format!("add `{}`.{}", key.name, key.doc),
+            );
         }
     }
     Some(found)
@@ -182,7 +209,11 @@ pub fn record_schema(keys: &[Key]) -> Json {
         "patternProperties": {FREE_KEYS: {}},
         "additionalProperties": false,
     });
-    let required: Json = keys.iter().filter(|key| key.required).map(|key| key.name).collect();
+    let required: Json = keys
+        .iter()
+        .filter(|key| key.required)
+        .map(|key| key.name)
+        .collect();
     if keys.iter().any(|key| key.name == "ref") {
         schema["if"] = json!({"required": ["ref"]});
         schema["else"] = json!({"required": required});
@@ -192,18 +223,32 @@ pub fn record_schema(keys: &[Key]) -> Json {
     schema
 }
 
-pub fn read_choice<T: Copy>(node: &Node, what: &str, words: &[(&str, T)], report: &mut Report) -> Option<T> {
+pub fn read_choice<T: Copy>(
+    node: &Node,
+    what: &str,
+    words: &[(&str, T)],
+    report: &mut Report,
+) -> Option<T> {
     let text = String::read(node, report)?;
     let word = text.replace('-', "_");
     let found = words.iter().find(|(known, _)| *known == word);
     if found.is_none() {
-        report.unknown(node.at, what, &text, words.iter().map(|(word, _)| *word), "");
+        report.unknown(
+            node.at,
+            what,
+            &text,
+            words.iter().map(|(word, _)| *word),
+            "",
+        );
     }
     found.map(|(_, value)| *value)
 }
 
 pub fn choice_schema(words: &[&str]) -> Json {
-    let hyphenated = words.iter().filter(|word| word.contains('_')).map(|word| word.replace('_', "-"));
+    let hyphenated = words
+        .iter()
+        .filter(|word| word.contains('_'))
+        .map(|word| word.replace('_', "-"));
     json!({"enum": words.iter().map(|&word| word.to_owned()).chain(hyphenated).collect::<Json>()})
 }
 
@@ -211,7 +256,9 @@ pub fn choice_schema(words: &[&str]) -> Json {
 impl Shape for String {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         let help = "put text that holds `: ` or starts with [ or { in quotes";
-        node.text().map(str::to_owned).or_else(|| mismatch(node, "text", help, report))
+        node.text()
+            .map(str::to_owned)
+            .or_else(|| mismatch(node, "text", help, report))
     }
 
     fn schema() -> Json {
@@ -230,7 +277,9 @@ fn boolean(text: &str) -> Option<bool> {
 impl Shape for bool {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         let help = "write true or false; yes, no, on and off are text in YAML 1.2";
-        node.text().and_then(boolean).or_else(|| mismatch(node, "true or false", help, report))
+        node.text()
+            .and_then(boolean)
+            .or_else(|| mismatch(node, "true or false", help, report))
     }
 
     fn schema() -> Json {
@@ -239,7 +288,11 @@ impl Shape for bool {
 }
 
 fn number_in(node: &Node, range: std::ops::RangeInclusive<f64>) -> Option<f64> {
-    node.text()?.trim().parse().ok().filter(|number| range.contains(number))
+    node.text()?
+        .trim()
+        .parse()
+        .ok()
+        .filter(|number| range.contains(number))
 }
 
 /// From 0 to `MAX`.
@@ -249,7 +302,14 @@ pub struct Number<const MAX: u32>(pub f64);
 impl<const MAX: u32> Shape for Number<MAX> {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         let number = number_in(node, 0.0..=MAX.into()).map(Self);
-        number.or_else(|| mismatch(node, &format!("a number from 0 to {MAX}"), "write it like 0.5", report))
+        number.or_else(|| {
+            mismatch(
+                node,
+                &format!("a number from 0 to {MAX}"),
+                "write it like 0.5",
+                report,
+            )
+        })
     }
 
     fn schema() -> Json {
@@ -263,8 +323,17 @@ pub struct Count<const MAX: u32>(pub u32);
 
 impl<const MAX: u32> Shape for Count<MAX> {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
-        let count = number_in(node, 1.0..=MAX.into()).filter(|number| number.fract() == 0.0).map(|n| Self(n as u32));
-        count.or_else(|| mismatch(node, &format!("a whole number from 1 to {MAX}"), "write digits only", report))
+        let count = number_in(node, 1.0..=MAX.into())
+            .filter(|number| number.fract() == 0.0)
+            .map(|n| Self(n as u32));
+        count.or_else(|| {
+            mismatch(
+                node,
+                &format!("a whole number from 1 to {MAX}"),
+                "write digits only",
+                report,
+            )
+        })
     }
 
     fn schema() -> Json {
@@ -289,9 +358,19 @@ impl<T: Shape> Shape for Placed<T> {
 impl<T: Shape> Shape for Vec<T> {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         let Value::List(items) = &node.value else {
-            return mismatch(node, "a list", "write [a, b], or start each item's line with `- `", report);
+            return mismatch(
+                node,
+                "a list",
+                "write [a, b], or start each item's line with `- `",
+                report,
+            );
         };
-        Some(items.iter().filter_map(|item| T::read(item, report)).collect())
+        Some(
+            items
+                .iter()
+                .filter_map(|item| T::read(item, report))
+                .collect(),
+        )
     }
 
     fn schema() -> Json {
@@ -305,7 +384,11 @@ pub struct Named<T>(pub Vec<(String, T)>);
 impl<T: Shape> Shape for Named<T> {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         let pairs = read_pairs(node, "a map", report)?.iter();
-        Some(Self(pairs.filter_map(|pair| Some((pair.key.to_string(), T::read(&pair.node, report)?))).collect()))
+        Some(Self(
+            pairs
+                .filter_map(|pair| Some((pair.key.to_string(), T::read(&pair.node, report)?)))
+                .collect(),
+        ))
     }
 
     fn schema() -> Json {

@@ -5,7 +5,9 @@ use std::path::Path;
 use serde_json::Value as Json;
 
 use super::problem::{At, Problems, Report, quoted};
-use super::shape::{Field, Key, Named, Shape, match_keys, record, record_schema, without_raw_prefix};
+use super::shape::{
+    Field, Key, Named, Shape, match_keys, record, record_schema, without_raw_prefix,
+};
 use super::yaml::{self, Node, Pair};
 use crate::files::Files;
 use crate::trust::{CommandRule, HostRule, Policy};
@@ -48,20 +50,36 @@ impl Shape for HostRule {
 
 pub fn load_policy(files: &dyn Files, path: &Path) -> Result<Policy, Problems> {
     let mut report = Report::default();
-    let root = yaml::read(files, path, &mut report).map_err(|fault| report.add(fault)).ok();
+    let root = yaml::read(files, path, &mut report)
+        .map_err(|fault| report.add(fault))
+        .ok();
     // An empty `hosts:` must close every host, not open them all.
-    let lists_hosts = root.as_ref().is_some_and(|root| root.get("hosts").is_some());
+    let lists_hosts = root
+        .as_ref()
+        .is_some_and(|root| root.get("hosts").is_some());
     let file = root.and_then(|root| TrustFile::read(&root, &mut report));
-    let file = file.filter(|_| report.is_clean()).ok_or_else(|| report.into_problems())?;
-    let commands = file.commands.value.unwrap_or_default().into_iter().map(|entry| CommandRule {
-        run: entry.run.value.unwrap_or_default(),
-        env: entry.env.value.unwrap_or_default(),
-        secrets: entry.secrets.value.unwrap_or_default(),
-        cwd: entry.cwd.value,
-    });
+    let file = file
+        .filter(|_| report.is_clean())
+        .ok_or_else(|| report.into_problems())?;
+    let commands = file
+        .commands
+        .value
+        .unwrap_or_default()
+        .into_iter()
+        .map(|entry| CommandRule {
+            run: entry.run.value.unwrap_or_default(),
+            env: entry.env.value.unwrap_or_default(),
+            secrets: entry.secrets.value.unwrap_or_default(),
+            cwd: entry.cwd.value,
+        });
     Ok(Policy {
         commands: commands.collect(),
-        secrets: file.secrets.value.into_iter().flat_map(|named| named.0).collect(),
+        secrets: file
+            .secrets
+            .value
+            .into_iter()
+            .flat_map(|named| named.0)
+            .collect(),
         hosts: lists_hosts.then(|| file.hosts.value.unwrap_or_default()),
     })
 }

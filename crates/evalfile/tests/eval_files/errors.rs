@@ -22,8 +22,16 @@ scenarios:
 #[test]
 fn every_fault_is_reported_at_once_with_its_place_and_a_suggestion() {
     let problems = Project::new(FAULTY).try_load().err().unwrap().0;
-    let found: Vec<_> =
-        problems.iter().map(|p| (p.line.unwrap(), p.column.unwrap(), p.help.as_deref().unwrap())).collect();
+    let found: Vec<_> = problems
+        .iter()
+        .map(|p| {
+            (
+                p.line.unwrap(),
+                p.column.unwrap(),
+                p.help.as_deref().unwrap(),
+            )
+        })
+        .collect();
     assert_eq!(
         found,
         [
@@ -32,7 +40,11 @@ fn every_fault_is_reported_at_once_with_its_place_and_a_suggestion() {
             (7, 15, "did you mean `shop`?"),
             (8, 5, "did you mean `prompt`?"),
             (10, 7, "did you mean `response_assertions`?"),
-            (11, 34, "the syntax is JavaScript's; put \\ before ( [ * + or ? to mean the character itself"),
+            (
+                11,
+                34,
+                "the syntax is JavaScript's; put \\ before ( [ * + or ? to mean the character itself"
+            ),
             (12, 38, "keep one of the two"),
         ]
     );
@@ -45,8 +57,15 @@ fn every_fault_is_reported_at_once_with_its_place_and_a_suggestion() {
 #[test]
 fn a_long_list_is_capped() {
     let scenarios: String = (0..80).map(|n| format!("- id: s{n}\n")).collect();
-    let problems = Project::new(&format!("agents: [local:m]\nscenarios:\n{scenarios}")).try_load().err().unwrap().0;
-    assert_eq!((problems.len(), &*problems[50].message), (51, "and 30 more"));
+    let problems = Project::new(&format!("agents: [local:m]\nscenarios:\n{scenarios}"))
+        .try_load()
+        .err()
+        .unwrap()
+        .0;
+    assert_eq!(
+        (problems.len(), &*problems[50].message),
+        (51, "and 30 more")
+    );
 }
 
 #[test]
@@ -57,13 +76,24 @@ fn checks_that_would_decide_nothing_are_refused() {
         ("contains, value: a, tool: find", "`tool` does not apply"),
         ("jsonpath, path: a, value: 1", "`value` does not apply"),
         ("jsonpath, path: '$.a['", "not a valid JSONPath"),
-        ("contains, value: a, case_sensitive: yes", "expected true or false"),
-        ("json_schema, schema: {type: objekt}", "not a valid JSON Schema"),
-        ("json_schema, schema: {$ref: 'file:///p/schema.json'}", "not a valid JSON Schema"),
+        (
+            "contains, value: a, case_sensitive: yes",
+            "expected true or false",
+        ),
+        (
+            "json_schema, schema: {type: objekt}",
+            "not a valid JSON Schema",
+        ),
+        (
+            "json_schema, schema: {$ref: 'file:///p/schema.json'}",
+            "not a valid JSON Schema",
+        ),
         ("contains, value: {{name}}", "starts with {{ in quotes"),
     ] {
-        Project::scenario(&format!("prompt: p, eval: {{response_assertions: [{{type: {check}}}]}}"))
-            .fails_with(expected);
+        Project::scenario(&format!(
+            "prompt: p, eval: {{response_assertions: [{{type: {check}}}]}}"
+        ))
+        .fails_with(expected);
     }
 }
 
@@ -71,17 +101,29 @@ fn checks_that_would_decide_nothing_are_refused() {
 fn files_that_cannot_run_say_why() {
     for (text, expected) in [
         ("", "expected an eval file, found nothing"),
-        ("agents: [local:m]\nscenarios: []", "there is no scenario to run"),
-        ("scenarios: [{id: s, prompt: p}]", "there is no agent to run"),
+        (
+            "agents: [local:m]\nscenarios: []",
+            "there is no scenario to run",
+        ),
+        (
+            "scenarios: [{id: s, prompt: p}]",
+            "there is no agent to run",
+        ),
         ("servers: [{}]", "a server needs `id`"),
         ("id: s\nprompt: p", "this is one test case"),
-        ("name: a\n---\nname: b", "orders.yaml:3:1: a second YAML document"),
+        (
+            "name: a\n---\nname: b",
+            "orders.yaml:3:1: a second YAML document",
+        ),
         ("name: a\nagents: [", "this is not valid YAML"),
         (
             "scenarios:\n- {id: s, prompt: p}\n- {id: s, prompt: q}",
             "3:3: the scenario id `s` is already used on line 2",
         ),
-        ("agents: [{provider: local, model: m}]\nscenarios: []", "an agent needs `id`"),
+        (
+            "agents: [{provider: local, model: m}]\nscenarios: []",
+            "an agent needs `id`",
+        ),
     ] {
         Project::new(text).fails_with(expected);
     }
@@ -93,10 +135,20 @@ fn anchors_merges_and_windows_files_load() {
                 b: {max_turns: 9, <<: *base, timeout: 5m, params: {top_p: .5, stop: [no, '1']}}\r\n\
                 scenarios:\r\n  - id: 007\r\n    prompt: |\r\n      one\r\n      two\r\n";
     let spec = Project::new(text).load().0.spec;
-    let agents: Vec<_> = spec.agents.iter().map(|agent| (&*agent.id, agent.max_turns, agent.timeout_ms)).collect();
+    let agents: Vec<_> = spec
+        .agents
+        .iter()
+        .map(|agent| (&*agent.id, agent.max_turns, agent.timeout_ms))
+        .collect();
     assert_eq!(agents, [("a", 5, 1500), ("b", 9, 300_000)]);
-    assert_eq!(json!(spec.agents[1].params), json!({"top_p": 0.5, "stop": ["no", "1"]}));
-    assert_eq!((&*spec.scenarios[0].id, &*spec.scenarios[0].prompt), ("007", "one\ntwo\n"));
+    assert_eq!(
+        json!(spec.agents[1].params),
+        json!({"top_p": 0.5, "stop": ["no", "1"]})
+    );
+    assert_eq!(
+        (&*spec.scenarios[0].id, &*spec.scenarios[0].prompt),
+        ("007", "one\ntwo\n")
+    );
 }
 
 #[test]
@@ -108,10 +160,19 @@ fn json_with_tabs_and_escapes_is_an_eval_file() {
 #[test]
 fn yaml_beyond_the_limits_is_refused() {
     let levels = |count, copies| -> String {
-        (1..count).map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(copies))).collect()
+        (1..count)
+            .map(|n| {
+                format!(
+                    "x-{n}: &a{n} [{}]\n",
+                    format!("*a{},", n - 1).repeat(copies)
+                )
+            })
+            .collect()
     };
-    Project::new(&format!("x-0: &a0 a\n{}", levels(12, 9))).fails_with("aliases add more than the limit");
-    Project::new(&format!("x-0: &a0 a\n{}", levels(70, 1))).fails_with("deeper than the limit of 64");
+    Project::new(&format!("x-0: &a0 a\n{}", levels(12, 9)))
+        .fails_with("aliases add more than the limit");
+    Project::new(&format!("x-0: &a0 a\n{}", levels(70, 1)))
+        .fails_with("deeper than the limit of 64");
     Project::new(&format!("{}a", "- ".repeat(100))).fails_with("deeper than the limit of 64");
     Project::new("a: &a [*a]").fails_with("this alias is inside the value that it names");
     Project::new(&" ".repeat((64 << 20) + 1)).fails_with("over the limit of 64 MiB");
@@ -132,7 +193,10 @@ fn the_schema_and_the_loader_agree() {
     .to_string();
     let verdicts = |text: &str| {
         let project = Project::new(text).file("agents.yaml", "fast: {provider: local, model: m}");
-        (validator.is_valid(&serde_json::from_str(text).unwrap()), project.try_load().is_ok())
+        (
+            validator.is_valid(&serde_json::from_str(text).unwrap()),
+            project.try_load().is_ok(),
+        )
     };
     assert_eq!(verdicts(&valid), (true, true));
     for (right, wrong) in [
@@ -142,7 +206,11 @@ fn the_schema_and_the_loader_agree() {
         (r#""provider":"xai","#, ""),
         ("TOKEN", "not a name"),
     ] {
-        assert_eq!(verdicts(&valid.replace(right, wrong)), (false, false), "{wrong}");
+        assert_eq!(
+            verdicts(&valid.replace(right, wrong)),
+            (false, false),
+            "{wrong}"
+        );
     }
 }
 

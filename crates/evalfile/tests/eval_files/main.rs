@@ -40,7 +40,10 @@ impl Sink for Collected {
     }
 
     fn attachment(&mut self, sha256: &str, bytes: Vec<u8>) -> io::Result<()> {
-        assert!(self.attachments.insert(sha256.into(), bytes).is_none(), "stored twice");
+        assert!(
+            self.attachments.insert(sha256.into(), bytes).is_none(),
+            "stored twice"
+        );
         Ok(())
     }
 }
@@ -53,17 +56,26 @@ struct Project {
 
 impl Project {
     fn new(config: &str) -> Self {
-        Self { files: Memory::default(), options: Options::default() }.file(CONFIG, config)
+        Self {
+            files: Memory::default(),
+            options: Options::default(),
+        }
+        .file(CONFIG, config)
     }
 
     /// One agent and one scenario `s`, whose other keys are given in flow style.
     fn scenario(keys: &str) -> Self {
-        Self::new(&format!("agents: [local:m]\njudge: local:j\nscenarios:\n  - {{id: s, {keys}}}\n"))
+        Self::new(&format!(
+            "agents: [local:m]\njudge: local:j\nscenarios:\n  - {{id: s, {keys}}}\n"
+        ))
     }
 
     /// `path` starts at the eval file's folder.
     fn file(mut self, path: &str, content: impl AsRef<[u8]>) -> Self {
-        self.files.0.insert(Path::new(CONFIG).with_file_name("").join(path), content.as_ref().into());
+        self.files.0.insert(
+            Path::new(CONFIG).with_file_name("").join(path),
+            content.as_ref().into(),
+        );
         self
     }
 
@@ -79,36 +91,62 @@ impl Project {
 
     #[track_caller]
     fn load(&self) -> (Loaded, Collected) {
-        self.try_load().map_err(|problems| problems.to_string()).unwrap()
+        self.try_load()
+            .map_err(|problems| problems.to_string())
+            .unwrap()
     }
 
     #[track_caller]
     fn tasks(&self) -> Vec<Task> {
         let (loaded, sink) = self.load();
-        sink.cases.iter().map(|case| loaded.spec.scenarios[case.scenario].task(case)).collect()
+        sink.cases
+            .iter()
+            .map(|case| loaded.spec.scenarios[case.scenario].task(case))
+            .collect()
     }
 
     #[track_caller]
     fn errors(&self) -> String {
-        self.try_load().err().expect("the load should fail").relative_to(Path::new("/p/evals/shop")).to_string()
+        self.try_load()
+            .err()
+            .expect("the load should fail")
+            .relative_to(Path::new("/p/evals/shop"))
+            .to_string()
     }
 
     #[track_caller]
     fn fails_with(&self, expected: &str) {
         let errors = self.errors();
-        assert!(errors.contains(expected), "expected `{expected}` in:\n{errors}");
+        assert!(
+            errors.contains(expected),
+            "expected `{expected}` in:\n{errors}"
+        );
     }
 }
 
 fn call(server: &str, tool: &str, arguments: &str, text: &str) -> ToolCall {
     let arguments = RawValue::from_string(arguments.into()).unwrap();
     let asked = ToolCall::asked(String::new(), tool.into(), arguments);
-    ToolCall { server: Some(server.into()), is_error: false, text: text.into(), ..asked }
+    ToolCall {
+        server: Some(server.into()),
+        is_error: false,
+        text: text.into(),
+        ..asked
+    }
 }
 
 #[track_caller]
 fn passes(checks: &Checks, answer: &str) -> bool {
-    checks.grade(&Transcript { answer, ..Transcript::default() }, None).unwrap().passed()
+    checks
+        .grade(
+            &Transcript {
+                answer,
+                ..Transcript::default()
+            },
+            None,
+        )
+        .unwrap()
+        .passed()
 }
 
 fn strings(items: &[&str]) -> Vec<String> {
@@ -116,5 +154,9 @@ fn strings(items: &[&str]) -> Vec<String> {
 }
 
 fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(11), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(11),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use crate::{Project, call, passes, seeded};
 
 fn on_answer(kind: &str, value: &str) -> Checks {
-    load_checks(&json!({"response_assertions": [{"type": kind, "value": value}]}).to_string()).unwrap()
+    load_checks(&json!({"response_assertions": [{"type": kind, "value": value}]}).to_string())
+        .unwrap()
 }
 
 #[test]
@@ -26,10 +27,19 @@ fn typographic_punctuation_matches_its_plain_form_in_both_directions() {
             for kind in ["contains", "equals", "starts_with", "ends_with"] {
                 assert!(passes(&on_answer(kind, value), answer), "{kind} {value}");
             }
-            assert!(!passes(&on_answer("not_contains", value), answer), "{value}");
+            assert!(
+                !passes(&on_answer("not_contains", value), answer),
+                "{value}"
+            );
             let pattern = value.replace('.', r"\.");
-            assert!(passes(&on_answer("regex", &format!("^{pattern}$")), answer), "{pattern}");
-            assert!(!passes(&on_answer("regex", &format!("^(?!.*{pattern})")), answer), "{pattern}");
+            assert!(
+                passes(&on_answer("regex", &format!("^{pattern}$")), answer),
+                "{pattern}"
+            );
+            assert!(
+                !passes(&on_answer("regex", &format!("^(?!.*{pattern})")), answer),
+                "{pattern}"
+            );
         }
     }
     assert!(passes(&on_answer("regex", r"^[a-z']+ \d–\d$"), "it’s 3-5"));
@@ -38,9 +48,12 @@ fn typographic_punctuation_matches_its_plain_form_in_both_directions() {
 
 #[test]
 fn a_check_on_the_punctuation_itself_is_exact() {
-    for (kind, value) in
-        [("not_contains", "—"), ("regex", "^[^—]*$"), ("regex", "^(?!.*—)"), ("regex", r"^(?!.*l\u2014k)")]
-    {
+    for (kind, value) in [
+        ("not_contains", "—"),
+        ("regex", "^[^—]*$"),
+        ("regex", "^(?!.*—)"),
+        ("regex", r"^(?!.*l\u2014k)"),
+    ] {
         assert!(passes(&on_answer(kind, value), "well-known"), "{value}");
         assert!(!passes(&on_answer(kind, value), "well—known"), "{value}");
     }
@@ -63,34 +76,63 @@ fn a_check_may_be_written_for_the_values_or_for_the_json() {
         ("regex", r"^(?!.*\bDROP\b)", false),
         ("regex", r"^(?!.*secret).*$", true),
     ] {
-        assert_eq!(passes(&on_answer(kind, value), answer), expected, "{kind} {value}");
+        assert_eq!(
+            passes(&on_answer(kind, value), answer),
+            expected,
+            "{kind} {value}"
+        );
     }
 }
 
 /// `text` as a JSON string, in which the characters that `picks` chooses are escaped by their number.
 fn escaped(text: &str, picks: &[bool]) -> String {
     let spell = |(c, by_number): (char, &bool)| match c {
-        _ if *by_number => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!(r"\u{unit:04X}")).collect(),
+        _ if *by_number => c
+            .encode_utf16(&mut [0; 2])
+            .iter()
+            .map(|unit| format!(r"\u{unit:04X}"))
+            .collect(),
         '/' if picks[0] => r"\/".to_owned(),
         _ => {
             let quoted = json!(c).to_string();
             quoted[1..quoted.len() - 1].to_owned()
         }
     };
-    format!("\"{}\"", text.chars().zip(picks.iter().cycle()).map(spell).collect::<String>())
+    format!(
+        "\"{}\"",
+        text.chars()
+            .zip(picks.iter().cycle())
+            .map(spell)
+            .collect::<String>()
+    )
 }
 
 /// What the checks and the judge make of a job that has `json` wherever JSON can be.
 fn outcome(checks: &Checks, json: &str) -> (Vec<bool>, Value, String) {
-    let as_text = ToolCall { id: "text {}".into(), ..call("s", "text", json, json) };
+    let as_text = ToolCall {
+        id: "text {}".into(),
+        ..call("s", "text", json, json)
+    };
     let structured = Some(RawValue::from_string(json.into()).unwrap());
-    let as_structure = ToolCall { structured, ..call("s", "structure", "{}", "") };
+    let as_structure = ToolCall {
+        structured,
+        ..call("s", "structure", "{}", "")
+    };
     let in_string = call("s", "nested", "{}", &json!({"result": json}).to_string());
     let tool_calls = vec![&as_text, &as_structure, &in_string];
-    let transcript = Transcript { answer: json, tool_calls, state: vec![&as_text], ..Transcript::default() };
+    let transcript = Transcript {
+        answer: json,
+        tool_calls,
+        state: vec![&as_text],
+        ..Transcript::default()
+    };
     let grade = checks.grade(&transcript, None).unwrap();
     let verdicts = grade.checks.iter().map(|check| check.passed).collect();
-    (verdicts, grade.extracted.into(), checks.judge_request(&transcript).unwrap().prompt)
+    (
+        verdicts,
+        grade.extracted.into(),
+        checks.judge_request(&transcript).unwrap().prompt,
+    )
 }
 
 proptest! {

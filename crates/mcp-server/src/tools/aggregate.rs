@@ -57,17 +57,42 @@ fn series_row(Series { name, points }: &Series) -> Value {
 
 impl Aggregate {
     pub async fn answer(self, call: &Call) -> Result<Reply> {
-        let Self { by, run_ids, config, tag, agent, case_id, days, limit, offset } = self;
+        let Self {
+            by,
+            run_ids,
+            config,
+            tag,
+            agent,
+            case_id,
+            days,
+            limit,
+            offset,
+        } = self;
         let days = days.unwrap_or(if run_ids.is_empty() { 0 } else { u32::MAX });
-        let request = TrendsRequest { by, config, tag, days, agent, case_id, ..Default::default() };
+        let request = TrendsRequest {
+            by,
+            config,
+            tag,
+            days,
+            agent,
+            case_id,
+            ..Default::default()
+        };
         let mut trends = call.farm().get_trends(request).await?.into_inner();
         if !run_ids.is_empty() {
             for series in &mut trends.series {
-                series.points.retain(|point| run_ids.contains(&point.run_id));
+                series
+                    .points
+                    .retain(|point| run_ids.contains(&point.run_id));
             }
         }
-        let has_figures =
-            |id: u64| trends.series.iter().flat_map(|series| &series.points).any(|point| point.run_id == id);
+        let has_figures = |id: u64| {
+            trends
+                .series
+                .iter()
+                .flat_map(|series| &series.points)
+                .any(|point| point.run_id == id)
+        };
         if let Some(&missing) = run_ids.iter().find(|&&id| !has_figures(id)) {
             let state = call.run(missing).await?.state;
             return Err(Error::Input(format!(
@@ -75,9 +100,15 @@ impl Aggregate {
                  Leave that run out, or read it with action summary"
             )));
         }
-        let series = trends.series.iter().filter(|series| !series.points.is_empty()).map(series_row);
+        let series = trends
+            .series
+            .iter()
+            .filter(|series| !series.points.is_empty())
+            .map(series_row);
         let next = format!("This {COVERAGE}. Test a change with action compare.");
-        Ok(Reply::new(json!({ "by": trends.by, "is_cut": trends.is_cut }), next)
-            .paged("series", Paging::new(limit, offset).of_all(series)))
+        Ok(
+            Reply::new(json!({ "by": trends.by, "is_cut": trends.is_cut }), next)
+                .paged("series", Paging::new(limit, offset).of_all(series)),
+        )
     }
 }

@@ -60,16 +60,28 @@ impl RunFilter {
     }
 
     fn tags(&self) -> Vec<String> {
-        self.prompt_name.iter().map(|name| format!("{PROMPT_TAG}{name}")).chain(self.tag.clone()).collect()
+        self.prompt_name
+            .iter()
+            .map(|name| format!("{PROMPT_TAG}{name}"))
+            .chain(self.tag.clone())
+            .collect()
     }
 }
 
 /// The first `most` that match.
-pub async fn jobs(call: &Call, mut request: ListResultsRequest, most: usize) -> Result<Vec<JobResult>> {
+pub async fn jobs(
+    call: &Call,
+    mut request: ListResultsRequest,
+    most: usize,
+) -> Result<Vec<JobResult>> {
     let mut found = Vec::new();
     loop {
         request.limit = u32::try_from(most - found.len()).unwrap_or(u32::MAX);
-        let page = call.farm().list_results(request.clone()).await?.into_inner();
+        let page = call
+            .farm()
+            .list_results(request.clone())
+            .await?
+            .into_inner();
         found.extend(page.results);
         match page.next_job.filter(|_| found.len() < most) {
             Some(next_job) => request.from_job = next_job,
@@ -79,12 +91,29 @@ pub async fn jobs(call: &Call, mut request: ListResultsRequest, most: usize) -> 
 }
 
 /// The failed jobs, and then the errored ones.
-pub async fn not_passed(call: &Call, run_id: u64, agent: &str, most: usize) -> Result<Vec<JobResult>> {
+pub async fn not_passed(
+    call: &Call,
+    run_id: u64,
+    agent: &str,
+    most: usize,
+) -> Result<Vec<JobResult>> {
     let mut found = Vec::new();
     for outcome in [Outcome::Failed, Outcome::Errored] {
         let (outcome, agent) = (outcome.name().to_owned(), agent.to_owned());
         if let left @ 1.. = most - found.len() {
-            found.extend(jobs(call, ListResultsRequest { run_id, outcome, agent, ..Default::default() }, left).await?);
+            found.extend(
+                jobs(
+                    call,
+                    ListResultsRequest {
+                        run_id,
+                        outcome,
+                        agent,
+                        ..Default::default()
+                    },
+                    left,
+                )
+                .await?,
+            );
         }
     }
     Ok(found)
@@ -94,7 +123,14 @@ pub async fn not_passed(call: &Call, run_id: u64, agent: &str, most: usize) -> R
 pub async fn read_job(call: &Call, run_id: u64, job: u64) -> Result<(String, Vec<CheckResult>)> {
     let mut events = client::trace(call.farm(), run_id, job).await?;
     let answer = Transcript::of(&events).answer.to_owned();
-    Ok((answer, if let Some(Event::Result(result)) = events.pop() { result.grade.checks } else { Vec::new() }))
+    Ok((
+        answer,
+        if let Some(Event::Result(result)) = events.pop() {
+            result.grade.checks
+        } else {
+            Vec::new()
+        },
+    ))
 }
 
 async fn in_detail(call: &Call, run: &Run, job: &JobResult) -> Result<Value> {
@@ -118,16 +154,34 @@ async fn in_detail(call: &Call, run: &Run, job: &JobResult) -> Result<Value> {
     }))
 }
 
-async fn get_run(call: &Call, run: Run, agent: String, only_failed: bool, paging: Paging) -> Result<Reply> {
+async fn get_run(
+    call: &Call,
+    run: Run,
+    agent: String,
+    only_failed: bool,
+    paging: Paging,
+) -> Result<Reply> {
     let found = match only_failed {
         true => not_passed(call, run.id, &agent, paging.reach()).await?,
-        false => jobs(call, ListResultsRequest { run_id: run.id, agent, ..Default::default() }, paging.reach()).await?,
+        false => {
+            jobs(
+                call,
+                ListResultsRequest {
+                    run_id: run.id,
+                    agent,
+                    ..Default::default()
+                },
+                paging.reach(),
+            )
+            .await?
+        }
     };
     let mut results = Vec::new();
     for job in found.iter().skip(paging.offset) {
         results.push(in_detail(call, &run, job).await?);
     }
-    let next = "For a whole conversation, call eval_results with action conversation, run_id and job.";
+    let next =
+        "For a whole conversation, call eval_results with action conversation, run_id and job.";
     Ok(Reply::new(figures::run(&run), next)
         .hints(figures::coverage_hint(&run))
         .paged("results", paging.of_rest(results)))
@@ -148,18 +202,36 @@ impl Input for Arguments {
 
     async fn answer(self, call: &Call) -> Result<Reply> {
         match self {
-            Self::GetRun { run_id, provider, only_failed, limit, offset } => {
-                get_run(call, call.run(run_id).await?, provider, only_failed, Paging::new(limit, offset)).await
+            Self::GetRun {
+                run_id,
+                provider,
+                only_failed,
+                limit,
+                offset,
+            } => {
+                get_run(
+                    call,
+                    call.run(run_id).await?,
+                    provider,
+                    only_failed,
+                    Paging::new(limit, offset),
+                )
+                .await
             }
             Self::CompareRuns { run_ids } => compare_runs(call, run_ids).await,
             Self::ListRuns(filter) => {
                 let paging = filter.paging();
                 let runs = call.runs(&filter.tags(), paging.reach(), |_| true).await?;
                 let next = "Newest first. Open one with get_run, or pass two to compare_runs.";
-                Ok(Reply::new(json!({}), next).paged("runs", paging.of_all(runs.iter().map(figures::run))))
+                Ok(Reply::new(json!({}), next)
+                    .paged("runs", paging.of_all(runs.iter().map(figures::run))))
             }
             Self::DeleteRun { run_id } => {
-                let deleted = call.farm().delete_run(RunRequest { run_id }).await?.into_inner();
+                let deleted = call
+                    .farm()
+                    .delete_run(RunRequest { run_id })
+                    .await?
+                    .into_inner();
                 Ok(Reply::new(
                     json!({ "action": "deleted", "runId": deleted.run_ids.first() }),
                     "list_runs shows the rest.",
@@ -167,11 +239,18 @@ impl Input for Arguments {
             }
             Self::Trends(filter) => {
                 let paging = filter.paging();
-                let runs = call.runs(&filter.tags(), paging.reach(), |run| run.state == state::COMPLETED).await?;
+                let runs = call
+                    .runs(&filter.tags(), paging.reach(), |run| {
+                        run.state == state::COMPLETED
+                    })
+                    .await?;
                 let next = "The latest completed runs, oldest first. Pass two to compare_runs to test a change.";
-                let mut reply =
-                    Reply::new(json!({}), next).paged("trends", paging.of_all(runs.iter().map(trend_point)));
-                reply.data["trends"].as_array_mut().into_iter().for_each(|points| points.reverse());
+                let mut reply = Reply::new(json!({}), next)
+                    .paged("trends", paging.of_all(runs.iter().map(trend_point)));
+                reply.data["trends"]
+                    .as_array_mut()
+                    .into_iter()
+                    .for_each(|points| points.reverse());
                 Ok(reply)
             }
         }

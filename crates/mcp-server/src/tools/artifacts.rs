@@ -63,39 +63,83 @@ impl Window {
     pub fn new(first: usize, last: Option<usize>) -> Result<Self> {
         let last = last.unwrap_or(first.saturating_add(USUAL_LINES - 1));
         if first == 0 || last < first {
-            return Err(Error::Input("lines count from 1, and `line_end` cannot come before `line_start`".to_owned()));
+            return Err(Error::Input(
+                "lines count from 1, and `line_end` cannot come before `line_start`".to_owned(),
+            ));
         }
-        Ok(Self { first, last, line: 1, kept: Vec::new(), has_more: false })
+        Ok(Self {
+            first,
+            last,
+            line: 1,
+            kept: Vec::new(),
+            has_more: false,
+        })
     }
 
     pub fn reply(mut self) -> Reply {
         let mut cut = None;
         if self.kept.len() > MAX_BYTES {
-            let whole_lines = self.kept[..MAX_BYTES].iter().rposition(|&byte| byte == b'\n');
-            self.kept.truncate(whole_lines.map_or(MAX_BYTES, |end| end + 1));
-            cut = whole_lines.is_none().then(|| format!("The line is cut at {MAX_BYTES} bytes."));
+            let whole_lines = self.kept[..MAX_BYTES]
+                .iter()
+                .rposition(|&byte| byte == b'\n');
+            self.kept
+                .truncate(whole_lines.map_or(MAX_BYTES, |end| end + 1));
+            cut = whole_lines
+                .is_none()
+                .then(|| format!("The line is cut at {MAX_BYTES} bytes."));
             self.has_more = true;
         }
         let text = String::from_utf8_lossy(&self.kept);
         let after = self.first + text.lines().count();
-        let next =
-            if self.has_more { format!("Go on with line_start: {after}.") } else { "That is the end.".to_owned() };
-        Reply::new(json!({ "line_start": self.first, "line_end": after - 1, "text": text }), next).hints(cut).uncut()
+        let next = if self.has_more {
+            format!("Go on with line_start: {after}.")
+        } else {
+            "That is the end.".to_owned()
+        };
+        Reply::new(
+            json!({ "line_start": self.first, "line_end": after - 1, "text": text }),
+            next,
+        )
+        .hints(cut)
+        .uncut()
     }
 }
 
 async fn write(call: &Call, run: &Run, artifact: Artifact, out: &mut Window) -> Result<()> {
-    let full = |error| Error::from(evalfarm_workspace::Error::File("the artifact".into(), error));
-    let traces = async || Ok::<_, Error>(call.farm().export_traces(RunRequest { run_id: run.id }).await?.into_inner());
+    let full = |error| {
+        Error::from(evalfarm_workspace::Error::File(
+            "the artifact".into(),
+            error,
+        ))
+    };
+    let traces = async || {
+        Ok::<_, Error>(
+            call.farm()
+                .export_traces(RunRequest { run_id: run.id })
+                .await?
+                .into_inner(),
+        )
+    };
     match artifact {
-        Artifact::Summary => out.write_all(summary::run(run).markdown().as_bytes()).map_err(full),
-        Artifact::Report => out.write_all(Report::of_run(call.farm(), run.id).await?.html().as_bytes()).map_err(full),
-        Artifact::Trace => each_line(traces().await?, |line| writeln!(out, "{line}").map_err(&full)).await,
+        Artifact::Summary => out
+            .write_all(summary::run(run).markdown().as_bytes())
+            .map_err(full),
+        Artifact::Report => out
+            .write_all(Report::of_run(call.farm(), run.id).await?.html().as_bytes())
+            .map_err(full),
+        Artifact::Trace => {
+            each_line(traces().await?, |line| {
+                writeln!(out, "{line}").map_err(&full)
+            })
+            .await
+        }
         Artifact::Results => {
             let (mut results, mut events) = (ResultsJson::new(out).map_err(&full)?, Vec::new());
             each_line(traces().await?, |line| {
                 match event(line)? {
-                    Event::Result(result) => results.add(&std::mem::take(&mut events), &result).map_err(&full)?,
+                    Event::Result(result) => results
+                        .add(&std::mem::take(&mut events), &result)
+                        .map_err(&full)?,
                     event => events.push(event),
                 }
                 Ok::<_, Error>(())
@@ -106,7 +150,13 @@ async fn write(call: &Call, run: &Run, artifact: Artifact, out: &mut Window) -> 
     }
 }
 
-pub async fn lines_of(call: &Call, run: &Run, artifact: Artifact, first: usize, last: Option<usize>) -> Result<Reply> {
+pub async fn lines_of(
+    call: &Call,
+    run: &Run,
+    artifact: Artifact,
+    first: usize,
+    last: Option<usize>,
+) -> Result<Reply> {
     let mut window = Window::new(first, last)?;
     match write(call, run, artifact, &mut window).await {
         Err(error) if !window.has_more => Err(error),

@@ -64,7 +64,10 @@ pub struct Assertion {
 
 impl Assertion {
     pub fn is_graded(&self) -> bool {
-        matches!(self.r#type, Kind::LlmRubric | Kind::Factuality | Kind::Relevance | Kind::Similarity)
+        matches!(
+            self.r#type,
+            Kind::LlmRubric | Kind::Factuality | Kind::Relevance | Kind::Similarity
+        )
     }
 
     pub fn needs_expected(&self) -> bool {
@@ -72,19 +75,35 @@ impl Assertion {
     }
 
     pub fn reads_expected(&self) -> bool {
-        let names = self.value.as_ref().map(|value| variables(&as_text(value))).unwrap_or_default();
+        let names = self
+            .value
+            .as_ref()
+            .map(|value| variables(&as_text(value)))
+            .unwrap_or_default();
         self.needs_expected() || names.iter().any(|name| name == "expected")
     }
 
     fn compares_text(&self) -> bool {
-        !self.is_graded() && !matches!(self.r#type, Kind::Number | Kind::IsJson | Kind::LengthMax | Kind::LengthMin)
+        !self.is_graded()
+            && !matches!(
+                self.r#type,
+                Kind::Number | Kind::IsJson | Kind::LengthMax | Kind::LengthMin
+            )
     }
 
     fn refuse_unused_keys(&self) -> Result<()> {
         let has_value = self.value.as_ref().is_some_and(|value| value != "");
         let takes_value = !matches!(self.r#type, Kind::IsJson | Kind::Relevance);
-        refuse_if(has_value && !takes_value, "value", "assertions other than is-json and relevance")?;
-        refuse_if(self.threshold.is_some() && !self.is_graded(), "threshold", "model-graded assertions")?;
+        refuse_if(
+            has_value && !takes_value,
+            "value",
+            "assertions other than is-json and relevance",
+        )?;
+        refuse_if(
+            self.threshold.is_some() && !self.is_graded(),
+            "threshold",
+            "model-graded assertions",
+        )?;
         refuse_if(
             self.case_sensitive.is_some() && !self.compares_text(),
             "case_sensitive",
@@ -107,7 +126,10 @@ impl Assertion {
         } else if self.compares_text() {
             check["case_sensitive"] = self.case_sensitive.unwrap_or(true).into();
         }
-        check.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+        check
+            .as_object_mut()
+            .into_iter()
+            .for_each(|keys| keys.retain(|_, value| !value.is_null()));
         Ok(check)
     }
 }
@@ -115,8 +137,14 @@ impl Assertion {
 /// `None` when no assertion needs one.
 pub fn grader(assertions: &[Assertion], named: Option<String>) -> Result<Option<String>> {
     let is_needed = assertions.iter().any(Assertion::is_graded);
-    refuse_if(!is_needed && has_text(&named), "grader_provider", "model-graded assertions")?;
-    is_needed.then(|| needed(named, "grader_provider")).transpose()
+    refuse_if(
+        !is_needed && has_text(&named),
+        "grader_provider",
+        "model-graded assertions",
+    )?;
+    is_needed
+        .then(|| needed(named, "grader_provider"))
+        .transpose()
 }
 
 fn has_text(argument: &Option<String>) -> bool {
@@ -131,38 +159,70 @@ impl Input for Arguments {
     const TOOL: &str = "eval_assert";
 
     async fn answer(self, call: &Call) -> Result<Reply> {
-        let Self { output: text, assertions, expected, input, grader_provider } = self;
-        let needs_input = assertions.iter().any(|assertion| assertion.r#type == Kind::Relevance);
+        let Self {
+            output: text,
+            assertions,
+            expected,
+            input,
+            grader_provider,
+        } = self;
+        let needs_input = assertions
+            .iter()
+            .any(|assertion| assertion.r#type == Kind::Relevance);
         if needs_input && input.is_none() {
             return Err(evalfarm_workspace::Error::Missing("input").into());
         }
         refuse_if(!needs_input && has_text(&input), "input", "relevance")?;
         let needs_expected = assertions.iter().any(Assertion::needs_expected);
-        refuse_if(!needs_expected && has_text(&expected), "expected", "factuality and similarity without a `value`")?;
-        let checks = assertions.iter().map(|assertion| assertion.check(expected.as_deref(), input.as_deref()));
-        let checks_yaml = json!({ "response_assertions": checks.collect::<Result<Value>>()? }).to_string();
+        refuse_if(
+            !needs_expected && has_text(&expected),
+            "expected",
+            "factuality and similarity without a `value`",
+        )?;
+        let checks = assertions
+            .iter()
+            .map(|assertion| assertion.check(expected.as_deref(), input.as_deref()));
+        let checks_yaml =
+            json!({ "response_assertions": checks.collect::<Result<Value>>()? }).to_string();
         let graded = match grader(&assertions, grader_provider)? {
-            Some(model) => call.farm().judge_text(JudgeTextRequest { text, checks_yaml, model }).await?,
-            None => call.farm().check_text(CheckTextRequest { text, checks_yaml }).await?,
+            Some(model) => {
+                call.farm()
+                    .judge_text(JudgeTextRequest {
+                        text,
+                        checks_yaml,
+                        model,
+                    })
+                    .await?
+            }
+            None => {
+                call.farm()
+                    .check_text(CheckTextRequest { text, checks_yaml })
+                    .await?
+            }
         };
         let graded = graded.into_inner();
-        let results = assertions.iter().zip(&graded.checks).map(|(assertion, check)| {
-            let mut result = json!({
-                "type": assertion.r#type,
-                "pass": check.passed,
-                "score": rounded(check.score),
-                "reason": reason(&check.expected, &check.actual),
-                "weight": assertion.weight.unwrap_or(1.0),
+        let results = assertions
+            .iter()
+            .zip(&graded.checks)
+            .map(|(assertion, check)| {
+                let mut result = json!({
+                    "type": assertion.r#type,
+                    "pass": check.passed,
+                    "score": rounded(check.score),
+                    "reason": reason(&check.expected, &check.actual),
+                    "weight": assertion.weight.unwrap_or(1.0),
+                });
+                assertion
+                    .value
+                    .iter()
+                    .for_each(|value| result["value"] = value.clone());
+                result
             });
-            assertion.value.iter().for_each(|value| result["value"] = value.clone());
-            result
-        });
         let next = match graded.checks.iter().filter(|check| !check.passed).count() {
             0 => "Every assertion holds. To hold a prompt to them over many cases, pass them to eval_run.".to_owned(),
             failed => format!("{failed} of {} failed. Each `reason` says what was found.", assertions.len()),
         };
-        let data =
-            json!({ "pass": graded.passed, "score": rounded(graded.score), "results": results.collect::<Value>() });
+        let data = json!({ "pass": graded.passed, "score": rounded(graded.score), "results": results.collect::<Value>() });
         Ok(Reply::new(data, next))
     }
 }

@@ -61,11 +61,17 @@ pub enum Arguments {
         offset: Option<u32>,
     },
     /// The model answers a question about one run or all, and cites them.
-    Ask { model: String, question: String, run_id: Option<u64> },
+    Ask {
+        model: String,
+        question: String,
+        run_id: Option<u64>,
+    },
 }
 
 async fn tools_of(call: &Call, server: String, path: Option<String>) -> Result<ServerTools> {
-    let request = call.with_files(move |workspace, _| Ok(workspace.server(server, path.as_deref())?)).await?;
+    let request = call
+        .with_files(move |workspace, _| Ok(workspace.server(server, path.as_deref())?))
+        .await?;
     Ok(call.farm().list_tools(request).await?.into_inner())
 }
 
@@ -73,41 +79,111 @@ impl Arguments {
     async fn assist(self, call: &Call) -> Result<Reply> {
         let mut farm = call.farm();
         Ok(match self {
-            Self::SuggestChecks { run_id, job, case_id, agent } => {
+            Self::SuggestChecks {
+                run_id,
+                job,
+                case_id,
+                agent,
+            } => {
                 refuse_two_ways_to_a_job(job, &case_id, &agent)?;
-                let request = SuggestChecksRequest { run_id, job, case_id, agent };
-                let next = "Add those that the user wants with eval_library `update`, by op append.";
+                let request = SuggestChecksRequest {
+                    run_id,
+                    job,
+                    case_id,
+                    agent,
+                };
+                let next =
+                    "Add those that the user wants with eval_library `update`, by op append.";
                 Reply::of(farm.suggest_checks(request).await?.get_ref(), next)
             }
-            Self::ListTools { server, path, limit, offset } => {
+            Self::ListTools {
+                server,
+                path,
+                limit,
+                offset,
+            } => {
                 let mut server = tools_of(call, server, path).await?;
-                let tools = std::mem::take(&mut server.tools).into_iter().map(|tool| without_blanks(json!(tool)));
+                let tools = std::mem::take(&mut server.tools)
+                    .into_iter()
+                    .map(|tool| without_blanks(json!(tool)));
                 Reply::of(server, "Use these names, as they are, in checks.")
                     .paged("tools", Paging::new(limit, offset).of_all(tools))
             }
-            Self::DraftTestCases { model, server, path, count, guidance } => {
+            Self::DraftTestCases {
+                model,
+                server,
+                path,
+                count,
+                guidance,
+            } => {
                 let server = Some(tools_of(call, server, path).await?);
-                let request = CatalogueRequest { model, server, count: count.unwrap_or(0), guidance };
+                let request = CatalogueRequest {
+                    model,
+                    server,
+                    count: count.unwrap_or(0),
+                    guidance,
+                };
                 let drafts = farm.draft_test_cases(request).await?.into_inner();
-                Reply::of(drafts, "A model wrote these. Pass those that the user wants to eval_library `create`.")
+                Reply::of(
+                    drafts,
+                    "A model wrote these. Pass those that the user wants to eval_library `create`.",
+                )
             }
-            Self::ReviewTools { model, server, path, guidance } => {
+            Self::ReviewTools {
+                model,
+                server,
+                path,
+                guidance,
+            } => {
                 let server = Some(tools_of(call, server, path).await?);
-                let review = farm.review_tools(CatalogueRequest { model, server, count: 0, guidance }).await?;
-                let next = "A model wrote this. After rewording a tool, run its evals with a baseline.";
+                let review = farm
+                    .review_tools(CatalogueRequest {
+                        model,
+                        server,
+                        count: 0,
+                        guidance,
+                    })
+                    .await?;
+                let next =
+                    "A model wrote this. After rewording a tool, run its evals with a baseline.";
                 Reply::of(review.get_ref(), next)
             }
-            Self::SearchReviews { query, limit, offset } => {
+            Self::SearchReviews {
+                query,
+                limit,
+                offset,
+            } => {
                 let paging = Paging::new(limit, offset);
-                let request = SearchToolReviewsRequest { query, limit: paging.search_limit()? };
+                let request = SearchToolReviewsRequest {
+                    query,
+                    limit: paging.search_limit()?,
+                };
                 let found = farm.search_tool_reviews(request).await?;
-                let reviews = found.get_ref().reviews.iter().map(|review| without_blanks(json!(review)));
+                let reviews = found
+                    .get_ref()
+                    .reviews
+                    .iter()
+                    .map(|review| without_blanks(json!(review)));
                 Reply::new(json!({}), "Newest first. review_tools makes another.")
                     .paged("reviews", paging.of_all(reviews))
             }
-            Self::Ask { model, question, run_id } => {
-                let answer = farm.ask(AskRequest { question, model, run_id }).await?.into_inner();
-                Reply::of(answer, "A model wrote this. Check a citation with eval_results `conversation`.")
+            Self::Ask {
+                model,
+                question,
+                run_id,
+            } => {
+                let answer = farm
+                    .ask(AskRequest {
+                        question,
+                        model,
+                        run_id,
+                    })
+                    .await?
+                    .into_inner();
+                Reply::of(
+                    answer,
+                    "A model wrote this. Check a citation with eval_results `conversation`.",
+                )
             }
         })
     }
@@ -117,6 +193,9 @@ impl Input for Arguments {
     const TOOL: &str = "eval_assist";
 
     async fn answer(self, call: &Call) -> Result<Reply> {
-        call.cancelled.run_until_cancelled(self.assist(call)).await.unwrap_or(Err(Error::Cancelled))
+        call.cancelled
+            .run_until_cancelled(self.assist(call))
+            .await
+            .unwrap_or(Err(Error::Cancelled))
     }
 }

@@ -22,11 +22,23 @@ pub fn row_ids(cases: &[DatasetCase]) -> Vec<String> {
         let hash = Sha256::digest(json!(case.vars.iter().collect::<BTreeMap<_, _>>()).to_string());
         let hash = hex::encode(&hash[..8]);
         let description = excerpt(&case.description, MAX_DESCRIPTION_CHARS);
-        let description: String = description.chars().take(MAX_DESCRIPTION_CHARS + 1).collect();
+        let description: String = description
+            .chars()
+            .take(MAX_DESCRIPTION_CHARS + 1)
+            .collect();
         let description = description.trim().to_owned();
-        let copy = copies.entry((hash.clone(), description.clone())).and_modify(|copy| *copy += 1).or_insert(1);
-        let number = if *copy == 1 { String::new() } else { format!("-{copy}") };
-        format!("{hash}{number} {description}").trim_end().to_owned()
+        let copy = copies
+            .entry((hash.clone(), description.clone()))
+            .and_modify(|copy| *copy += 1)
+            .or_insert(1);
+        let number = if *copy == 1 {
+            String::new()
+        } else {
+            format!("-{copy}")
+        };
+        format!("{hash}{number} {description}")
+            .trim_end()
+            .to_owned()
     };
     cases.iter().map(id_of).collect()
 }
@@ -34,7 +46,9 @@ pub fn row_ids(cases: &[DatasetCase]) -> Vec<String> {
 /// The part of a case's id that [`row_ids`] gave.
 pub fn row_id(case_id: &str) -> Option<&str> {
     let (scenario, row) = case_id.split_once('/')?;
-    [SCENARIO, SCENARIO_WITHOUT_EXPECTED].contains(&scenario).then_some(row)
+    [SCENARIO, SCENARIO_WITHOUT_EXPECTED]
+        .contains(&scenario)
+        .then_some(row)
 }
 
 /// How a reply names a job's case.
@@ -47,14 +61,19 @@ pub struct Label<'a> {
 impl<'a> Label<'a> {
     pub fn of(run: &Run, job: &'a JobResult) -> Self {
         let Some(row) = row_id(&job.case_id).filter(|_| run.suite == SUITE) else {
-            return Self { index: None, description: &job.case_id };
+            return Self {
+                index: None,
+                description: &job.case_id,
+            };
         };
         let (hash, description) = row.split_once(' ').unwrap_or((row, ""));
         let index = match hash.split_once('#') {
             // Older runs have the place in the id.
             Some((index, _)) => index.parse().ok(),
             None if run.tags.iter().any(|tag| tag == REGROUPED_TAG) => None,
-            None => job.job.checked_div(run.agents.len() as u64 * u64::from(run.repeats)),
+            None => job
+                .job
+                .checked_div(run.agents.len() as u64 * u64::from(run.repeats)),
         };
         Self { index, description }
     }

@@ -24,7 +24,10 @@ pub fn providers(run: &Run) -> Vec<&str> {
 
 pub fn run(run: &Run) -> Value {
     let each = |figure: fn(&AgentSummary) -> Value| -> Value {
-        run.agents.iter().map(|agent| (&agent.agent, figure(agent))).collect()
+        run.agents
+            .iter()
+            .map(|agent| (&agent.agent, figure(agent)))
+            .collect()
     };
     json!({
         "runId": run.id,
@@ -46,12 +49,18 @@ pub fn run(run: &Run) -> Value {
 /// Over the scored jobs of all agents.
 pub fn mean_score(run: &Run) -> Option<f64> {
     let scored = |agent: &AgentSummary| agent.jobs.unwrap_or_default().scored() as f64;
-    let sum: f64 = run.agents.iter().map(|agent| agent.mean_score.unwrap_or(0.0) * scored(agent)).sum();
+    let sum: f64 = run
+        .agents
+        .iter()
+        .map(|agent| agent.mean_score.unwrap_or(0.0) * scored(agent))
+        .sum();
     (run.counts().scored() > 0).then(|| rounded(sum / run.counts().scored() as f64))
 }
 
 /// A rate must not pass for the whole run's when jobs are missing from it.
 pub fn coverage_hint(run: &Run) -> Option<String> {
     let (scored, planned) = (run.counts().scored(), run.counts().planned);
-    (scored < planned).then(|| format!("Rates cover {scored} of {planned} jobs. The others errored or did not run."))
+    (scored < planned).then(|| {
+        format!("Rates cover {scored} of {planned} jobs. The others errored or did not run.")
+    })
 }

@@ -45,21 +45,39 @@ impl<'a> Action<'a> {
                 required: fields["required"].as_array().map_or(&[], Vec::as_slice),
             })
         };
-        schema["oneOf"].as_array().into_iter().flatten().filter_map(of_variant).collect()
+        schema["oneOf"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(of_variant)
+            .collect()
     }
 
     /// Such as `get_prompt(name, version?)`.
     fn signature(&self) -> String {
-        let marked =
-            |name: &String| if self.required.contains(&json!(name)) { name.clone() } else { format!("{name}?") };
-        format!("{}({})", self.name, Vec::from_iter(self.arguments.keys().map(marked)).join(", "))
+        let marked = |name: &String| {
+            if self.required.contains(&json!(name)) {
+                name.clone()
+            } else {
+                format!("{name}?")
+            }
+        };
+        format!(
+            "{}({})",
+            self.name,
+            Vec::from_iter(self.arguments.keys().map(marked)).join(", ")
+        )
     }
 }
 
 /// Some hosts' models refuse a list of types, and none needs to be told of null or of Rust's integers.
 fn plain(schema: &mut schemars::Schema) {
-    let Some(schema) = schema.as_object_mut() else { return };
-    schema.retain(|key, _| !["$schema", "title", "format", "default", "minimum"].contains(&key.as_str()));
+    let Some(schema) = schema.as_object_mut() else {
+        return;
+    };
+    schema.retain(|key, _| {
+        !["$schema", "title", "format", "default", "minimum"].contains(&key.as_str())
+    });
     if let Some(first) = schema.get("type").and_then(|types| types.get(0)).cloned() {
         schema.insert("type".to_owned(), first);
     }
@@ -69,14 +87,22 @@ fn plain(schema: &mut schemars::Schema) {
 }
 
 fn schema_of<T: Input>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    settings.with_transform(RecursiveTransform(plain)).into_generator().into_root_schema_for::<T>().to_value()
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    settings
+        .with_transform(RecursiveTransform(plain))
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 /// Hosts take no `oneOf` at the top, so they get one object. The first action to have an argument describes it.
 fn merged(actions: &[Action]) -> Value {
     let names: Value = actions.iter().map(|action| action.name).collect();
-    let mut properties = JsonObject::from_iter([(ACTION.to_owned(), json!({ "type": "string", "enum": names }))]);
+    let mut properties = JsonObject::from_iter([(
+        ACTION.to_owned(),
+        json!({ "type": "string", "enum": names }),
+    )]);
     for (name, schema) in actions.iter().flat_map(|action| action.arguments) {
         properties.entry(name).or_insert_with(|| schema.clone());
     }
@@ -86,14 +112,22 @@ fn merged(actions: &[Action]) -> Value {
 pub fn describe<T: Input>() -> Tool {
     let schema = schema_of::<T>();
     let actions = Action::all_in(&schema);
-    let mut description = schema["description"].as_str().unwrap_or_default().to_owned();
+    let mut description = schema["description"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned();
     for action in &actions {
         description += format!("\n{} {}", action.signature(), action.about).trim_end();
     }
-    let offered = if actions.is_empty() { schema.clone() } else { merged(&actions) };
+    let offered = if actions.is_empty() {
+        schema.clone()
+    } else {
+        merged(&actions)
+    };
     let mut offered = offered.as_object().cloned().unwrap_or_default();
     offered.retain(|key, _| !["$schema", "description"].contains(&key.as_str()));
-    Tool::new(T::TOOL, description, offered).with_annotations(ToolAnnotations::new().read_only(T::IS_READ_ONLY))
+    Tool::new(T::TOOL, description, offered)
+        .with_annotations(ToolAnnotations::new().read_only(T::IS_READ_ONLY))
 }
 
 /// Some hosts' models fill in every argument, and give these to the ones that they do not mean.
@@ -106,14 +140,27 @@ fn as_variant(actions: &[Action], mut arguments: JsonObject) -> Result<Value> {
     let name = arguments.shift_remove(ACTION);
     let name = needed(name.as_ref().and_then(Value::as_str), ACTION)?;
     let action = actions.iter().find(|action| action.name == name);
-    let action = action.ok_or_else(|| unknown(ACTION, name, actions.iter().map(|action| action.name)))?;
+    let action =
+        action.ok_or_else(|| unknown(ACTION, name, actions.iter().map(|action| action.name)))?;
     let is_used = |argument: &String| action.arguments.contains_key(argument);
-    let is_known = |argument: &String| actions.iter().any(|action| action.arguments.contains_key(argument));
+    let is_known = |argument: &String| {
+        actions
+            .iter()
+            .any(|action| action.arguments.contains_key(argument))
+    };
     arguments.retain(|argument, value| {
-        !is_known(argument) || if is_used(argument) { !value.is_null() } else { !is_blank(value) }
+        !is_known(argument)
+            || if is_used(argument) {
+                !value.is_null()
+            } else {
+                !is_blank(value)
+            }
     });
-    let unused: Vec<_> =
-        arguments.keys().filter(|argument| !is_used(argument)).map(|unused| format!("`{unused}`")).collect();
+    let unused: Vec<_> = arguments
+        .keys()
+        .filter(|argument| !is_used(argument))
+        .map(|unused| format!("`{unused}`"))
+        .collect();
     if !unused.is_empty() {
         let unused = unused.join(" or ");
         return Err(Error::Input(format!(
@@ -127,16 +174,20 @@ fn as_variant(actions: &[Action], mut arguments: JsonObject) -> Result<Value> {
 pub fn read<T: Input>(arguments: JsonObject) -> Result<T> {
     let schema = schema_of::<T>();
     let actions = Action::all_in(&schema);
-    let arguments = if actions.is_empty() { arguments.into() } else { as_variant(&actions, arguments)? };
+    let arguments = if actions.is_empty() {
+        arguments.into()
+    } else {
+        as_variant(&actions, arguments)?
+    };
     serde_path_to_error::deserialize(arguments).map_err(|error| Error::Input(error.to_string()))
 }
 
 /// For an argument that has a use only beside certain others.
 pub fn refuse_if(is_unused: bool, argument: &str, only_for: &str) -> Result<()> {
     match is_unused {
-        true => {
-            Err(Error::Input(format!("`{argument}` would have no effect: it is only for {only_for}. Leave it out")))
-        }
+        true => Err(Error::Input(format!(
+            "`{argument}` would have no effect: it is only for {only_for}. Leave it out"
+        ))),
         false => Ok(()),
     }
 }

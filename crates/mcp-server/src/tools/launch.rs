@@ -96,7 +96,9 @@ pub fn overview(run: &Run) -> Value {
             "example": { "job": job.job, "case_id": job.case_id, "actual": clipped(&job.actual, 200) },
         }))
     });
-    let findings: Vec<_> = verdict_remarks(run).chain(run.gate.iter().flat_map(remarks)).collect();
+    let findings: Vec<_> = verdict_remarks(run)
+        .chain(run.gate.iter().flat_map(remarks))
+        .collect();
     let worse = run.gate.iter().flat_map(|gate| &gate.agents).flat_map(|agent| {
         let cases =
             agent.worse.iter().flat_map(|worse| &worse.cases).filter(|case| case.evidence != evidence::NOT_CONFIRMED);
@@ -125,30 +127,55 @@ pub fn overview(run: &Run) -> Value {
 fn report(run: &Run) -> Result<Reply> {
     let id = run.id;
     let next = match run.state.as_str() {
-        state::PAUSED => return Err(Error::Paused { reason: run.reason.clone(), run_id: id, so_far: overview(run) }),
+        state::PAUSED => {
+            return Err(Error::Paused {
+                reason: run.reason.clone(),
+                run_id: id,
+                so_far: overview(run),
+            });
+        }
         state::RUNNING => format!("Call again with action poll, run_id {id} and wait_seconds."),
         state::COMPLETED if run.top_failures.is_empty() => {
-            format!("To tighten the checks from a passing trace, call eval_assist: suggest_checks, run_id {id}.")
+            format!(
+                "To tighten the checks from a passing trace, call eval_assist: suggest_checks, run_id {id}."
+            )
         }
-        state::COMPLETED => format!("Read a failure with eval_results: action conversation, run_id {id} and its job."),
-        _ => format!("eval_results reads what it has. The user can go on with: evalfarm resume {id}"),
+        state::COMPLETED => format!(
+            "Read a failure with eval_results: action conversation, run_id {id} and its job."
+        ),
+        _ => {
+            format!("eval_results reads what it has. The user can go on with: evalfarm resume {id}")
+        }
     };
     let coverage = figures::coverage_hint(run).filter(|_| !run.is_running());
-    Ok(Reply::new(overview(run), next).hints(coverage).within(SUMMARY_BYTES))
+    Ok(Reply::new(overview(run), next)
+        .hints(coverage)
+        .within(SUMMARY_BYTES))
 }
 
 impl Submission {
     /// `of_action` has the options that the action decides.
     async fn submit(self, call: &Call, of_action: RunOptions) -> Result<Run> {
-        refuse_if(self.judge.is_some() && self.test_case.is_none(), "judge", "a `test_case`")?;
+        refuse_if(
+            self.judge.is_some() && self.test_case.is_none(),
+            "judge",
+            "a `test_case`",
+        )?;
         let source = match (self.path, self.test_case, self.config) {
             (Some(path), None, None) => Source::File(path),
             (None, Some(_), None) if self.agents.is_empty() => {
                 return Err(evalfarm_workspace::Error::Missing("agents").into());
             }
-            (None, Some(id), None) => Source::TestCase { id, judge: self.judge },
+            (None, Some(id), None) => Source::TestCase {
+                id,
+                judge: self.judge,
+            },
             (None, None, Some(text)) => Source::Text(text),
-            _ => return Err(Error::Input("give exactly one of `path`, `test_case` and `config`".to_owned())),
+            _ => {
+                return Err(Error::Input(
+                    "give exactly one of `path`, `test_case` and `config`".to_owned(),
+                ));
+            }
         };
         let options = RunOptions {
             agents: self.agents,
@@ -166,7 +193,9 @@ impl Submission {
             note: self.note.unwrap_or_default(),
             ..of_action
         };
-        let request = call.with_files(|workspace, client| Ok(workspace.submission(source, options, client)?)).await?;
+        let request = call
+            .with_files(|workspace, client| Ok(workspace.submission(source, options, client)?))
+            .await?;
         Ok(call.farm().submit_run(request).await?.into_inner())
     }
 }
@@ -177,7 +206,15 @@ impl Input for Arguments {
     async fn answer(self, call: &Call) -> Result<Reply> {
         match self {
             Self::Validate(submission) => {
-                let run = submission.submit(call, RunOptions { dry_run: true, ..RunOptions::default() }).await?;
+                let run = submission
+                    .submit(
+                        call,
+                        RunOptions {
+                            dry_run: true,
+                            ..RunOptions::default()
+                        },
+                    )
+                    .await?;
                 let data = json!({
                     "valid": true,
                     "cases": run.cases,
@@ -187,21 +224,46 @@ impl Input for Arguments {
                     "most_gate_jobs": run.confirmation_cap,
                     "notices": run.notices,
                 });
-                Ok(Reply::of(data, "If the user wants it run, call again with action run, or queue for a long one."))
+                Ok(Reply::of(
+                    data,
+                    "If the user wants it run, call again with action run, or queue for a long one.",
+                ))
             }
             Self::Run(submission) => {
-                let options = RunOptions { patience_seconds: PATIENCE, ..RunOptions::default() };
-                report(&call.follow_to_end(submission.submit(call, options).await?.id).await?)
+                let options = RunOptions {
+                    patience_seconds: PATIENCE,
+                    ..RunOptions::default()
+                };
+                report(
+                    &call
+                        .follow_to_end(submission.submit(call, options).await?.id)
+                        .await?,
+                )
             }
-            Self::Queue(submission) => report(&submission.submit(call, RunOptions::default()).await?),
-            Self::Poll { run_id, wait_seconds } => {
+            Self::Queue(submission) => {
+                report(&submission.submit(call, RunOptions::default()).await?)
+            }
+            Self::Poll {
+                run_id,
+                wait_seconds,
+            } => {
                 let wait = Duration::from_secs(wait_seconds.unwrap_or(0).min(MAX_WAIT_SECONDS));
-                match tokio::time::timeout(wait, call.cancelled.run_until_cancelled(call.follow(run_id))).await {
+                match tokio::time::timeout(
+                    wait,
+                    call.cancelled.run_until_cancelled(call.follow(run_id)),
+                )
+                .await
+                {
                     Ok(Some(ended)) => report(&ended?),
                     _ => report(&call.run(run_id).await?),
                 }
             }
-            Self::Cancel { run_id } => report(call.farm().cancel_run(RunRequest { run_id }).await?.get_ref()),
+            Self::Cancel { run_id } => report(
+                call.farm()
+                    .cancel_run(RunRequest { run_id })
+                    .await?
+                    .get_ref(),
+            ),
         }
     }
 }

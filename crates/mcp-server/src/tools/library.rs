@@ -83,25 +83,40 @@ pub struct Query {
 
 impl Query {
     fn page(&self, items: Vec<impl serde::Serialize>) -> Page {
-        Paging::new(self.limit, self.offset).of_all(items.iter().map(|item| without_blanks(json!(item))))
+        Paging::new(self.limit, self.offset)
+            .of_all(items.iter().map(|item| without_blanks(json!(item))))
     }
 }
 
-fn file(workspace: &Arc<Workspace>, test_case: Option<String>, path: Option<String>) -> Result<PathBuf> {
+fn file(
+    workspace: &Arc<Workspace>,
+    test_case: Option<String>,
+    path: Option<String>,
+) -> Result<PathBuf> {
     match (test_case, path) {
         (Some(id), None) => Ok(workspace.test_case(&id)?),
         (None, Some(path)) => Ok(workspace.file(&path)?),
-        _ => Err(Error::Input("give exactly one of `test_case` and `path`".to_owned())),
+        _ => Err(Error::Input(
+            "give exactly one of `test_case` and `path`".to_owned(),
+        )),
     }
 }
 
-fn read(workspace: &Arc<Workspace>, file: &Path, line_start: Option<usize>, line_end: Option<usize>) -> Result<Reply> {
+fn read(
+    workspace: &Arc<Workspace>,
+    file: &Path,
+    line_start: Option<usize>,
+    line_end: Option<usize>,
+) -> Result<Reply> {
     let text = if workspace.is_report(file) {
         workspace.text(file)?
     } else if line_start.or(line_end).is_some() {
         workspace.show(file)?.yaml
     } else {
-        return Ok(Reply::new(json!(workspace.show(file)?), "Change it with action update and `edits`."));
+        return Ok(Reply::new(
+            json!(workspace.show(file)?),
+            "Change it with action update and `edits`.",
+        ));
     };
     let mut window = Window::new(line_start.unwrap_or(1), line_end)?;
     // It fails only where the window ends.
@@ -111,7 +126,9 @@ fn read(workspace: &Arc<Workspace>, file: &Path, line_start: Option<usize>, line
 
 fn write(workspace: &Workspace, change: Change, confirm: bool, next_step: &str) -> Result<Reply> {
     if !confirm {
-        return Err(Error::Unconfirmed { preview: change.preview() });
+        return Err(Error::Unconfirmed {
+            preview: change.preview(),
+        });
     }
     Ok(Reply::new(workspace.write(change)?, next_step))
 }
@@ -121,25 +138,64 @@ impl Arguments {
         match self {
             Self::List(query) => Ok(Reply::new(json!({}), "Open one with action read.")
                 .paged("entries", query.page(workspace.entries(&query.query)?))),
-            Self::Read { test_case, path, line_start, line_end } => {
-                read(&workspace, &file(&workspace, test_case, path)?, line_start, line_end)
-            }
+            Self::Read {
+                test_case,
+                path,
+                line_start,
+                line_end,
+            } => read(
+                &workspace,
+                &file(&workspace, test_case, path)?,
+                line_start,
+                line_end,
+            ),
             Self::Draft { content, name } => {
                 let change = workspace.creation(&content, name.as_deref(), client)?;
-                Ok(Reply::new(change.preview(), "It is valid. If the user agrees, call create with confirm: true."))
+                Ok(Reply::new(
+                    change.preview(),
+                    "It is valid. If the user agrees, call create with confirm: true.",
+                ))
             }
-            Self::Create { content, name, confirm } => {
-                write(&workspace, workspace.creation(&content, name.as_deref(), client)?, confirm, WRITTEN)
-            }
-            Self::Update { test_case, path, edits, checksum, confirm } => {
+            Self::Create {
+                content,
+                name,
+                confirm,
+            } => write(
+                &workspace,
+                workspace.creation(&content, name.as_deref(), client)?,
+                confirm,
+                WRITTEN,
+            ),
+            Self::Update {
+                test_case,
+                path,
+                edits,
+                checksum,
+                confirm,
+            } => {
                 let file = file(&workspace, test_case, path)?;
-                write(&workspace, workspace.update(&file, &edits, checksum.as_deref(), client)?, confirm, WRITTEN)
+                write(
+                    &workspace,
+                    workspace.update(&file, &edits, checksum.as_deref(), client)?,
+                    confirm,
+                    WRITTEN,
+                )
             }
-            Self::SaveReport { name, content, confirm } => {
-                write(&workspace, workspace.report(&name, &content)?, confirm, "search_reports will find it.")
-            }
-            Self::SearchReports(query) => Ok(Reply::new(json!({}), "Open one with action read and its path.")
-                .paged("reports", query.page(workspace.reports(&query.query)?))),
+            Self::SaveReport {
+                name,
+                content,
+                confirm,
+            } => write(
+                &workspace,
+                workspace.report(&name, &content)?,
+                confirm,
+                "search_reports will find it.",
+            ),
+            Self::SearchReports(query) => Ok(Reply::new(
+                json!({}),
+                "Open one with action read and its path.",
+            )
+            .paged("reports", query.page(workspace.reports(&query.query)?))),
         }
     }
 }
@@ -148,6 +204,7 @@ impl Input for Arguments {
     const TOOL: &str = "eval_library";
 
     async fn answer(self, call: &Call) -> Result<Reply> {
-        call.with_files(|workspace, client| self.work_on(workspace, client)).await
+        call.with_files(|workspace, client| self.work_on(workspace, client))
+            .await
     }
 }

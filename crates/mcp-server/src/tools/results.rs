@@ -101,7 +101,16 @@ pub enum Arguments {
 }
 
 fn job_row(job: &JobResult) -> Value {
-    let JobResult { job, case_id, agent, repeat, outcome, cause, tool_calls, .. } = job;
+    let JobResult {
+        job,
+        case_id,
+        agent,
+        repeat,
+        outcome,
+        cause,
+        tool_calls,
+        ..
+    } = job;
     without_blanks(json!({
         "job": job, "case_id": case_id, "agent": agent, "repeat": repeat, "outcome": outcome,
         "cause": cause, "tool_calls": tool_calls,
@@ -110,15 +119,27 @@ fn job_row(job: &JobResult) -> Value {
 
 /// `job` would win, and the others be ignored.
 pub fn refuse_two_ways_to_a_job(job: Option<u64>, case_id: &str, agent: &str) -> Result<()> {
-    refuse_if(job.is_some() && !case_id.is_empty(), "case_id", "finding a job without `job`")?;
-    refuse_if(job.is_some() && !agent.is_empty(), "agent", "finding a job without `job`")
+    refuse_if(
+        job.is_some() && !case_id.is_empty(),
+        "case_id",
+        "finding a job without `job`",
+    )?;
+    refuse_if(
+        job.is_some() && !agent.is_empty(),
+        "agent",
+        "finding a job without `job`",
+    )
 }
 
 /// Each search indexes some more jobs first, so asking again reaches them all.
 async fn search_every_run(call: &Call, request: SearchRequest) -> Result<SearchResponse> {
     let started = Instant::now();
     loop {
-        let found = call.farm().search_results(request.clone()).await?.into_inner();
+        let found = call
+            .farm()
+            .search_results(request.clone())
+            .await?
+            .into_inner();
         match found.unindexed_runs {
             0 => return Ok(found),
             _ if call.cancelled.is_cancelled() => return Err(Error::Cancelled),
@@ -130,7 +151,14 @@ async fn search_every_run(call: &Call, request: SearchRequest) -> Result<SearchR
 
 async fn conversation(call: &Call, which: ContextRequest, paging: Paging) -> Result<Reply> {
     let run_id = which.run_id;
-    let found = call.farm().get_context(ContextRequest { before: Some(0), after: Some(0), ..which }).await?;
+    let found = call
+        .farm()
+        .get_context(ContextRequest {
+            before: Some(0),
+            after: Some(0),
+            ..which
+        })
+        .await?;
     let job = found.into_inner().result.unwrap_or_default();
     let events = client::trace(call.farm(), run_id, job.job).await?;
     let mut pieces = Vec::new();
@@ -153,45 +181,126 @@ impl Input for Arguments {
     async fn answer(self, call: &Call) -> Result<Reply> {
         let mut farm = call.farm();
         Ok(match self {
-            Self::Search { query, run_id, case_id, agent, outcome, sources, limit, offset } => {
+            Self::Search {
+                query,
+                run_id,
+                case_id,
+                agent,
+                outcome,
+                sources,
+                limit,
+                offset,
+            } => {
                 let paging = Paging::new(limit, offset);
                 let limit = paging.search_limit()?;
-                let request = SearchRequest { query, run_id, outcome, sources, case_id, agent, limit };
+                let request = SearchRequest {
+                    query,
+                    run_id,
+                    outcome,
+                    sources,
+                    case_id,
+                    agent,
+                    limit,
+                };
                 let found = search_every_run(call, request).await?;
-                let data =
-                    json!({ "is_partial_match": found.is_partial_match, "unindexed_runs": found.unindexed_runs });
-                Reply::new(data, "Open a hit with action context, its run_id and job, and its line as `around`.")
-                    .paged("hits", paging.of_all(found.hits.iter().map(|hit| without_blanks(json!(hit)))))
+                let data = json!({ "is_partial_match": found.is_partial_match, "unindexed_runs": found.unindexed_runs });
+                Reply::new(
+                    data,
+                    "Open a hit with action context, its run_id and job, and its line as `around`.",
+                )
+                .paged(
+                    "hits",
+                    paging.of_all(found.hits.iter().map(|hit| without_blanks(json!(hit)))),
+                )
             }
-            Self::Context { run_id, job, case_id, agent, around } => {
+            Self::Context {
+                run_id,
+                job,
+                case_id,
+                agent,
+                around,
+            } => {
                 refuse_two_ways_to_a_job(job, &case_id, &agent)?;
-                let request = ContextRequest { run_id, job, case_id, agent, around, ..Default::default() };
+                let request = ContextRequest {
+                    run_id,
+                    job,
+                    case_id,
+                    agent,
+                    around,
+                    ..Default::default()
+                };
                 let context = farm.get_context(request).await?.into_inner();
                 let data = json!({ "job": context.result.as_ref().map(job_row), "lines": context.lines, "passages": context.passages });
                 Reply::of(data, "Action conversation gives all of it.")
             }
-            Self::Conversations { run_id, case_id, agent, outcome, limit, offset } => {
+            Self::Conversations {
+                run_id,
+                case_id,
+                agent,
+                outcome,
+                limit,
+                offset,
+            } => {
                 let paging = Paging::new(limit, offset);
-                let request = ListResultsRequest { run_id, outcome, agent, case_id, ..Default::default() };
+                let request = ListResultsRequest {
+                    run_id,
+                    outcome,
+                    agent,
+                    case_id,
+                    ..Default::default()
+                };
                 let found = jobs(call, request, paging.reach()).await?;
                 Reply::new(json!({}), "Read one with action conversation and its job.")
                     .paged("conversations", paging.of_all(found.iter().map(job_row)))
             }
-            Self::Conversation { run_id, job, case_id, agent, limit, offset } => {
+            Self::Conversation {
+                run_id,
+                job,
+                case_id,
+                agent,
+                limit,
+                offset,
+            } => {
                 refuse_two_ways_to_a_job(job, &case_id, &agent)?;
-                let which = ContextRequest { run_id, job, case_id, agent, ..Default::default() };
+                let which = ContextRequest {
+                    run_id,
+                    job,
+                    case_id,
+                    agent,
+                    ..Default::default()
+                };
                 conversation(call, which, Paging::new(limit, offset)).await?
             }
             Self::Summary { run_id } => {
-                let summary = farm.get_run_summary(RunRequest { run_id }).await?.into_inner();
+                let summary = farm
+                    .get_run_summary(RunRequest { run_id })
+                    .await?
+                    .into_inner();
                 let data = json!({ "run": summary.run.as_ref().map(launch::overview), "agents": summary.agents });
-                Reply::of(data, "List the failures with action conversations and outcome failed.").within(12_000)
+                Reply::of(
+                    data,
+                    "List the failures with action conversations and outcome failed.",
+                )
+                .within(12_000)
             }
             Self::Aggregate(aggregate) => aggregate.answer(call).await?,
-            Self::Compare { mut run_ids, run_id } => {
-                refuse_if(run_id.is_some() && !run_ids.is_empty(), "run_id", "comparing without `run_ids`")?;
+            Self::Compare {
+                mut run_ids,
+                run_id,
+            } => {
+                refuse_if(
+                    run_id.is_some() && !run_ids.is_empty(),
+                    "run_id",
+                    "comparing without `run_ids`",
+                )?;
                 run_ids.extend(run_id);
-                let compared = farm.compare_runs(CompareRequest { run_ids, ..Default::default() }).await?.into_inner();
+                let compared = farm
+                    .compare_runs(CompareRequest {
+                        run_ids,
+                        ..Default::default()
+                    })
+                    .await?
+                    .into_inner();
                 let data = json!({ "comparisons": compared.comparisons, "leaderboard": compared.leaderboard });
                 Reply::of(
                     data,
@@ -199,8 +308,20 @@ impl Input for Arguments {
                 )
                 .within(12_000)
             }
-            Self::Artifact { run_id, artifact, line_start, line_end } => {
-                lines_of(call, &call.run(run_id).await?, artifact, line_start.unwrap_or(1), line_end).await?
+            Self::Artifact {
+                run_id,
+                artifact,
+                line_start,
+                line_end,
+            } => {
+                lines_of(
+                    call,
+                    &call.run(run_id).await?,
+                    artifact,
+                    line_start.unwrap_or(1),
+                    line_end,
+                )
+                .await?
             }
         })
     }

@@ -17,22 +17,36 @@ fn is_in_name(c: char) -> bool {
 /// The part of a secret name's value that is the credential: not `Bearer`, a switch or the path of a key's file.
 pub fn credential_in(value: &str) -> Option<Range<usize>> {
     let trimmed = value.trim();
-    let is_one_of = |text: &str, words: &[&str]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
-    let is_path = trimmed.starts_with(['/', '.', '~']) && (trimmed.ends_with(".json") || trimmed.ends_with(".pem"));
+    let is_one_of =
+        |text: &str, words: &[&str]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    let is_path = trimmed.starts_with(['/', '.', '~'])
+        && (trimmed.ends_with(".json") || trimmed.ends_with(".pem"));
     if is_path || is_one_of(trimmed, &["true", "false", "none", "on", "off", "0", "1"]) {
         return None;
     }
-    let after_scheme =
-        trimmed.split_once(' ').filter(|(word, _)| is_one_of(word, &["bearer", "basic", "token", "apikey"]));
+    let after_scheme = trimmed
+        .split_once(' ')
+        .filter(|(word, _)| is_one_of(word, &["bearer", "basic", "token", "apikey"]));
     let end = value.trim_end().len();
-    Some(end - after_scheme.map_or(trimmed, |(_, rest)| rest.trim_start()).len()..end)
+    Some(
+        end - after_scheme
+            .map_or(trimmed, |(_, rest)| rest.trim_start())
+            .len()..end,
+    )
 }
 
 /// Where the value stands in the text after its `=` or `:`.
 fn value_in(after: &str, ends: &[char]) -> Range<usize> {
     let start = after.len() - after.trim_start().len();
-    let Some(quote) = after[start..].chars().next().filter(|c| ['"', '\''].contains(c)) else {
-        return start..after[start..].find(ends).map_or(after.len(), |length| start + length);
+    let Some(quote) = after[start..]
+        .chars()
+        .next()
+        .filter(|c| ['"', '\''].contains(c))
+    else {
+        return start
+            ..after[start..]
+                .find(ends)
+                .map_or(after.len(), |length| start + length);
     };
     let mut is_escaped = false;
     let length = after[start + 1..].find(|c| {
@@ -65,15 +79,22 @@ pub fn embedded_secrets(text: &str) -> Vec<Embedded<'_>> {
             "key" => Evidence::Possible,
             _ => Evidence::of_name(name),
         };
-        if evidence == Evidence::None || found.last().is_some_and(|last| position < last.range.end) {
+        if evidence == Evidence::None || found.last().is_some_and(|last| position < last.range.end)
+        {
             continue;
         }
         let value = value_in(after, ends);
-        let Some(credential) = credential_in(&after[value.clone()]) else { continue };
+        let Some(credential) = credential_in(&after[value.clone()]) else {
+            continue;
+        };
         let start = position + 1 + value.start;
         let range = start + credential.start..start + credential.end;
         if Secret::new(name, &text[range.clone()], evidence).is_some() {
-            found.push(Embedded { name, range, evidence });
+            found.push(Embedded {
+                name,
+                range,
+                evidence,
+            });
         }
     }
     found
@@ -81,9 +102,12 @@ pub fn embedded_secrets(text: &str) -> Vec<Embedded<'_>> {
 
 /// Where the password stands in the argument that follows `option`, as in curl's `-u name:password`.
 pub fn password_after(option: &str, argument: &str) -> Option<Range<usize>> {
-    let (user, password) = argument.split_once(':').filter(|_| matches!(option, "-u" | "--user"))?;
+    let (user, password) = argument
+        .split_once(':')
+        .filter(|_| matches!(option, "-u" | "--user"))?;
     // Docker's `-u 1000:1000` has a group there, and a URL its `//`.
-    let is_password = Secret::new(option, password, Evidence::Possible).is_some() && !password.starts_with("//");
+    let is_password =
+        Secret::new(option, password, Evidence::Possible).is_some() && !password.starts_with("//");
     is_password.then_some(user.len() + 1..argument.len())
 }
 
@@ -94,7 +118,10 @@ mod tests {
     use super::*;
 
     fn secrets(text: &str) -> Vec<&str> {
-        embedded_secrets(text).into_iter().map(|found| &text[found.range]).collect()
+        embedded_secrets(text)
+            .into_iter()
+            .map(|found| &text[found.range])
+            .collect()
     }
 
     #[test]
@@ -111,7 +138,12 @@ mod tests {
         ] {
             assert_eq!(secrets(text), ["s3cr3t-X9"], "{text}");
         }
-        for text in ["https://auth:8080/mcp", "sorted(x, key=lambda r: r)", r#"{"auth": true}"#, "PWD=/srv/shop"] {
+        for text in [
+            "https://auth:8080/mcp",
+            "sorted(x, key=lambda r: r)",
+            r#"{"auth": true}"#,
+            "PWD=/srv/shop",
+        ] {
             assert_eq!(secrets(text), [""; 0], "{text}");
         }
     }

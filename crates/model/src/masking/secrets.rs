@@ -24,15 +24,26 @@ pub enum Evidence {
 impl Evidence {
     /// Of a variable, a header, an option or a query parameter.
     pub fn of_name(name: &str) -> Self {
-        const KEYS_THAT_OPEN: [&str; 6] = ["api", "access", "private", "subscription", "license", "master"];
+        const KEYS_THAT_OPEN: [&str; 6] = [
+            "api",
+            "access",
+            "private",
+            "subscription",
+            "license",
+            "master",
+        ];
         if !is_secret_name(name) {
             return Self::None;
         }
         let mut words = words(name);
         words.retain(|word| word != "key");
-        let is_only_a_key =
-            !is_secret_name(&words.join("_")) && !words.iter().any(|word| KEYS_THAT_OPEN.contains(&&**word));
-        if is_only_a_key && !words.is_empty() { Self::Possible } else { Self::Certain }
+        let is_only_a_key = !is_secret_name(&words.join("_"))
+            && !words.iter().any(|word| KEYS_THAT_OPEN.contains(&&**word));
+        if is_only_a_key && !words.is_empty() {
+            Self::Possible
+        } else {
+            Self::Certain
+        }
     }
 }
 
@@ -47,10 +58,12 @@ pub struct Secret {
 
 fn is_plain(value: &str) -> bool {
     let is_word = |part: &str| {
-        let has_one_case = !part.chars().skip(1).any(char::is_uppercase) || !part.chars().any(char::is_lowercase);
+        let has_one_case =
+            !part.chars().skip(1).any(char::is_uppercase) || !part.chars().any(char::is_lowercase);
         part.chars().all(char::is_alphabetic) && has_one_case
     };
-    let is_small_number = |part: &str| part.len() < 8 && part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_small_number =
+        |part: &str| part.len() < 8 && part.bytes().all(|byte| byte.is_ascii_digit());
     let is_plain_part = |part: &str| part.len() <= 3 || is_word(part) || is_small_number(part);
     value.chars().count() <= MAX_PLAIN_CHARS && value.split(['-', '_', '.', ' ']).all(is_plain_part)
 }
@@ -64,12 +77,18 @@ impl Secret {
             (Evidence::Certain, true) => MIN_PLAIN_SECRET_CHARS,
             (Evidence::Certain, false) => MIN_SECRET_CHARS,
         };
-        (value.len() >= min_chars).then(|| Self { name: name.to_owned(), value: value.to_owned(), evidence })
+        (value.len() >= min_chars).then(|| Self {
+            name: name.to_owned(),
+            value: value.to_owned(),
+            evidence,
+        })
     }
 
     /// Whether any text that holds it can only have it from whoever was sent it.
     pub fn is_unique(&self) -> bool {
-        self.evidence == Evidence::Certain && self.value.len() >= MIN_UNIQUE_CHARS && !is_plain(&self.value)
+        self.evidence == Evidence::Certain
+            && self.value.len() >= MIN_UNIQUE_CHARS
+            && !is_plain(&self.value)
     }
 
     /// Whether it could be a piece of a longer, harmless word.
@@ -83,7 +102,8 @@ mod tests {
     use super::*;
 
     fn masked(name: &str, value: &str, place: Evidence) -> Option<bool> {
-        Secret::new(name, value, Evidence::of_name(name).max(place)).map(|secret| secret.is_unique())
+        Secret::new(name, value, Evidence::of_name(name).max(place))
+            .map(|secret| secret.is_unique())
     }
 
     #[test]
@@ -93,10 +113,22 @@ mod tests {
         assert_eq!(masked("JIRA_PROJECT_KEY", "PLATFORM", Evidence::None), None);
         assert_eq!(masked("DATA", "f81d4fae7dec11d0", Evidence::None), None);
         assert_eq!(masked("API_TOKEN", "test", Evidence::None), None);
-        assert_eq!(masked("POSTGRES_PASSWORD", "postgres", Evidence::None), Some(false));
-        assert_eq!(masked("SHOP_API_KEY", "abcdefg", Evidence::None), Some(false));
+        assert_eq!(
+            masked("POSTGRES_PASSWORD", "postgres", Evidence::None),
+            Some(false)
+        );
+        assert_eq!(
+            masked("SHOP_API_KEY", "abcdefg", Evidence::None),
+            Some(false)
+        );
         assert_eq!(masked("ID", "k3J9xQ2", Evidence::Possible), Some(false));
-        assert_eq!(masked("STRIPE_KEY", "f81d4fae7dec11d0", Evidence::None), Some(false));
-        assert_eq!(masked("SHOP_TOKEN", "f81d4fae7dec11d0", Evidence::None), Some(true));
+        assert_eq!(
+            masked("STRIPE_KEY", "f81d4fae7dec11d0", Evidence::None),
+            Some(false)
+        );
+        assert_eq!(
+            masked("SHOP_TOKEN", "f81d4fae7dec11d0", Evidence::None),
+            Some(true)
+        );
     }
 }

@@ -15,8 +15,15 @@ pub enum Provider {
 }
 
 impl Provider {
-    pub const ALL: [Self; 7] =
-        [Self::Openai, Self::Anthropic, Self::AzureOpenai, Self::Google, Self::Xai, Self::Openrouter, Self::Local];
+    pub const ALL: [Self; 7] = [
+        Self::Openai,
+        Self::Anthropic,
+        Self::AzureOpenai,
+        Self::Google,
+        Self::Xai,
+        Self::Openrouter,
+        Self::Local,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {

@@ -100,13 +100,27 @@ impl Transport {
     pub fn settings(&self) -> Vec<&Setting> {
         match self {
             Self::Stdio { args, env, .. } => args.iter().chain(env.values()).collect(),
-            Self::Http { url, headers, oauth } => {
+            Self::Http {
+                url,
+                headers,
+                oauth,
+            } => {
                 let of_oauth = match oauth {
-                    Some(OAuth::ClientCredentials { client_id, client_secret, .. }) => vec![client_id, client_secret],
-                    Some(OAuth::AuthorizationCode { client_secret, .. }) => client_secret.iter().collect(),
+                    Some(OAuth::ClientCredentials {
+                        client_id,
+                        client_secret,
+                        ..
+                    }) => vec![client_id, client_secret],
+                    Some(OAuth::AuthorizationCode { client_secret, .. }) => {
+                        client_secret.iter().collect()
+                    }
                     None => Vec::new(),
                 };
-                [url].into_iter().chain(headers.values()).chain(of_oauth).collect()
+                [url]
+                    .into_iter()
+                    .chain(headers.values())
+                    .chain(of_oauth)
+                    .collect()
             }
         }
     }

@@ -7,7 +7,9 @@ pub use super::scale::Scale;
 use super::scale::share;
 
 pub fn ends(intervals: impl IntoIterator<Item = Interval>) -> impl Iterator<Item = f64> {
-    intervals.into_iter().flat_map(|interval| [interval.low, interval.high])
+    intervals
+        .into_iter()
+        .flat_map(|interval| [interval.low, interval.high])
 }
 
 /// A value with its interval. `tone` colours it.
@@ -27,8 +29,15 @@ pub fn interval(interval: Option<Interval>, scale: Scale, tone: &str) -> Markup 
 
 /// Parts of a whole, each with its tone.
 pub fn stacked(parts: &[(&str, f64)], whole: f64) -> Markup {
-    let widths = parts.iter().map(|&(tone, part)| (tone, (part / whole.max(f64::MIN_POSITIVE) * 100.0).min(100.0)));
-    let placed = widths.scan(0.0, |end, (tone, width)| Some((tone, std::mem::replace(end, *end + width), width)));
+    let widths = parts.iter().map(|&(tone, part)| {
+        (
+            tone,
+            (part / whole.max(f64::MIN_POSITIVE) * 100.0).min(100.0),
+        )
+    });
+    let placed = widths.scan(0.0, |end, (tone, width)| {
+        Some((tone, std::mem::replace(end, *end + width), width))
+    });
     html! {
         svg.stacked aria-hidden="true" {
             @for (tone, start, width) in placed.filter(|part| part.2 > 0.0) {
@@ -39,6 +48,13 @@ pub fn stacked(parts: &[(&str, f64)], whole: f64) -> Markup {
 }
 
 pub fn progress(jobs: Counts) -> Markup {
-    let parts = [("good", jobs.passed), ("bad", jobs.failed), ("warn", jobs.errored)];
-    stacked(&parts.map(|(tone, jobs)| (tone, jobs as f64)), jobs.planned as f64)
+    let parts = [
+        ("good", jobs.passed),
+        ("bad", jobs.failed),
+        ("warn", jobs.errored),
+    ];
+    stacked(
+        &parts.map(|(tone, jobs)| (tone, jobs as f64)),
+        jobs.planned as f64,
+    )
 }

@@ -1,6 +1,8 @@
 //! The sections on a comparison, a gate's findings and a leaderboard.
 
-use evalfarm_proto::{AgentComparison, Change, Comparison, IMPROVEMENT, MovedCase, Standing, evidence};
+use evalfarm_proto::{
+    AgentComparison, Change, Comparison, IMPROVEMENT, MovedCase, Standing, evidence,
+};
 use maud::{Markup, html};
 
 use super::Links;
@@ -25,7 +27,12 @@ fn tone(verdict: &str) -> &'static str {
 }
 
 pub fn rates(comparison: &Comparison) -> Markup {
-    let scale = Scale::around_zero(bars::ends(comparison.agents.iter().filter_map(|agent| agent.difference)));
+    let scale = Scale::around_zero(bars::ends(
+        comparison
+            .agents
+            .iter()
+            .filter_map(|agent| agent.difference),
+    ));
     let rows = html! { @for agent in &comparison.agents { tr {
         th scope="row" { (name(&words::names(agent))) }
         td { (badge(&agent.verdict)) }
@@ -37,8 +44,15 @@ pub fn rates(comparison: &Comparison) -> Markup {
         td.figure { (count(agent.paired_cases)) }
         td.figure { (words::smallest_visible_drop(agent)) }
     } } };
-    let columns =
-        ["Agent", "Verdict", ">Pass rate", "Change in points (95% interval)", ">p", ">Cases", ">Smallest visible drop"];
+    let columns = [
+        "Agent",
+        "Verdict",
+        ">Pass rate",
+        "Change in points (95% interval)",
+        ">p",
+        ">Cases",
+        ">Smallest visible drop",
+    ];
     let body = html! {
         @if !comparison.agents.is_empty() { (table("Pass rates before and after", &columns, rows)) }
         @for remark in words::remarks(comparison) { p.foot { (remark) } }
@@ -76,24 +90,42 @@ pub fn changes(comparison: &Comparison) -> Markup {
 pub fn moved(comparison: &Comparison, side: Side) -> Vec<(&AgentComparison, &MovedCase)> {
     let agents = comparison.agents.iter();
     let mut cases: Vec<_> = agents
-        .flat_map(|agent| side(agent).iter().flat_map(|moved| &moved.cases).map(move |case| (agent, case)))
+        .flat_map(|agent| {
+            side(agent)
+                .iter()
+                .flat_map(|moved| &moved.cases)
+                .map(move |case| (agent, case))
+        })
         .collect();
     let doubt = |case: &MovedCase| {
-        [evidence::MAY_BE_NOISE, evidence::NOT_CONFIRMED].iter().position(|weak| *weak == case.evidence)
+        [evidence::MAY_BE_NOISE, evidence::NOT_CONFIRMED]
+            .iter()
+            .position(|weak| *weak == case.evidence)
     };
     cases.sort_by(|(a_agent, a), (b_agent, b)| {
         let rank = |agent: &AgentComparison, case| (doubt(case), tone(&agent.verdict) == "plain");
-        rank(a_agent, a).cmp(&rank(b_agent, b)).then(a.p_value.total_cmp(&b.p_value))
+        rank(a_agent, a)
+            .cmp(&rank(b_agent, b))
+            .then(a.p_value.total_cmp(&b.p_value))
     });
     cases
 }
 
 /// The dashboard picks, among the case's tries, two that ended differently.
 pub fn address_of(comparison: &Comparison, case: &MovedCase) -> String {
-    address::side_by_side((comparison.run_id, case.job), (comparison.baseline_run, case.baseline_job)) + "/telling"
+    address::side_by_side(
+        (comparison.run_id, case.job),
+        (comparison.baseline_run, case.baseline_job),
+    ) + "/telling"
 }
 
-pub fn moved_cases(comparison: &Comparison, direction: &str, side: Side, most: usize, links: Links) -> Markup {
+pub fn moved_cases(
+    comparison: &Comparison,
+    direction: &str,
+    side: Side,
+    most: usize,
+    links: Links,
+) -> Markup {
     let cases = moved(comparison, side);
     let has_fresh = cases.iter().any(|(_, case)| case.fresh.is_some());
     let rows = html! { @for (agent, case) in cases.iter().take(most) { tr {
@@ -114,7 +146,12 @@ pub fn moved_cases(comparison: &Comparison, direction: &str, side: Side, most: u
         .chain(has_fresh.then_some(">Fresh trials"))
         .chain(["Evidence"])
         .collect();
-    let all = comparison.agents.iter().flat_map(side).map(|moved| moved.count).sum();
+    let all = comparison
+        .agents
+        .iter()
+        .flat_map(side)
+        .map(|moved| moved.count)
+        .sum();
     let title = words::moved_heading(direction, &comparison.agents, side);
     html! {
         @if !cases.is_empty() {
@@ -135,8 +172,12 @@ pub fn in_full(comparison: &Comparison, links: Links) -> Markup {
 
 /// Against time, when no entry has a cost.
 pub fn cost_against_quality(standings: &[Standing]) -> Markup {
-    let has_costs = standings.iter().any(|entry| entry.cost_per_job_usd.is_some_and(|usd| usd > 0.0));
-    let has_several_runs = standings.iter().any(|entry| entry.run_id != standings[0].run_id);
+    let has_costs = standings
+        .iter()
+        .any(|entry| entry.cost_per_job_usd.is_some_and(|usd| usd > 0.0));
+    let has_several_runs = standings
+        .iter()
+        .any(|entry| entry.run_id != standings[0].run_id);
     let contender = |entry: &Standing| {
         Some(Contender {
             name: if has_several_runs {
@@ -144,12 +185,20 @@ pub fn cost_against_quality(standings: &[Standing]) -> Markup {
             } else {
                 name(&entry.agent)
             },
-            expense: if has_costs { entry.cost_per_job_usd? } else { entry.latency_p50_ms? as f64 },
+            expense: if has_costs {
+                entry.cost_per_job_usd?
+            } else {
+                entry.latency_p50_ms? as f64
+            },
             rate: entry.pass_rate?,
             on_frontier: has_costs && entry.on_frontier,
         })
     };
-    let contenders: Vec<_> = standings.iter().take(MAX_STANDINGS).filter_map(contender).collect();
+    let contenders: Vec<_> = standings
+        .iter()
+        .take(MAX_STANDINGS)
+        .filter_map(contender)
+        .collect();
     let body = html! {
         @if has_costs {
             (plots::against_quality("cost a job", &contenders, small_dollars))
@@ -172,8 +221,14 @@ pub fn cost_against_quality(standings: &[Standing]) -> Markup {
 }
 
 pub fn leaderboard(standings: &[Standing]) -> Markup {
-    let scale = Scale::of_rates(bars::ends(standings.iter().filter_map(|entry| entry.pass_rate)));
-    let axis = format!("95% interval ({} to {})", whole_percent(scale.low), whole_percent(scale.high));
+    let scale = Scale::of_rates(bars::ends(
+        standings.iter().filter_map(|entry| entry.pass_rate),
+    ));
+    let axis = format!(
+        "95% interval ({} to {})",
+        whole_percent(scale.low),
+        whole_percent(scale.high)
+    );
     let rows = html! { @for entry in standings.iter().take(MAX_STANDINGS) { tr {
         td { (words::rank(entry, standings)) }
         th scope="row" { (name(&entry.agent)) @if entry.on_frontier { small { "best for its cost" } } }
@@ -184,7 +239,21 @@ pub fn leaderboard(standings: &[Standing]) -> Markup {
         td.figure { (known(entry.latency_p50_ms.map(duration))) }
         td { a href=(address::run(entry.run_id)) { "Run " (entry.run_id) } }
     } } };
-    let columns = ["Rank", "Agent", ">Pass rate", &axis, ">Coverage", ">Cost a job", ">p50", "Run"];
-    let body = html! { (table("Ranking", &columns, rows)) (more(MAX_STANDINGS, standings.len() as u64)) };
-    card("Ranking", "Those that the data cannot tell apart share a rank", body)
+    let columns = [
+        "Rank",
+        "Agent",
+        ">Pass rate",
+        &axis,
+        ">Coverage",
+        ">Cost a job",
+        ">p50",
+        "Run",
+    ];
+    let body =
+        html! { (table("Ranking", &columns, rows)) (more(MAX_STANDINGS, standings.len() as u64)) };
+    card(
+        "Ranking",
+        "Those that the data cannot tell apart share a rank",
+        body,
+    )
 }

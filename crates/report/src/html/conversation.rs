@@ -32,10 +32,21 @@ impl Room {
     /// Gives what fits, and whether that is all.
     pub fn fit(self, text: &str) -> (String, bool) {
         let start = &text[..text.floor_char_boundary(self.0)];
-        let (readable, mut left) = (if start.len() == text.len() { indented(text) } else { start.into() }, self.0);
+        let (readable, mut left) = (
+            if start.len() == text.len() {
+                indented(text)
+            } else {
+                start.into()
+            },
+            self.0,
+        );
         let readable = printable(&readable);
         let fits = |c: &char| {
-            let escaped = if "<>&\"".contains(*c) { "&quot;".len() } else { c.len_utf8() };
+            let escaped = if "<>&\"".contains(*c) {
+                "&quot;".len()
+            } else {
+                c.len_utf8()
+            };
             left.checked_sub(escaped).map(|rest| left = rest).is_some()
         };
         let shown: String = readable.chars().take_while(fits).collect();
@@ -46,7 +57,9 @@ impl Room {
 
 /// JSON is indented only if it would be written again as it came, so that no number changes.
 fn indented(text: &str) -> Cow<'_, str> {
-    let parsed = serde_json::from_str::<Value>(text).ok().filter(|_| text.len() > ONE_LINE);
+    let parsed = serde_json::from_str::<Value>(text)
+        .ok()
+        .filter(|_| text.len() > ONE_LINE);
     let same = parsed.filter(|value| serde_json::to_string(value).is_ok_and(|again| again == text));
     same.map_or(text.into(), |value| format!("{value:#}").into())
 }
@@ -79,7 +92,11 @@ impl Texts<'_> {
     }
 
     fn call(&self, call: &ToolCall) -> Markup {
-        let structured = call.structured.as_ref().map(|json| json.get()).filter(|json| *json != call.text);
+        let structured = call
+            .structured
+            .as_ref()
+            .map(|json| json.get())
+            .filter(|json| *json != call.text);
         html! {
             (self.block("data", "Arguments", call.arguments.get()))
             (self.block("data", "Result", &call.text))
@@ -111,7 +128,11 @@ pub fn tool_name(call: &ToolCall) -> Markup {
 }
 
 fn call_detail(call: &ToolCall) -> String {
-    format!("{}, {}", call.server.as_deref().unwrap_or("no server offers it"), duration(call.duration_ms as u64))
+    format!(
+        "{}, {}",
+        call.server.as_deref().unwrap_or("no server offers it"),
+        duration(call.duration_ms as u64)
+    )
 }
 
 fn ending(ending: Ending) -> Option<&'static str> {
@@ -127,7 +148,13 @@ fn ending(ending: Ending) -> Option<&'static str> {
 
 /// `line` counts from 1, as search hits do.
 pub fn event(event: &Event, line: usize, room: Room, job_address: &str) -> Markup {
-    let (texts, nothing) = (Texts { room, address: &format!("{job_address}/lines/{line}") }, Markup::default);
+    let (texts, nothing) = (
+        Texts {
+            room,
+            address: &format!("{job_address}/lines/{line}"),
+        },
+        Markup::default,
+    );
     match event {
         Event::Start(_) | Event::Result(_) => nothing(),
         Event::Session(session) => {
@@ -135,11 +162,26 @@ pub fn event(event: &Event, line: usize, room: Room, job_address: &str) -> Marku
                 (texts.block("said", "Instructions", &session.instructions))
                 (texts.block("data", "Changed or left out", &session.repairs.join("\n")))
             };
-            turn(line, "minor", html! { "Server " (name(&session.server)) }, &figures::session(session), body)
+            turn(
+                line,
+                "minor",
+                html! { "Server " (name(&session.server)) },
+                &figures::session(session),
+                body,
+            )
         }
         Event::Prompt(prompt) => {
-            let attached = Vec::from_iter(prompt.attachments.iter().map(|file| format!("+ {}", file.name))).join(" ");
-            let system = prompt.system.as_deref().map(|system| texts.block("said", "System prompt", system));
+            let attached = Vec::from_iter(
+                prompt
+                    .attachments
+                    .iter()
+                    .map(|file| format!("+ {}", file.name)),
+            )
+            .join(" ");
+            let system = prompt
+                .system
+                .as_deref()
+                .map(|system| texts.block("said", "System prompt", system));
             let label = if system.is_some() { "Prompt" } else { "" };
             turn(
                 line,
@@ -150,20 +192,38 @@ pub fn event(event: &Event, line: usize, room: Room, job_address: &str) -> Marku
             )
         }
         Event::ModelCall(call) => {
-            let kind = if call.text.is_empty() && call.reasoning.is_none() { "minor" } else { "model" };
+            let kind = if call.text.is_empty() && call.reasoning.is_none() {
+                "minor"
+            } else {
+                "model"
+            };
             let body = html! { (texts.reasoning(call)) (texts.block("said", "", &call.text)) };
             turn(line, kind, "Model", &model_detail(call), body)
         }
-        Event::ToolCall(call) => {
-            turn(line, "tool", html! { "Tool " (tool_name(call)) }, &call_detail(call), texts.call(call))
-        }
+        Event::ToolCall(call) => turn(
+            line,
+            "tool",
+            html! { "Tool " (tool_name(call)) },
+            &call_detail(call),
+            texts.call(call),
+        ),
         Event::Step(step) => {
             let who = html! { "Scenario's " (step.phase.name()) " " (tool_name(&step.call)) };
-            turn(line, "tool", who, &call_detail(&step.call), texts.call(&step.call))
+            turn(
+                line,
+                "tool",
+                who,
+                &call_detail(&step.call),
+                texts.call(&step.call),
+            )
         }
-        Event::Retry(retry) => {
-            turn(line, "trouble", retry.kind.heading(), &retry_detail(retry), texts.block("said", "", &retry.reason))
-        }
+        Event::Retry(retry) => turn(
+            line,
+            "trouble",
+            retry.kind.heading(),
+            &retry_detail(retry),
+            texts.block("said", "", &retry.reason),
+        ),
         Event::Restart(restart) => turn(
             line,
             "trouble",
@@ -171,16 +231,22 @@ pub fn event(event: &Event, line: usize, room: Room, job_address: &str) -> Marku
             "the job starts again",
             texts.block("said", "", &restart.error.message),
         ),
-        Event::End(end) => {
-            ending(end.ending).map_or_else(nothing, |why| turn(line, "trouble", "The agent stopped", why, nothing()))
-        }
+        Event::End(end) => ending(end.ending).map_or_else(nothing, |why| {
+            turn(line, "trouble", "The agent stopped", why, nothing())
+        }),
         Event::JudgeCall(judged) => {
             let body = html! {
                 (texts.reasoning(&judged.call))
                 (texts.block("data", "", &judged.call.text))
                 details { summary { "What the judge was asked" } (texts.block("data", "", &judged.prompt)) }
             };
-            turn(line, "judge", html! { "Judge " (name(&judged.judge)) }, &model_detail(&judged.call), body)
+            turn(
+                line,
+                "judge",
+                html! { "Judge " (name(&judged.judge)) },
+                &model_detail(&judged.call),
+                body,
+            )
         }
     }
 }
@@ -236,7 +302,10 @@ mod tests {
         let line = r#"{"model_call": {"at_ms": 0, "duration_ms": 1, "waited_ms": 0, "text": "Lyon", "model": "m-1",
             "reasoning": "<b>Paris?", "finish_reason": "stop", "usage": null, "message": {}}}"#;
         let shown = event(&serde_json::from_str(line).unwrap(), 1, Room(1000), "").into_string();
-        assert!(shown.contains("by m-1") && shown.contains("&lt;b&gt;Paris?</pre></details>"), "{shown}");
+        assert!(
+            shown.contains("by m-1") && shown.contains("&lt;b&gt;Paris?</pre></details>"),
+            "{shown}"
+        );
     }
 
     #[test]
@@ -245,6 +314,9 @@ mod tests {
         assert_eq!(Room(3).fit("abc"), ("abc".to_owned(), true));
         let json = |number: &str| format!(r#"{{"id":{number},"note":"{}"}}"#, "x".repeat(ONE_LINE));
         assert!(Room(1000).fit(&json("7")).0.starts_with("{\n  \"id\": 7,"));
-        assert_eq!(Room(1000).fit(&json("123456789012345678901234567890")).0, json("123456789012345678901234567890"));
+        assert_eq!(
+            Room(1000).fit(&json("123456789012345678901234567890")).0,
+            json("123456789012345678901234567890")
+        );
     }
 }

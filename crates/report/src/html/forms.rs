@@ -10,7 +10,10 @@ pub fn field(label: &str, control: impl Render) -> Markup {
 }
 
 pub fn input(label: &str, key: &str, value: &str, example: &str) -> Markup {
-    field(label, html! { input type="text" name=(key) value=(value) placeholder=(example) spellcheck="false"; })
+    field(
+        label,
+        html! { input type="text" name=(key) value=(value) placeholder=(example) spellcheck="false"; },
+    )
 }
 
 /// Each option is its value and its words.
@@ -20,17 +23,25 @@ pub fn select<'a>(
     chosen: &str,
     options: impl IntoIterator<Item = (&'a str, String)>,
 ) -> Markup {
-    let options =
-        html! { @for (value, words) in options { option value=(value) selected[value == chosen] { (words) } } };
+    let options = html! { @for (value, words) in options { option value=(value) selected[value == chosen] { (words) } } };
     field(label, html! { select name=(key) { (options) } })
 }
 
 /// It is left out while there is nothing to choose from. A value from the URL is always among the options.
 pub fn filter(label: &str, key: &str, chosen: &str, values: &[impl AsRef<str>]) -> Markup {
     let known = || values.iter().map(AsRef::as_ref);
-    let stray = Some(chosen).filter(|chosen| !chosen.is_empty() && known().all(|value| value != *chosen));
-    let words = |value: &str| if key == "status" { in_words(value) } else { name(value) };
-    let options = [("", "All".to_owned())].into_iter().chain(known().chain(stray).map(|value| (value, words(value))));
+    let stray =
+        Some(chosen).filter(|chosen| !chosen.is_empty() && known().all(|value| value != *chosen));
+    let words = |value: &str| {
+        if key == "status" {
+            in_words(value)
+        } else {
+            name(value)
+        }
+    };
+    let options = [("", "All".to_owned())]
+        .into_iter()
+        .chain(known().chain(stray).map(|value| (value, words(value))));
     html! { @if !values.is_empty() || stray.is_some() { (select(label, key, chosen, options)) } }
 }
 

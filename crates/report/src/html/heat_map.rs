@@ -7,7 +7,14 @@ use super::Links;
 use super::parts::name;
 use crate::address;
 
-fn shade(CaseCell { passed, failed, errored, .. }: CaseCell) -> &'static str {
+fn shade(
+    CaseCell {
+        passed,
+        failed,
+        errored,
+        ..
+    }: CaseCell,
+) -> &'static str {
     match (passed, failed, errored) {
         (0, 0, 0) => "none",
         (0, 0, _) => "errors",
@@ -19,7 +26,15 @@ fn shade(CaseCell { passed, failed, errored, .. }: CaseCell) -> &'static str {
 }
 
 /// The words carry the meaning too, so that it does not rest on colour.
-fn words(CaseCell { passed, failed, errored, .. }: CaseCell, repeats: u32) -> String {
+fn words(
+    CaseCell {
+        passed,
+        failed,
+        errored,
+        ..
+    }: CaseCell,
+    repeats: u32,
+) -> String {
     match (passed + failed, errored) {
         (0, _) => "error".to_owned(),
         _ if repeats == 1 => if passed == 1 { "pass" } else { "fail" }.to_owned(),
@@ -29,7 +44,11 @@ fn words(CaseCell { passed, failed, errored, .. }: CaseCell, repeats: u32) -> St
 }
 
 pub fn heat_map(run: u64, repeats: u32, grid: &CaseGrid, links: Links) -> Markup {
-    let has_errors = grid.cases.iter().flat_map(|case| &case.cells).any(|cell| cell.errored > 0);
+    let has_errors = grid
+        .cases
+        .iter()
+        .flat_map(|case| &case.cells)
+        .any(|cell| cell.errored > 0);
     html! {
         .scroll role="group" aria-label="Cases by agent" tabindex="0" { table.heat {
             thead { tr { th scope="col" { "Case" } @for agent in &grid.agents { th scope="col" { (name(agent)) } } } }

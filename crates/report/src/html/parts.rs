@@ -16,7 +16,8 @@ pub fn badge(word: &str) -> Markup {
     let tone = match word {
         "passed" | "no_regression" | "improvement" | "ready" => "good",
         "failed" | "regression" | "confirmed" | "significant" | "server_errors" | "high" => "bad",
-        "errored" | "incomplete" | "inconclusive" | "paused" | "interrupted" | "draining" | "medium" => "warn",
+        "errored" | "incomplete" | "inconclusive" | "paused" | "interrupted" | "draining"
+        | "medium" => "warn",
         "stuck" | "unsettled" => "warn",
         "running" => "busy",
         _ => "plain",
@@ -64,11 +65,9 @@ pub fn sentence(message: &str) -> Markup {
     if message.contains('\n') {
         return html! { pre { (message) } };
     }
-    if message
-        .split(' ')
-        .next()
-        .is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()) && word != "evalfarm")
-    {
+    if message.split(' ').next().is_some_and(|word| {
+        word.bytes().all(|byte| byte.is_ascii_alphabetic()) && word != "evalfarm"
+    }) {
         message.get_mut(..1).map(str::make_ascii_uppercase);
     }
     html! {
@@ -117,8 +116,16 @@ pub fn cards(page: Page) -> Markup {
                 let body = html! { @for row in rows.iter().take(MAX_ROWS) {
                     tr { @for cell in row { td.text[cell.len() > LONG_CELL] { (excerpt(cell, MAX_CELL_CHARS)) } } }
                 } };
-                let table = table(&title, &Vec::from_iter(columns.iter().map(String::as_str)), body);
-                shown.push(card(&title, "", html! { (table) (more(MAX_ROWS, rows.len() as u64)) }));
+                let table = table(
+                    &title,
+                    &Vec::from_iter(columns.iter().map(String::as_str)),
+                    body,
+                );
+                shown.push(card(
+                    &title,
+                    "",
+                    html! { (table) (more(MAX_ROWS, rows.len() as u64)) },
+                ));
             }
         }
     }
@@ -128,7 +135,10 @@ pub fn cards(page: Page) -> Markup {
 /// `p50` and `k` stay as they are.
 pub fn capitalised(words: &str) -> String {
     let mut words = words.to_owned();
-    if words.get(..2).is_some_and(|start| start.bytes().all(|byte| byte.is_ascii_alphabetic())) {
+    if words
+        .get(..2)
+        .is_some_and(|start| start.bytes().all(|byte| byte.is_ascii_alphabetic()))
+    {
         words[..1].make_ascii_uppercase();
     }
     words

@@ -20,7 +20,11 @@ pub struct Point {
 }
 
 pub fn exact(value: f64) -> Interval {
-    Interval { value, low: value, high: value }
+    Interval {
+        value,
+        low: value,
+        high: value,
+    }
 }
 
 pub fn whole_percent(rate: f64) -> String {
@@ -28,7 +32,11 @@ pub fn whole_percent(rate: f64) -> String {
 }
 
 pub fn milliseconds(ms: f64) -> String {
-    if ms < 10.0 { format!("{} ms", evalfarm_proto::rounded(ms)) } else { crate::figures::duration(ms as u64) }
+    if ms < 10.0 {
+        format!("{} ms", evalfarm_proto::rounded(ms))
+    } else {
+        crate::figures::duration(ms as u64)
+    }
 }
 
 pub fn small_dollars(usd: f64) -> String {
@@ -36,7 +44,11 @@ pub fn small_dollars(usd: f64) -> String {
 }
 
 fn across(place: usize, count: usize) -> f64 {
-    if count < 2 { 50.0 } else { place as f64 / (count - 1) as f64 * 100.0 }
+    if count < 2 {
+        50.0
+    } else {
+        place as f64 / (count - 1) as f64 * 100.0
+    }
 }
 
 fn path(points: impl Iterator<Item = (f64, f64)>) -> String {
@@ -46,7 +58,10 @@ fn path(points: impl Iterator<Item = (f64, f64)>) -> String {
 /// The line with its band. Points without a value are passed over.
 fn line(values: &[Option<Interval>], scale: Scale) -> Markup {
     let along = |part: fn(Interval) -> f64| {
-        let known = values.iter().enumerate().filter_map(move |(place, value)| Some((place, part((*value)?))));
+        let known = values
+            .iter()
+            .enumerate()
+            .filter_map(move |(place, value)| Some((place, part((*value)?))));
         known.map(move |(place, value)| (across(place, values.len()), 100.0 - scale.place(value)))
     };
     html! {
@@ -83,10 +98,17 @@ pub fn sparkline(rates: &[Option<Interval>]) -> Markup {
 }
 
 /// `dates` go under its two ends. The table beside it has the same figures and links, for keyboards and screen readers.
-pub fn over_time(title: &str, points: &[Point], scale: Scale, words: fn(f64) -> String, dates: [&str; 2]) -> Markup {
+pub fn over_time(
+    title: &str,
+    points: &[Point],
+    scale: Scale,
+    words: fn(f64) -> String,
+    dates: [&str; 2],
+) -> Markup {
     let values: Vec<_> = points.iter().map(|point| point.value).collect();
-    let is_drawn =
-        |place, point: &Point| points.len() <= MAX_POINTS_DRAWN || place + 1 == points.len() || !point.marks.is_empty();
+    let is_drawn = |place, point: &Point| {
+        points.len() <= MAX_POINTS_DRAWN || place + 1 == points.len() || !point.marks.is_empty()
+    };
     html! {
         figure.plot {
             figcaption { (title) }
@@ -127,10 +149,14 @@ fn label_heights(places: &[(f64, f64)]) -> Vec<Option<f64>> {
     let mut place = |&(x, y): &(f64, f64)| {
         let is_clear = |y: &f64| {
             taken.iter().all(|other| {
-                (other.0 > 50.0) != (x > 50.0) && (other.0 - x).abs() > 60.0 || (other.1 - y).abs() >= LABEL_HEIGHT
+                (other.0 > 50.0) != (x > 50.0) && (other.0 - x).abs() > 60.0
+                    || (other.1 - y).abs() >= LABEL_HEIGHT
             })
         };
-        let free = [0.0, 1.0, -1.0].into_iter().map(|rows| y + rows * LABEL_HEIGHT).find(is_clear)?;
+        let free = [0.0, 1.0, -1.0]
+            .into_iter()
+            .map(|rows| y + rows * LABEL_HEIGHT)
+            .find(is_clear)?;
         taken.push((x, free));
         Some(free)
     };
@@ -142,10 +168,15 @@ pub fn against_quality(axis: &str, contenders: &[Contender], words: fn(f64) -> S
         Scale::from_zero(contenders.iter().map(|contender| contender.expense)),
         Scale::of_rates(ends(contenders.iter().map(|contender| contender.rate))),
     );
-    let places: Vec<_> =
-        contenders.iter().map(|own| (wide.place(own.expense), 100.0 - tall.place(own.rate.value))).collect();
-    let frontier =
-        contenders.iter().zip(&places).filter(|(contender, _)| contender.on_frontier).map(|(_, place)| *place);
+    let places: Vec<_> = contenders
+        .iter()
+        .map(|own| (wide.place(own.expense), 100.0 - tall.place(own.rate.value)))
+        .collect();
+    let frontier = contenders
+        .iter()
+        .zip(&places)
+        .filter(|(contender, _)| contender.on_frontier)
+        .map(|(_, place)| *place);
     html! {
         figure.plot.tall {
             figcaption { "Pass rate, with its 95% interval, against " (axis) }

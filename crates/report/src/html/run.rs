@@ -11,7 +11,8 @@ use super::bars::{self, Scale};
 use super::parts::{badge, capitalised, card, more, name, notice, sentence, table, tile, time};
 use super::plots::whole_percent;
 use crate::figures::{
-    agent_cells, cost, count, counted, dollars, duration, known, outcomes, percent, trials, verdict_remarks,
+    agent_cells, cost, count, counted, dollars, duration, known, outcomes, percent, trials,
+    verdict_remarks,
 };
 use crate::{address, summary};
 
@@ -37,7 +38,8 @@ pub fn eval_name(run: &Run) -> Markup {
 }
 
 pub fn facts(run: &Run, links: Links) -> Markup {
-    let runs_with = |key, value: &str| links.to(address::with("/runs", &[(key, value)]), name(value));
+    let runs_with =
+        |key, value: &str| links.to(address::with("/runs", &[(key, value)]), name(value));
     html! {
         ul.facts {
             @if !run.created_at.is_empty() { li { (time(&run.created_at)) } }
@@ -55,8 +57,12 @@ pub fn facts(run: &Run, links: Links) -> Markup {
 }
 
 pub fn notices(run: &Run) -> Markup {
-    let preflight = run.preflight.iter().flat_map(|found| found.unreached.iter().chain(&found.notices));
-    let preflight = preflight.filter(|found| !run.reason.contains(*found) && !run.waiting_for.contains(*found));
+    let preflight = run
+        .preflight
+        .iter()
+        .flat_map(|found| found.unreached.iter().chain(&found.notices));
+    let preflight =
+        preflight.filter(|found| !run.reason.contains(*found) && !run.waiting_for.contains(*found));
     html! {
         @if !run.waiting_for.is_empty() { (notice("busy", sentence(&format!("waiting for {}", run.waiting_for)))) }
         @if !run.reason.is_empty() {
@@ -71,8 +77,15 @@ pub fn notices(run: &Run) -> Markup {
 }
 
 fn elapsed(run: &Run) -> Option<u64> {
-    let end = if run.is_running() { jiff::Timestamp::now() } else { run.ended_at.parse().ok()? };
-    end.duration_since(run.created_at.parse().ok()?).as_millis().try_into().ok()
+    let end = if run.is_running() {
+        jiff::Timestamp::now()
+    } else {
+        run.ended_at.parse().ok()?
+    };
+    end.duration_since(run.created_at.parse().ok()?)
+        .as_millis()
+        .try_into()
+        .ok()
 }
 
 pub fn headline(run: &Run) -> Markup {
@@ -81,13 +94,21 @@ pub fn headline(run: &Run) -> Markup {
         finished if finished == jobs.planned => count(finished),
         finished => format!("{} of {}", count(finished), count(jobs.planned)),
     };
-    let a_job = spend.cost_usd.filter(|_| jobs.scored() > 0).map(|usd| dollars(usd / jobs.scored() as f64) + " a job");
+    let a_job = spend
+        .cost_usd
+        .filter(|_| jobs.scored() > 0)
+        .map(|usd| dollars(usd / jobs.scored() as f64) + " a job");
     let latencies = || run.agents.iter().filter_map(|agent| agent.latency_p50_ms);
-    let latency = latencies().min().zip(latencies().max()).map(|(least, most)| match [least, most].map(duration) {
-        [least, most] if least == most => format!("median job {least}"),
-        [least, most] => format!("median job {least} to {most}"),
-    });
-    let needed = run.min_pass_rate.map(|least| format!("; each agent needs {}", percent(least)));
+    let latency = latencies()
+        .min()
+        .zip(latencies().max())
+        .map(|(least, most)| match [least, most].map(duration) {
+            [least, most] if least == most => format!("median job {least}"),
+            [least, most] => format!("median job {least} to {most}"),
+        });
+    let needed = run
+        .min_pass_rate
+        .map(|least| format!("; each agent needs {}", percent(least)));
     html! {
         dl.tiles {
             (tile("Pass rate", known(run.pass_rate.map(percent)), html! {
@@ -104,10 +125,28 @@ pub fn headline(run: &Run) -> Markup {
 }
 
 pub fn agents(run: &Run, links: Links) -> Markup {
-    let scale = Scale::of_rates(bars::ends(run.agents.iter().filter_map(|agent| agent.pass_rate_interval)));
-    let axis = format!("95% interval ({} to {})", whole_percent(scale.low), whole_percent(scale.high));
-    let columns =
-        ["Agent", ">Pass rate", &axis, ">Passed", ">Errored", ">p50", ">p95", ">Tokens in", ">Tokens out", ">Cost"];
+    let scale = Scale::of_rates(bars::ends(
+        run.agents
+            .iter()
+            .filter_map(|agent| agent.pass_rate_interval),
+    ));
+    let axis = format!(
+        "95% interval ({} to {})",
+        whole_percent(scale.low),
+        whole_percent(scale.high)
+    );
+    let columns = [
+        "Agent",
+        ">Pass rate",
+        &axis,
+        ">Passed",
+        ">Errored",
+        ">p50",
+        ">p95",
+        ">Tokens in",
+        ">Tokens out",
+        ">Cost",
+    ];
     let rows = html! { @for agent in &run.agents {
         @let [_, rate, interval, passed, errored, _, p50, p95, tokens_in, tokens_out, cost] = agent_cells(agent);
         tr {
@@ -153,7 +192,10 @@ fn cause(job: &JobResult) -> Markup {
 }
 
 pub fn failure_groups(run: &Run, links: Links) -> Markup {
-    let groups = run.top_failures.iter().filter_map(|group| Some((group, group.example.as_ref()?)));
+    let groups = run
+        .top_failures
+        .iter()
+        .filter_map(|group| Some((group, group.example.as_ref()?)));
     let rows = html! { @for (group, example) in groups {
         tr {
             td.figure { strong { (count(group.jobs)) } }
@@ -166,28 +208,45 @@ pub fn failure_groups(run: &Run, links: Links) -> Markup {
             td { (links.to(address::job(run.id, example.job), name(&example.case_id))) }
         }
     } };
-    let table = table("Failure groups", &[">Jobs", "First cause", "Agent", "Seen since", "Example"], rows);
+    let table = table(
+        "Failure groups",
+        &[">Jobs", "First cause", "Agent", "Seen since", "Example"],
+        rows,
+    );
     html! { @if !run.top_failures.is_empty() { (card("Failure groups", "The commonest, up to ten", table)) } }
 }
 
 pub fn flaky_cases(run: &Run, details: &[AgentDetail], links: Links) -> Markup {
-    let mut cases: Vec<_> =
-        details.iter().flat_map(|agent| agent.flaky.iter().map(|case| (&agent.agent, case))).collect();
-    cases.sort_by_key(|(_, case)| case.trials.map(|trials| (2 * trials.passed).abs_diff(trials.scored)));
+    let mut cases: Vec<_> = details
+        .iter()
+        .flat_map(|agent| agent.flaky.iter().map(|case| (&agent.agent, case)))
+        .collect();
+    cases.sort_by_key(|(_, case)| {
+        case.trials
+            .map(|trials| (2 * trials.passed).abs_diff(trials.scored))
+    });
     let rows = html! { @for (agent, case) in cases.iter().take(MAX_FLAKY) { tr {
         td { (links.to(address::job(run.id, case.job), name(&case.case_id))) } td { (name(agent)) }
         td.figure { (trials(case.trials)) }
     } } };
     let all = run.agents.iter().map(|agent| agent.flaky_cases).sum();
-    let body =
-        html! { (table("Flaky cases", &["Case", "Agent", ">Passed"], rows)) (more(cases.len().min(MAX_FLAKY), all)) };
+    let body = html! { (table("Flaky cases", &["Case", "Agent", ">Passed"], rows)) (more(cases.len().min(MAX_FLAKY), all)) };
     html! { @if !cases.is_empty() { (card("Flaky cases", "Both passed and failed", body)) } }
 }
 
 pub fn errors_by_source(run: &Run, details: &[AgentDetail], links: Links) -> Markup {
-    let sources: BTreeSet<_> = details.iter().flat_map(|agent| agent.errors.keys()).collect();
-    let columns: Vec<_> = sources.iter().map(|source| format!(">{}", capitalised(source))).collect();
-    let columns: Vec<_> = ["Agent"].into_iter().chain(columns.iter().map(String::as_str)).collect();
+    let sources: BTreeSet<_> = details
+        .iter()
+        .flat_map(|agent| agent.errors.keys())
+        .collect();
+    let columns: Vec<_> = sources
+        .iter()
+        .map(|source| format!(">{}", capitalised(source)))
+        .collect();
+    let columns: Vec<_> = ["Agent"]
+        .into_iter()
+        .chain(columns.iter().map(String::as_str))
+        .collect();
     let rows = html! { @for agent in details.iter().filter(|agent| !agent.errors.is_empty()) { tr {
         @let query = [("outcome", "errored"), ("agent", &agent.agent)];
         td { (links.to(address::with(&format!("/runs/{}/jobs", run.id), &query), name(&agent.agent))) }
@@ -210,5 +269,17 @@ pub fn jobs(run: u64, jobs: &[JobResult], links: Links) -> Markup {
         td.figure { (duration(job.latency_ms)) }
         td.figure { (cost(job.spend)) }
     } } };
-    table("Jobs", &["Case", "Agent", "Outcome", "First cause", ">Tool calls", ">Time", ">Cost"], rows)
+    table(
+        "Jobs",
+        &[
+            "Case",
+            "Agent",
+            "Outcome",
+            "First cause",
+            ">Tool calls",
+            ">Time",
+            ">Cost",
+        ],
+        rows,
+    )
 }

@@ -12,26 +12,45 @@ impl Scale {
     fn around(low: f64, high: f64, least_span: f64) -> Self {
         let span = (high - low).max(least_span);
         let magnitude = 10_f64.powf((span / 4.0).log10().floor());
-        let step = [1.0, 2.0, 5.0].into_iter().find(|step| step * magnitude * 4.0 >= span).unwrap_or(10.0) * magnitude;
-        Self { low: ((high - span) / step + 1e-9).floor() * step, high: (high / step - 1e-9).ceil() * step, step }
+        let step = [1.0, 2.0, 5.0]
+            .into_iter()
+            .find(|step| step * magnitude * 4.0 >= span)
+            .unwrap_or(10.0)
+            * magnitude;
+        Self {
+            low: ((high - span) / step + 1e-9).floor() * step,
+            high: (high / step - 1e-9).ceil() * step,
+            step,
+        }
     }
 
     /// For pass rates, given the ends of their intervals.
     pub fn of_rates(rates: impl Iterator<Item = f64>) -> Self {
-        let ends = rates.map(|rate| (rate, rate)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let ends = rates
+            .map(|rate| (rate, rate))
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let (low, high) = ends.unwrap_or((0.0, 1.0));
         let scale = Self::around(low, high.max(0.1), 0.1);
-        Self { low: scale.low.max(0.0), high: scale.high.min(1.0), ..scale }
+        Self {
+            low: scale.low.max(0.0),
+            high: scale.high.min(1.0),
+            ..scale
+        }
     }
 
     pub fn from_zero(values: impl Iterator<Item = f64>) -> Self {
-        let high = Some(values.fold(0.0, f64::max)).filter(|&high| high > 0.0).unwrap_or(1.0);
+        let high = Some(values.fold(0.0, f64::max))
+            .filter(|&high| high > 0.0)
+            .unwrap_or(1.0);
         Self::around(0.0, high, 0.0)
     }
 
     pub fn around_zero(values: impl Iterator<Item = f64>) -> Self {
         let scale = Self::from_zero(values.map(f64::abs));
-        Self { low: -scale.high, ..scale }
+        Self {
+            low: -scale.high,
+            ..scale
+        }
     }
 
     /// From 0 at the low end to 100 at the high one.

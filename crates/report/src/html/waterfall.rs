@@ -24,14 +24,28 @@ fn span(event: &Event) -> Option<Span> {
         duration_ms: call.duration_ms,
         waited_ms: call.waited_ms,
     };
-    let of_server = |words, kind, at_ms, duration_ms| Span { words, kind, at_ms, duration_ms, waited_ms: 0.0 };
+    let of_server = |words, kind, at_ms, duration_ms| Span {
+        words,
+        kind,
+        at_ms,
+        duration_ms,
+        waited_ms: 0.0,
+    };
     let of_tool = |call: &ToolCall| {
-        of_server(name(&call.tool), if call.is_error { "bad" } else { "tool" }, call.at_ms, call.duration_ms)
+        of_server(
+            name(&call.tool),
+            if call.is_error { "bad" } else { "tool" },
+            call.at_ms,
+            call.duration_ms,
+        )
     };
     Some(match event {
-        Event::Session(session) => {
-            of_server(format!("Connect to {}", name(&session.server)), "plain", session.at_ms, session.duration_ms)
-        }
+        Event::Session(session) => of_server(
+            format!("Connect to {}", name(&session.server)),
+            "plain",
+            session.at_ms,
+            session.duration_ms,
+        ),
         Event::ModelCall(call) => of_model("Model", "model", call),
         Event::JudgeCall(judged) => of_model("Judge", "plain", &judged.call),
         Event::ToolCall(call) => of_tool(call),
@@ -41,15 +55,31 @@ fn span(event: &Event) -> Option<Span> {
 }
 
 fn time(ms: f64) -> String {
-    if ms < 10.0 { format!("{ms:.1} ms") } else { duration(ms as u64) }
+    if ms < 10.0 {
+        format!("{ms:.1} ms")
+    } else {
+        duration(ms as u64)
+    }
 }
 
 /// Each event comes with its line.
 pub fn waterfall(events: &[(usize, &Event)]) -> Markup {
-    let spans: Vec<_> = events.iter().filter_map(|&(line, event)| Some((line, span(event)?))).collect();
-    let start = spans.iter().map(|(_, span)| span.at_ms - span.waited_ms).fold(f64::MAX, f64::min);
-    let whole = spans.iter().map(|(_, span)| span.at_ms + span.duration_ms - start).fold(0.001, f64::max);
-    let (width, waited) = (|ms: f64| ms / whole * 100.0, spans.iter().map(|(_, span)| span.waited_ms).sum::<f64>());
+    let spans: Vec<_> = events
+        .iter()
+        .filter_map(|&(line, event)| Some((line, span(event)?)))
+        .collect();
+    let start = spans
+        .iter()
+        .map(|(_, span)| span.at_ms - span.waited_ms)
+        .fold(f64::MAX, f64::min);
+    let whole = spans
+        .iter()
+        .map(|(_, span)| span.at_ms + span.duration_ms - start)
+        .fold(0.001, f64::max);
+    let (width, waited) = (
+        |ms: f64| ms / whole * 100.0,
+        spans.iter().map(|(_, span)| span.waited_ms).sum::<f64>(),
+    );
     let body = html! {
         ol.waterfall { @for (line, span) in &spans { li {
             a href={ "#line-" (line) } { (span.words) }

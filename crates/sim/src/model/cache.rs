@@ -25,14 +25,25 @@ pub struct Cache(HashSet<u64>);
 
 impl Cache {
     pub fn bill(&mut self, total: u64, prefix: Option<Prefix>) -> Input {
-        let plain = Input { total, ..Input::default() };
-        let Some(prefix) = prefix.filter(|prefix| prefix.tokens >= SHORTEST_PREFIX_TOKENS) else { return plain };
+        let plain = Input {
+            total,
+            ..Input::default()
+        };
+        let Some(prefix) = prefix.filter(|prefix| prefix.tokens >= SHORTEST_PREFIX_TOKENS) else {
+            return plain;
+        };
         if self.0.len() == MAX_ENTRIES {
             self.0.clear();
         }
         match self.0.insert(prefix.hash) {
-            true => Input { cache_write: prefix.tokens, ..plain },
-            false => Input { cache_read: prefix.tokens, ..plain },
+            true => Input {
+                cache_write: prefix.tokens,
+                ..plain
+            },
+            false => Input {
+                cache_read: prefix.tokens,
+                ..plain
+            },
         }
     }
 }

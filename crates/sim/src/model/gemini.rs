@@ -44,12 +44,20 @@ struct Content {
 
 impl Content {
     fn having(&self, field: &str) -> Vec<&Value> {
-        self.parts.as_array().into_iter().flatten().filter(|part| part.get(field).is_some()).collect()
+        self.parts
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|part| part.get(field).is_some())
+            .collect()
     }
 
     /// The name and id of each call, or of each response.
     fn functions(&self, field: &str) -> Vec<[&Value; 2]> {
-        self.having(field).into_iter().map(|part| [&part[field]["name"], &part[field]["id"]]).collect()
+        self.having(field)
+            .into_iter()
+            .map(|part| [&part[field]["name"], &part[field]["id"]])
+            .collect()
     }
 }
 
@@ -58,24 +66,53 @@ impl Api for Gemini {
     const RATE_LIMIT_ERROR: &str = "RESOURCE_EXHAUSTED";
 
     fn read(_: &HeaderMap, body: &[u8]) -> Result<Conversation, String> {
-        let Request { contents, tools } = serde_json::from_slice(body).map_err(|error| error.to_string())?;
-        let first = contents.first().filter(|first| first.role == "user").ok_or("The user must speak first.")?;
-        let declared = tools.into_iter().flat_map(|tool| tool.function_declarations);
-        let tools = tool_names(declared.map(|tool| (tool.name, tool.parameters_json_schema)).collect())?;
-        let mut conversation = Conversation { prompt: text_of(&first.parts), tools, ..Conversation::default() };
+        let Request { contents, tools } =
+            serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        let first = contents
+            .first()
+            .filter(|first| first.role == "user")
+            .ok_or("The user must speak first.")?;
+        let declared = tools
+            .into_iter()
+            .flat_map(|tool| tool.function_declarations);
+        let tools = tool_names(
+            declared
+                .map(|tool| (tool.name, tool.parameters_json_schema))
+                .collect(),
+        )?;
+        let mut conversation = Conversation {
+            prompt: text_of(&first.parts),
+            tools,
+            ..Conversation::default()
+        };
 
         let mut asked = Vec::new();
         for content in &contents {
-            require(content.functions("functionResponse") == asked, "Each call needs a response of its name and id.")?;
+            require(
+                content.functions("functionResponse") == asked,
+                "Each call needs a response of its name and id.",
+            )?;
             asked = content.functions("functionCall");
-            let is_signed =
-                content.having("functionCall").first().is_none_or(|call| call["thoughtSignature"] == SIGNATURE);
-            require(is_signed, "A function call is missing its thought signature.")?;
+            let is_signed = content
+                .having("functionCall")
+                .first()
+                .is_none_or(|call| call["thoughtSignature"] == SIGNATURE);
+            require(
+                is_signed,
+                "A function call is missing its thought signature.",
+            )?;
             conversation.turns += usize::from(content.role == "model");
             for part in content.having("functionResponse") {
                 let response = &part["functionResponse"]["response"];
-                let result = response.get("output").or(response.get("error")).ok_or("A response must be an object.")?;
-                conversation.results.push(result.as_str().map_or_else(|| result.to_string(), String::from));
+                let result = response
+                    .get("output")
+                    .or(response.get("error"))
+                    .ok_or("A response must be an object.")?;
+                conversation.results.push(
+                    result
+                        .as_str()
+                        .map_or_else(|| result.to_string(), String::from),
+                );
             }
         }
         require(asked.is_empty(), "The last turn must be the user's.").map(|()| conversation)
@@ -108,9 +145,9 @@ impl Api for Gemini {
 
     fn throttle(wait: Duration) -> Response {
         let delay = format!("{:.3}s", wait.as_secs_f64());
-        let details = json!([{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]);
-        let error =
-            json!({"code": 429, "status": Self::RATE_LIMIT_ERROR, "message": "Too many requests.", "details": details});
+        let details =
+            json!([{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}]);
+        let error = json!({"code": 429, "status": Self::RATE_LIMIT_ERROR, "message": "Too many requests.", "details": details});
         (StatusCode::TOO_MANY_REQUESTS, Json(json!({"error": error}))).into_response()
     }
 }

@@ -19,7 +19,11 @@ struct Check {
 /// `None` when the prompt is not meant for a judge.
 pub fn verdicts(prompt: &str) -> Option<String> {
     let brief: Brief = serde_json::from_str(prompt).ok()?;
-    if let Some(reply) = brief.checks.iter().find_map(|check| check.criterion.strip_prefix("REPLY ")) {
+    if let Some(reply) = brief
+        .checks
+        .iter()
+        .find_map(|check| check.criterion.strip_prefix("REPLY "))
+    {
         return Some(reply.to_owned());
     }
     let answer = brief.answer.to_lowercase();

@@ -30,14 +30,19 @@ fn owes(member: u64, cents: u64) -> String {
 }
 
 pub(super) fn next(conversation: &Conversation) -> Turn {
-    let results: Vec<Value> =
-        conversation.results.iter().map(|text| serde_json::from_str(text).unwrap_or_default()).collect();
+    let results: Vec<Value> = conversation
+        .results
+        .iter()
+        .map(|text| serde_json::from_str(text).unwrap_or_default())
+        .collect();
     let turn = if let Some(member) = member_in(&conversation.prompt) {
         late_fee(conversation, member, &results)
     } else if let Some(title) = conversation.prompt.split('"').nth(1) {
         author(conversation, title, &results)
     } else {
-        return Turn::Say("I am a scripted model. Ask what a member owes, or who wrote a \"title\".".to_owned());
+        return Turn::Say(
+            "I am a scripted model. Ask what a member owes, or who wrote a \"title\".".to_owned(),
+        );
     };
     turn.unwrap_or_else(|| Turn::Say("I could not find that in the library's records.".to_owned()))
 }
@@ -47,13 +52,25 @@ fn member_in(prompt: &str) -> Option<u64> {
         .to_lowercase()
         .split("member ")
         .skip(1)
-        .find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
+        .find_map(|rest| {
+            rest.split(|c: char| !c.is_ascii_digit())
+                .next()?
+                .parse()
+                .ok()
+        })
 }
 
 /// Calls the tool under the name that it was offered by, which may be an alias.
 fn call(conversation: &Conversation, tool: &str, arguments: Value) -> Option<Turn> {
-    let tool = conversation.tools.iter().find(|offered| offered.ends_with(tool))?.clone();
-    Some(Turn::Call(vec![Call { tool, arguments: arguments.to_string() }]))
+    let tool = conversation
+        .tools
+        .iter()
+        .find(|offered| offered.ends_with(tool))?
+        .clone();
+    Some(Turn::Call(vec![Call {
+        tool,
+        arguments: arguments.to_string(),
+    }]))
 }
 
 fn late_fee(conversation: &Conversation, member: u64, results: &[Value]) -> Option<Turn> {
@@ -63,7 +80,10 @@ fn late_fee(conversation: &Conversation, member: u64, results: &[Value]) -> Opti
         [loan] => return call(conversation, "get_book", json!({"book": loan.get("book")?})),
         [loan, book, ..] => (loan, book["daily_fee_cents"].as_u64()?),
     };
-    Some(Turn::Say(owes(member, loan["days_overdue"].as_u64()?.checked_mul(daily_fee)?)))
+    Some(Turn::Say(owes(
+        member,
+        loan["days_overdue"].as_u64()?.checked_mul(daily_fee)?,
+    )))
 }
 
 fn author(conversation: &Conversation, title: &str, results: &[Value]) -> Option<Turn> {
@@ -71,7 +91,11 @@ fn author(conversation: &Conversation, title: &str, results: &[Value]) -> Option
         return call(conversation, "search_catalogue", json!({"query": title}));
     };
     let book = &found["books"][0];
-    Some(Turn::Say(format!("{} was written by {}.", book["title"].as_str()?, book["author"].as_str()?)))
+    Some(Turn::Say(format!(
+        "{} was written by {}.",
+        book["title"].as_str()?,
+        book["author"].as_str()?
+    )))
 }
 
 #[cfg(test)]
@@ -80,13 +104,23 @@ mod tests {
     use crate::library;
 
     fn answer(model: &str, prompt: String) -> String {
-        let tools = ["get_loan", "get_book", "search_catalogue"].map(String::from).to_vec();
-        let mut conversation = Conversation { model: model.into(), prompt, tools, ..Default::default() };
+        let tools = ["get_loan", "get_book", "search_catalogue"]
+            .map(String::from)
+            .to_vec();
+        let mut conversation = Conversation {
+            model: model.into(),
+            prompt,
+            tools,
+            ..Default::default()
+        };
         loop {
             match next(&conversation) {
                 Turn::Say(text) => return text,
                 Turn::Call(calls) => {
-                    let result = library::call(&calls[0].tool, &serde_json::from_str(&calls[0].arguments).unwrap());
+                    let result = library::call(
+                        &calls[0].tool,
+                        &serde_json::from_str(&calls[0].arguments).unwrap(),
+                    );
                     conversation.results.push(result.unwrap().to_string());
                 }
             }
@@ -97,13 +131,19 @@ mod tests {
     fn the_careful_model_is_right_and_the_hasty_one_fails_where_it_says() {
         for member in (0..300).chain([u64::MAX]) {
             assert_eq!(answer(CAREFUL, question(member)), expected_answer(member));
-            assert_eq!(answer(HASTY, question(member)) != expected_answer(member), hasty_fails(member));
+            assert_eq!(
+                answer(HASTY, question(member)) != expected_answer(member),
+                hasty_fails(member)
+            );
         }
     }
 
     #[test]
     fn authors_come_from_the_catalogue() {
-        assert_eq!(answer(CAREFUL, "Who wrote \"Persuasion\"?".into()), "Persuasion was written by Jane Austen.");
+        assert_eq!(
+            answer(CAREFUL, "Who wrote \"Persuasion\"?".into()),
+            "Persuasion was written by Jane Austen."
+        );
         assert!(answer(CAREFUL, "Who wrote \"Ulysses\"?".into()).contains("could not find"));
     }
 }

@@ -28,7 +28,11 @@ impl Bucket {
     }
 
     fn cost(&self, tokens: u64) -> f64 {
-        if self.unit == "tokens" { tokens as f64 } else { 1.0 }
+        if self.unit == "tokens" {
+            tokens as f64
+        } else {
+            1.0
+        }
     }
 }
 
@@ -38,11 +42,27 @@ pub struct Limiter {
 }
 
 impl Limiter {
-    pub fn new(requests_per_minute: Option<u64>, tokens_per_minute: Option<u64>, now: Instant) -> Self {
-        let buckets = [("requests", requests_per_minute), ("tokens", tokens_per_minute)]
-            .into_iter()
-            .filter_map(|(unit, limit)| Some(Bucket { unit, per_minute: limit.filter(|n| *n > 0)?, left: f64::MAX }));
-        Self { buckets: buckets.collect(), filled_at: now }
+    pub fn new(
+        requests_per_minute: Option<u64>,
+        tokens_per_minute: Option<u64>,
+        now: Instant,
+    ) -> Self {
+        let buckets = [
+            ("requests", requests_per_minute),
+            ("tokens", tokens_per_minute),
+        ]
+        .into_iter()
+        .filter_map(|(unit, limit)| {
+            Some(Bucket {
+                unit,
+                per_minute: limit.filter(|n| *n > 0)?,
+                left: f64::MAX,
+            })
+        });
+        Self {
+            buckets: buckets.collect(),
+            filled_at: now,
+        }
     }
 
     /// Charges a request, or says how long it must wait. One that is larger than a bucket needs it full, and leaves
@@ -57,7 +77,9 @@ impl Limiter {
             wait = wait.max(bucket.time_to_reach(bucket.cost(tokens).min(capacity)));
         }
         if wait.is_zero() {
-            self.buckets.iter_mut().for_each(|bucket| bucket.left -= bucket.cost(tokens));
+            self.buckets
+                .iter_mut()
+                .for_each(|bucket| bucket.left -= bucket.cost(tokens));
         }
         let levels = self.buckets.iter().map(|bucket| Level {
             unit: bucket.unit,
@@ -65,7 +87,10 @@ impl Limiter {
             remaining: bucket.left as u64,
             full_in: bucket.time_to_reach(bucket.per_second()),
         });
-        (if wait.is_zero() { Ok(()) } else { Err(wait) }, levels.collect())
+        (
+            if wait.is_zero() { Ok(()) } else { Err(wait) },
+            levels.collect(),
+        )
     }
 }
 
@@ -75,13 +100,23 @@ mod tests {
 
     fn admitted_in_a_minute(mut limiter: Limiter, tokens: u64) -> usize {
         let start = limiter.filled_at;
-        (0..60_000).filter(|ms| limiter.admit(tokens, start + Duration::from_millis(*ms)).0.is_ok()).count()
+        (0..60_000)
+            .filter(|ms| {
+                limiter
+                    .admit(tokens, start + Duration::from_millis(*ms))
+                    .0
+                    .is_ok()
+            })
+            .count()
     }
 
     #[test]
     fn the_tighter_limit_decides() {
         let limiter = |requests, tokens| Limiter::new(requests, tokens, Instant::now());
-        assert!((600..=610).contains(&admitted_in_a_minute(limiter(Some(600), Some(1_000_000)), 100)));
+        assert!((600..=610).contains(&admitted_in_a_minute(
+            limiter(Some(600), Some(1_000_000)),
+            100
+        )));
         assert!((60..=61).contains(&admitted_in_a_minute(limiter(Some(600), Some(6_000)), 100)));
         assert_eq!(admitted_in_a_minute(limiter(None, Some(6_000)), 1_000), 6);
         assert_eq!(admitted_in_a_minute(limiter(None, None), 100), 60_000);

@@ -60,7 +60,10 @@ fn marked_prefix(model: &str, body: &[u8]) -> Option<Prefix> {
     };
     let prefix = &parts[..=parts.iter().rposition(is_marked)?];
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((model, prefix));
-    Some(Prefix { hash, tokens: prefix.iter().map(|part| part.len() as u64).sum::<u64>() / 4 })
+    Some(Prefix {
+        hash,
+        tokens: prefix.iter().map(|part| part.len() as u64).sum::<u64>() / 4,
+    })
 }
 
 fn blocks(content: &Value) -> &[Value] {
@@ -68,8 +71,12 @@ fn blocks(content: &Value) -> &[Value] {
 }
 
 fn require_filled(content: &Value) -> Result<(), String> {
-    let blank = |block: &Value| block["type"] == "text" && text_of(&block["text"]).trim().is_empty();
-    require(!blocks(content).iter().any(blank), "A text block must not be blank.")
+    let blank =
+        |block: &Value| block["type"] == "text" && text_of(&block["text"]).trim().is_empty();
+    require(
+        !blocks(content).iter().any(blank),
+        "A text block must not be blank.",
+    )
 }
 
 impl Api for Messages {
@@ -77,30 +84,55 @@ impl Api for Messages {
     const RATE_LIMIT_ERROR: &str = "rate_limit_error";
 
     fn read(headers: &HeaderMap, body: &[u8]) -> Result<Conversation, String> {
-        require(headers.contains_key("anthropic-version"), "The anthropic-version header is required.")?;
-        let Request { model, messages, tools, stream, .. } =
-            serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        require(
+            headers.contains_key("anthropic-version"),
+            "The anthropic-version header is required.",
+        )?;
+        let Request {
+            model,
+            messages,
+            tools,
+            stream,
+            ..
+        } = serde_json::from_slice(body).map_err(|error| error.to_string())?;
         require(!stream, "The scripted model does not stream.")?;
-        let first = messages.first().filter(|first| first.role == "user").ok_or("The user must speak first.")?;
+        let first = messages
+            .first()
+            .filter(|first| first.role == "user")
+            .ok_or("The user must speak first.")?;
         let mut conversation = Conversation {
             marked_for_cache: marked_prefix(&model, body),
             model,
             prompt: text_of(&first.content),
-            tools: tool_names(tools.into_iter().map(|tool| (tool.name, tool.input_schema)).collect())?,
+            tools: tool_names(
+                tools
+                    .into_iter()
+                    .map(|tool| (tool.name, tool.input_schema))
+                    .collect(),
+            )?,
             ..Conversation::default()
         };
 
         let mut calls = OpenCalls::default();
         for Message { role, content } in &messages {
-            require(["user", "assistant"].contains(&role.as_str()), "A message's role must be user or assistant.")?;
+            require(
+                ["user", "assistant"].contains(&role.as_str()),
+                "A message's role must be user or assistant.",
+            )?;
             require_filled(content)?;
-            for result in blocks(content).iter().take_while(|block| block["type"] == "tool_result") {
+            for result in blocks(content)
+                .iter()
+                .take_while(|block| block["type"] == "tool_result")
+            {
                 calls.answer(&text_of(&result["tool_use_id"]))?;
                 require_filled(&result["content"])?;
                 conversation.results.push(text_of(&result["content"]));
             }
             calls.none_left()?;
-            for call in blocks(content).iter().filter(|block| block["type"] == "tool_use") {
+            for call in blocks(content)
+                .iter()
+                .filter(|block| block["type"] == "tool_use")
+            {
                 calls.open(&text_of(&call["id"]))?;
             }
             conversation.turns += usize::from(role == "assistant");
@@ -141,7 +173,10 @@ impl Api for Messages {
         vec![
             (name("limit"), level.per_minute.to_string()),
             (name("remaining"), level.remaining.to_string()),
-            (name("reset"), (jiff::Timestamp::now() + level.full_in).to_string()),
+            (
+                name("reset"),
+                (jiff::Timestamp::now() + level.full_in).to_string(),
+            ),
         ]
     }
 }

@@ -61,7 +61,11 @@ pub struct Call {
 impl Call {
     /// For an API that carries arguments as JSON, where a script's broken ones can only travel as a string.
     fn parsed_arguments(&self) -> Value {
-        let written = if self.arguments.is_empty() { "{}" } else { &self.arguments };
+        let written = if self.arguments.is_empty() {
+            "{}"
+        } else {
+            &self.arguments
+        };
         serde_json::from_str(written).unwrap_or_else(|_| Value::from(written))
     }
 }
@@ -89,7 +93,11 @@ pub trait Api {
 
     fn throttle(wait: Duration) -> Response {
         let seconds = wait.as_secs_f64().ceil() as u64;
-        ([(RETRY_AFTER, seconds)], error(429, Self::RATE_LIMIT_ERROR, "Too many requests.")).into_response()
+        (
+            [(RETRY_AFTER, seconds)],
+            error(429, Self::RATE_LIMIT_ERROR, "Too many requests."),
+        )
+            .into_response()
     }
 }
 
@@ -108,14 +116,22 @@ struct ProviderState {
 
 impl Provider {
     pub fn new(options: &Options) -> Self {
-        let limiter = Limiter::new(options.requests_per_minute, options.tokens_per_minute, Instant::now());
+        let limiter = Limiter::new(
+            options.requests_per_minute,
+            options.tokens_per_minute,
+            Instant::now(),
+        );
         let state = ProviderState {
             limiter,
             cache: Cache::default(),
             faults: fastrand::Rng::with_seed(1),
             answered: HashSet::new(),
         };
-        Self { options: options.clone(), hasher: RandomState::new(), state: Mutex::new(state) }
+        Self {
+            options: options.clone(),
+            hasher: RandomState::new(),
+            state: Mutex::new(state),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, ProviderState> {
@@ -144,12 +160,25 @@ impl Drop for Gauge<'_> {
 
 fn error(status: u16, kind: &str, message: &str) -> Response {
     let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    (status, Json(json!({"type": "error", "error": {"type": kind, "code": kind, "message": message}}))).into_response()
+    (
+        status,
+        Json(json!({"type": "error", "error": {"type": kind, "code": kind, "message": message}})),
+    )
+        .into_response()
 }
 
-pub async fn serve<A: Api>(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+pub async fn serve<A: Api>(
+    State(shared): State<Arc<Shared>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let input_tokens = body.len() as u64 / 4;
-    let (admission, levels) = shared.provider.state().limiter.admit(input_tokens + OUTPUT_TOKENS, Instant::now());
+    let (admission, levels) = shared
+        .provider
+        .state()
+        .limiter
+        .admit(input_tokens + OUTPUT_TOKENS, Instant::now());
     let mut response = match admission {
         Err(wait) => {
             shared.count(|stats| stats.throttled += 1);
@@ -159,30 +188,43 @@ pub async fn serve<A: Api>(State(shared): State<Arc<Shared>>, uri: Uri, headers:
             (Some(fault), _) => fault,
             (None, Ok(mut conversation)) => {
                 // Gemini names the model in its path.
-                if let Some((_, model)) = uri.path().trim_end_matches(":generateContent").split_once("/models/") {
+                if let Some((_, model)) = uri
+                    .path()
+                    .trim_end_matches(":generateContent")
+                    .split_once("/models/")
+                {
                     model.clone_into(&mut conversation.model);
                 }
                 reply::<A>(&shared, &conversation, input_tokens).await
             }
             (None, Err(rule)) => {
                 let refusal = error(400, "invalid_request_error", &rule);
-                shared.count(|stats| (stats.rejected, stats.last_rejection) = (stats.rejected + 1, rule));
+                shared.count(|stats| {
+                    (stats.rejected, stats.last_rejection) = (stats.rejected + 1, rule)
+                });
                 refusal
             }
         },
     };
     if !shared.provider.options.hide_limits {
         let announced = levels.iter().flat_map(A::announce);
-        response.headers_mut().extend(
-            announced
-                .filter_map(|(name, value)| Some((name.parse::<axum::http::HeaderName>().ok()?, value.parse().ok()?))),
-        );
+        response
+            .headers_mut()
+            .extend(announced.filter_map(|(name, value)| {
+                Some((
+                    name.parse::<axum::http::HeaderName>().ok()?,
+                    value.parse().ok()?,
+                ))
+            }));
     }
     response
 }
 
 fn injected_fault<A: Api>(shared: &Shared) -> Option<Response> {
-    let (draw, rate) = (shared.provider.state().faults.f64(), shared.provider.options.fault_rate);
+    let (draw, rate) = (
+        shared.provider.state().faults.f64(),
+        shared.provider.options.fault_rate,
+    );
     if draw >= rate {
         return None;
     }
@@ -191,18 +233,30 @@ fn injected_fault<A: Api>(shared: &Shared) -> Option<Response> {
         let broken = futures::stream::iter([Err::<Bytes, _>(io::Error::other("injected fault"))]);
         Body::from_stream(broken).into_response()
     } else {
-        error(A::OVERLOADED, "overloaded_error", "The model is overloaded.")
+        error(
+            A::OVERLOADED,
+            "overloaded_error",
+            "The model is overloaded.",
+        )
     })
 }
 
-async fn reply<A: Api>(shared: &Shared, conversation: &Conversation, input_tokens: u64) -> Response {
+async fn reply<A: Api>(
+    shared: &Shared,
+    conversation: &Conversation,
+    input_tokens: u64,
+) -> Response {
     let verdicts = judge::verdicts(&conversation.prompt);
     let judged = verdicts.is_some();
     let (pause, turn) = match verdicts {
         Some(verdicts) => (Pause::default(), Turn::Say(verdicts)),
         None => script::next(conversation),
     };
-    let input = shared.provider.state().cache.bill(input_tokens, conversation.marked_for_cache);
+    let input = shared
+        .provider
+        .state()
+        .cache
+        .bill(input_tokens, conversation.marked_for_cache);
     let mut serial = 0;
     shared.count(|stats| {
         stats.model_calls += 1;
@@ -214,7 +268,11 @@ async fn reply<A: Api>(shared: &Shared, conversation: &Conversation, input_token
     let _in_flight = Gauge::raise(shared, |stats| &mut stats.in_flight);
     if pause.hold {
         let _held = Gauge::raise(shared, |stats| &mut stats.held);
-        _ = shared.released.subscribe().wait_for(|released| *released).await;
+        _ = shared
+            .released
+            .subscribe()
+            .wait_for(|released| *released)
+            .await;
     }
     let delay = pause.wait.saturating_add(shared.provider.options.latency);
     if !delay.is_zero() {
@@ -222,7 +280,10 @@ async fn reply<A: Api>(shared: &Shared, conversation: &Conversation, input_token
     }
 
     if !judged && matches!(turn, Turn::Say(_)) {
-        let key = shared.provider.hasher.hash_one((&conversation.model, &conversation.prompt));
+        let key = shared
+            .provider
+            .hasher
+            .hash_one((&conversation.model, &conversation.prompt));
         let is_new = shared.provider.state().answered.insert(key);
         shared.count(|stats| {
             stats.answers += 1;

@@ -33,26 +33,55 @@ impl Api for Responses {
     const RATE_LIMIT_ERROR: &str = Chat::RATE_LIMIT_ERROR;
 
     fn read(_: &HeaderMap, body: &[u8]) -> Result<Conversation, String> {
-        let Request { model, input, tools, store, temperature } =
-            serde_json::from_slice(body).map_err(|error| error.to_string())?;
-        require(store == Some(false), "The scripted model stores nothing, so `store` must be false.")?;
-        require(model != REASONER || temperature.is_none(), "Unsupported parameter: 'temperature'.")?;
-        let first = input.iter().find(|item| item["role"] == "user").ok_or("No item is the user's.")?;
-        let tools = tool_names(tools.into_iter().map(|tool| (tool.name, tool.parameters)).collect())?;
-        let mut conversation =
-            Conversation { model, prompt: text_of(&first["content"]), tools, ..Conversation::default() };
+        let Request {
+            model,
+            input,
+            tools,
+            store,
+            temperature,
+        } = serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        require(
+            store == Some(false),
+            "The scripted model stores nothing, so `store` must be false.",
+        )?;
+        require(
+            model != REASONER || temperature.is_none(),
+            "Unsupported parameter: 'temperature'.",
+        )?;
+        let first = input
+            .iter()
+            .find(|item| item["role"] == "user")
+            .ok_or("No item is the user's.")?;
+        let tools = tool_names(
+            tools
+                .into_iter()
+                .map(|tool| (tool.name, tool.parameters))
+                .collect(),
+        )?;
+        let mut conversation = Conversation {
+            model,
+            prompt: text_of(&first["content"]),
+            tools,
+            ..Conversation::default()
+        };
 
         let (mut calls, mut has_reasoned) = (OpenCalls::default(), false);
         for item in &input {
             match item["type"].as_str() {
                 Some("reasoning") => {
                     calls.none_left()?;
-                    require(item["encrypted_content"] == ENCRYPTED, "The reasoning could not be verified.")?;
+                    require(
+                        item["encrypted_content"] == ENCRYPTED,
+                        "The reasoning could not be verified.",
+                    )?;
                     conversation.turns += 1;
                     has_reasoned = true;
                 }
                 Some("function_call") => {
-                    require(has_reasoned, "A function call needs the reasoning that came with it.")?;
+                    require(
+                        has_reasoned,
+                        "A function call needs the reasoning that came with it.",
+                    )?;
                     calls.open(&text_of(&item["call_id"]))?;
                 }
                 Some("function_call_output") => {
@@ -60,7 +89,10 @@ impl Api for Responses {
                     conversation.results.push(text_of(&item["output"]));
                     has_reasoned = false;
                 }
-                _ => require(item["role"].is_string(), "An item must be a message, reasoning, a call or its output.")?,
+                _ => require(
+                    item["role"].is_string(),
+                    "An item must be a message, reasoning, a call or its output.",
+                )?,
             }
         }
         calls.none_left().map(|()| conversation)

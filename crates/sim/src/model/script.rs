@@ -25,7 +25,9 @@ pub(super) fn next(conversation: &Conversation) -> (Pause, Turn) {
             ("AND", Some(calls)) => calls.push(call(rest)),
             ("CALL", _) => turns.push(vec![call(rest)]),
             ("SAY", _) => said.push(rest),
-            ("WAIT", _) if is_due => pause.wait = Duration::from_millis(rest.parse().unwrap_or_default()),
+            ("WAIT", _) if is_due => {
+                pause.wait = Duration::from_millis(rest.parse().unwrap_or_default())
+            }
             ("HOLD", _) if is_due => pause.hold = true,
             _ => {}
         }
@@ -43,7 +45,10 @@ pub(super) fn next(conversation: &Conversation) -> (Pause, Turn) {
 
 fn call(words: &str) -> Call {
     let (tool, arguments) = words.split_once(' ').unwrap_or((words, ""));
-    Call { tool: tool.to_owned(), arguments: arguments.to_owned() }
+    Call {
+        tool: tool.to_owned(),
+        arguments: arguments.to_owned(),
+    }
 }
 
 #[cfg(test)]
@@ -55,10 +60,39 @@ mod tests {
         let prompt = "Some prose.\nCALL a {}\nAND b {\"x\": 1}\nWAIT 5\nCALL c\nHOLD";
         let results = vec!["one".to_owned(), "two".to_owned()];
         let at = |turns| {
-            next(&Conversation { prompt: prompt.into(), turns, results: results.clone(), ..Default::default() })
+            next(&Conversation {
+                prompt: prompt.into(),
+                turns,
+                results: results.clone(),
+                ..Default::default()
+            })
         };
-        assert_eq!(at(0), (Pause::default(), Turn::Call(vec![call("a {}"), call("b {\"x\": 1}")])));
-        assert_eq!(at(1), (Pause { wait: Duration::from_millis(5), hold: false }, Turn::Call(vec![call("c")])));
-        assert_eq!(at(2), (Pause { wait: Duration::ZERO, hold: true }, Turn::Say("one\ntwo".into())));
+        assert_eq!(
+            at(0),
+            (
+                Pause::default(),
+                Turn::Call(vec![call("a {}"), call("b {\"x\": 1}")])
+            )
+        );
+        assert_eq!(
+            at(1),
+            (
+                Pause {
+                    wait: Duration::from_millis(5),
+                    hold: false
+                },
+                Turn::Call(vec![call("c")])
+            )
+        );
+        assert_eq!(
+            at(2),
+            (
+                Pause {
+                    wait: Duration::ZERO,
+                    hold: true
+                },
+                Turn::Say("one\ntwo".into())
+            )
+        );
     }
 }

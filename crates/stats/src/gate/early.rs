@@ -13,12 +13,19 @@ pub struct EarlyStop {
 
 impl EarlyStop {
     pub(super) fn at_level(alpha: f64) -> Self {
-        Self { wealth: [0.0; STAKES.len()], alpha, has_won: false }
+        Self {
+            wealth: [0.0; STAKES.len()],
+            alpha,
+            has_won: false,
+        }
     }
 
     /// Cases must come in the run's shuffled order. Failures often finish first, which would look like a drop.
     pub fn observe(&mut self, change: f64) {
-        self.wealth.iter_mut().zip(STAKES).for_each(|(wealth, stake)| *wealth += (-stake * change).ln_1p());
+        self.wealth
+            .iter_mut()
+            .zip(STAKES)
+            .for_each(|(wealth, stake)| *wealth += (-stake * change).ln_1p());
         let mean = self.wealth.iter().map(|wealth| wealth.exp()).sum::<f64>() / STAKES.len() as f64;
         self.has_won |= mean * self.alpha >= 1.0;
     }

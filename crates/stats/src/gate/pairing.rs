@@ -28,7 +28,8 @@ impl CaseResult {
 
     /// The change of its rate, if both runs scored it by the same checks.
     pub fn change_since(&self, before: &Self) -> Option<f64> {
-        let is_paired = self.has_same_checks(before) && self.trials.scored.min(before.trials.scored) > 0;
+        let is_paired =
+            self.has_same_checks(before) && self.trials.scored.min(before.trials.scored) > 0;
         is_paired.then(|| self.trials.rate() - before.trials.rate())
     }
 
@@ -61,7 +62,11 @@ pub struct Movers {
 impl Movers {
     fn add(&mut self, before: CaseResult, after: CaseResult, p_value: f64) {
         self.count += 1;
-        self.kept.push(Moved { before, after, p_value });
+        self.kept.push(Moved {
+            before,
+            after,
+            p_value,
+        });
         if self.kept.len() == 2 * MAX_KEPT {
             self.kept = self.clearest().into_iter().cloned().collect();
         }
@@ -69,7 +74,11 @@ impl Movers {
 
     pub fn clearest(&self) -> Vec<&Moved> {
         let mut sorted: Vec<_> = self.kept.iter().collect();
-        sorted.sort_by(|a, b| a.p_value.total_cmp(&b.p_value).then(a.after.first_job.cmp(&b.after.first_job)));
+        sorted.sort_by(|a, b| {
+            a.p_value
+                .total_cmp(&b.p_value)
+                .then(a.after.first_job.cmp(&b.after.first_job))
+        });
         sorted.truncate(MAX_KEPT);
         sorted
     }
@@ -143,7 +152,9 @@ impl Pairing {
                     self.better.add(before, after, fisher(new, old));
                 }
             }
-            None if old.scored > 0 && after.only_errors_at_the_server() => self.lost.add(before, after, 0.0),
+            None if old.scored > 0 && after.only_errors_at_the_server() => {
+                self.lost.add(before, after, 0.0)
+            }
             None if !after.has_same_checks(&before) => self.checks_changed.add(&after),
             None => self.unscored.add(&after),
         }
@@ -163,7 +174,10 @@ impl Pairing {
         let fails_new_check = whole.passed < after.trials.passed;
         let is_worse = after.trials.rate() < before.trials.rate();
         // A failing check that took another's place may be the old check reworded, and a real drop.
-        if has_lost_checks && (has_none_shared || (fails_new_check && !is_worse)) && after.trials.scored > 0 {
+        if has_lost_checks
+            && (has_none_shared || (fails_new_check && !is_worse))
+            && after.trials.scored > 0
+        {
             if fails_new_check {
                 self.failing_new_checks.add(&after);
             }

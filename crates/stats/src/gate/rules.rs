@@ -41,7 +41,10 @@ impl Rules {
 
     /// For comparing stored runs, where nothing is run again.
     pub fn without_trials() -> Self {
-        Self { confirmation_jobs: 0, ..Self::for_jobs(0) }
+        Self {
+            confirmation_jobs: 0,
+            ..Self::for_jobs(0)
+        }
     }
 
     fn alpha(&self, share: f64) -> f64 {
@@ -49,7 +52,11 @@ impl Rules {
     }
 
     pub fn overall_alpha(&self) -> f64 {
-        self.alpha(if self.stops_early { PASS_RATE_SHARE_BESIDE_EARLY } else { PASS_RATE_SHARE })
+        self.alpha(if self.stops_early {
+            PASS_RATE_SHARE_BESIDE_EARLY
+        } else {
+            PASS_RATE_SHARE
+        })
     }
 
     pub(super) fn slide_alpha(&self) -> f64 {

@@ -14,7 +14,10 @@ impl SharedChecks {
     /// Each side's rules are given as hashes.
     pub fn of(own: &[u64], other: &[u64]) -> Self {
         let places = (0..own.len()).filter(|&place| other.contains(&own[place]));
-        Self { places: places.collect(), checks: own.len() }
+        Self {
+            places: places.collect(),
+            checks: own.len(),
+        }
     }
 
     pub fn are_all(&self) -> bool {

@@ -27,7 +27,10 @@ impl std::ops::Add for StuckCounts {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { stuck: self.stuck + other.stuck, failed_in_both: self.failed_in_both + other.failed_in_both }
+        Self {
+            stuck: self.stuck + other.stuck,
+            failed_in_both: self.failed_in_both + other.failed_in_both,
+        }
     }
 }
 
@@ -37,13 +40,23 @@ impl StuckCounts {
         let trials = f64::from(STUCK_TRIALS);
         // Being stuck is likeliest, against failing in both runs, for a case that passes once in so many trials.
         let odds = (1.0 - 1.0 / trials).powf(trials - 1.0) / trials;
-        let cases = Binomial::new(odds / (1.0 + odds), self.stuck + self.failed_in_both).expect("it is a chance");
-        self.stuck.checked_sub(1).map_or(1.0, |fewer| cases.sf(fewer))
+        let cases = Binomial::new(odds / (1.0 + odds), self.stuck + self.failed_in_both)
+            .expect("it is a chance");
+        self.stuck
+            .checked_sub(1)
+            .map_or(1.0, |fewer| cases.sf(fewer))
     }
 
     /// How many more stuck cases would bring the p-value down to `alpha`.
     pub(super) fn needed_for_proof(self, alpha: f64) -> u64 {
-        let is_proof = |more: &u64| Self { stuck: self.stuck + more, ..self }.p_value() <= alpha;
+        let is_proof = |more: &u64| {
+            Self {
+                stuck: self.stuck + more,
+                ..self
+            }
+            .p_value()
+                <= alpha
+        };
         (0..).find(is_proof).expect("the p-value falls toward zero")
     }
 }
@@ -54,7 +67,13 @@ mod tests {
 
     #[test]
     fn p_values_are_the_tail_of_the_binomial_bound() {
-        let p_value = |stuck, failed_in_both| StuckCounts { stuck, failed_in_both }.p_value();
+        let p_value = |stuck, failed_in_both| {
+            StuckCounts {
+                stuck,
+                failed_in_both,
+            }
+            .p_value()
+        };
         assert!((p_value(1, 0) - 0.009_23).abs() < 5e-6);
         assert!((p_value(2, 3) - 0.000_836).abs() < 5e-7);
         assert_eq!(p_value(0, 7), 1.0);

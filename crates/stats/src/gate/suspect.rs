@@ -112,16 +112,32 @@ impl Gate {
     pub(super) fn single_case_trials(&self, suspect: &Suspect) -> u32 {
         let baseline = all_passed(suspect.case.before.trials.scored);
         let fewer_suffice = self.rules.has_old_deployment
-            || self.shows_drop(baseline, all_passed(suspect.earlier.scored), Trials::new(0, SINGLE_CASE_TRIALS));
-        if fewer_suffice { SINGLE_CASE_TRIALS } else { STUCK_TRIALS }
+            || self.shows_drop(
+                baseline,
+                all_passed(suspect.earlier.scored),
+                Trials::new(0, SINGLE_CASE_TRIALS),
+            );
+        if fewer_suffice {
+            SINGLE_CASE_TRIALS
+        } else {
+            STUCK_TRIALS
+        }
     }
 
     /// Whether its own test shows a drop, if the trials still to come all fail. Stopping when it cannot adds no false alarm.
     pub(super) fn may_show_drop(&self, suspect: &Suspect) -> bool {
         let (fresh, trials) = (suspect.fresh.trials, self.single_case_trials(suspect));
         // It goes past its own test only while it has never passed.
-        let passed = if fresh.scored > trials { 0 } else { fresh.passed };
-        self.shows_drop(suspect.case.before.trials, self.reference(suspect), Trials::new(passed, trials))
+        let passed = if fresh.scored > trials {
+            0
+        } else {
+            fresh.passed
+        };
+        self.shows_drop(
+            suspect.case.before.trials,
+            self.reference(suspect),
+            Trials::new(passed, trials),
+        )
     }
 
     /// An old deployment that fails too shows that the change is not to blame, so there this does not apply.
@@ -140,16 +156,22 @@ impl Gate {
         if suspect.is_lost() {
             return match fresh {
                 _ if fresh.trials.scored > 0 => SuspectState::Cleared,
-                _ if fresh.errored > fresh.server_errors && fresh.mostly_errors() => SuspectState::Errored,
+                _ if fresh.errored > fresh.server_errors && fresh.mostly_errors() => {
+                    SuspectState::Errored
+                }
                 _ if fresh.server_errors >= SINGLE_CASE_TRIALS => SuspectState::Confirmed,
                 _ => SuspectState::Open,
             };
         }
         let may_show_drop = self.may_show_drop(suspect);
-        let awaits_old_deployment = self.rules.has_old_deployment && suspect.on_old_deployment.jobs() == 0;
+        let awaits_old_deployment =
+            self.rules.has_old_deployment && suspect.on_old_deployment.jobs() == 0;
         if suspect.on_old_deployment.mostly_errors() {
             SuspectState::Errored
-        } else if may_show_drop && fresh.trials.scored >= self.single_case_trials(suspect) && !awaits_old_deployment {
+        } else if may_show_drop
+            && fresh.trials.scored >= self.single_case_trials(suspect)
+            && !awaits_old_deployment
+        {
             SuspectState::Confirmed
         } else if self.is_stuck(suspect) {
             SuspectState::Stuck

@@ -44,7 +44,11 @@ struct Request {
 
 impl Gate {
     fn request(&self, place: usize, suspect: &Suspect) -> Request {
-        let done = if suspect.is_lost() { suspect.fresh.jobs() } else { suspect.fresh.trials.scored };
+        let done = if suspect.is_lost() {
+            suspect.fresh.jobs()
+        } else {
+            suspect.fresh.trials.scored
+        };
         let has_own_test = suspect.is_lost() || self.may_show_drop(suspect);
         let mut last = match has_own_test {
             true if suspect.is_lost() => SINGLE_CASE_TRIALS,
@@ -52,7 +56,10 @@ impl Gate {
             false => STUCK_TRIALS,
         };
         let mut side = Side::Candidate;
-        let mut trials = TOTALS.into_iter().find(|&total| total > done).map_or(1, |total| total - done);
+        let mut trials = TOTALS
+            .into_iter()
+            .find(|&total| total > done)
+            .map_or(1, |total| total - done);
         if self.rules.has_old_deployment && !suspect.is_lost() {
             last += SINGLE_CASE_TRIALS;
             if done >= SINGLE_CASE_TRIALS {
@@ -61,8 +68,18 @@ impl Gate {
             }
         }
         let is_screened = done >= SCREENING_TRIALS;
-        let reserve = if is_screened { last.saturating_sub(done).max(trials) } else { trials };
-        Request { suspect: place, side, trials, reserve, needs_others: is_screened && !has_own_test }
+        let reserve = if is_screened {
+            last.saturating_sub(done).max(trials)
+        } else {
+            trials
+        };
+        Request {
+            suspect: place,
+            side,
+            trials,
+            reserve,
+            needs_others: is_screened && !has_own_test,
+        }
     }
 
     /// `None` once the verdict is settled, or the cap is reached.
@@ -71,21 +88,37 @@ impl Gate {
         if states.contains(&SuspectState::Confirmed) {
             return None;
         }
-        let open = self.suspects.iter().enumerate().filter(|&(place, _)| states[place] == SuspectState::Open);
-        let mut requests: Vec<_> = open.map(|(place, suspect)| self.request(place, suspect)).collect();
-        requests.sort_by_key(|request| std::cmp::Reverse(self.suspects[request.suspect].fresh.jobs()));
+        let open = self
+            .suspects
+            .iter()
+            .enumerate()
+            .filter(|&(place, _)| states[place] == SuspectState::Open);
+        let mut requests: Vec<_> = open
+            .map(|(place, suspect)| self.request(place, suspect))
+            .collect();
+        requests
+            .sort_by_key(|request| std::cmp::Reverse(self.suspects[request.suspect].fresh.jobs()));
 
         let jobs_left = self.rules.confirmation_jobs.saturating_sub(self.spent_jobs);
         let mut granted = grant(&requests, jobs_left, self.stuck_cases_needed());
         if granted.is_empty() {
             // None can be seen to the end, but one pass would still clear it.
-            requests.iter_mut().for_each(|request| request.reserve = request.trials);
+            requests
+                .iter_mut()
+                .for_each(|request| request.reserve = request.trials);
             granted = grant(&requests, jobs_left, u64::MAX);
         }
         // The smallest step goes first, so that suspects move on together.
-        let (trials, side) = granted.iter().map(|request| (request.trials, request.side)).min()?;
+        let (trials, side) = granted
+            .iter()
+            .map(|request| (request.trials, request.side))
+            .min()?;
         granted.retain(|request| (request.trials, request.side) == (trials, side));
-        Some(Wave { side, trials, suspects: granted.iter().map(|request| request.suspect).collect() })
+        Some(Wave {
+            side,
+            trials,
+            suspects: granted.iter().map(|request| request.suspect).collect(),
+        })
     }
 }
 

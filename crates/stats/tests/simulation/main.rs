@@ -8,21 +8,37 @@ const SMALL_SUITES: [usize; 4] = [5, 18, 50, 200];
 
 #[test]
 fn unchanged_suites_with_repeats_seldom_raise_an_alarm() {
-    for (cases, earlier_runs, times) in
-        [(30, EARLIER_RUNS, 1000), (30, 0, 1000), (200, EARLIER_RUNS, 400), (5000, EARLIER_RUNS, 60)]
-    {
-        let alarms = World::new(1).verdicts(Setup::repeated(cases, earlier_runs), 0, times).regression;
+    for (cases, earlier_runs, times) in [
+        (30, EARLIER_RUNS, 1000),
+        (30, 0, 1000),
+        (200, EARLIER_RUNS, 400),
+        (5000, EARLIER_RUNS, 60),
+    ] {
+        let alarms = World::new(1)
+            .verdicts(Setup::repeated(cases, earlier_runs), 0, times)
+            .regression;
         assert!(alarms <= 0.05, "{alarms} with {cases} cases");
     }
 }
 
 #[test]
 fn unchanged_suites_of_every_kind_seldom_raise_an_alarm_and_steady_ones_pass() {
-    for chances in [Chances::Steady, Chances::Noisy, Chances::Hard, Chances::Worst] {
+    for chances in [
+        Chances::Steady,
+        Chances::Noisy,
+        Chances::Hard,
+        Chances::Worst,
+    ] {
         for cases in SMALL_SUITES {
             let found = World::new(5).verdicts(Setup::plain(chances, cases), 0, 500);
-            assert!(found.regression <= 0.05, "{found:?} with {cases} {chances:?} cases");
-            assert!(chances != Chances::Steady || found.inconclusive < 0.01, "{found:?} with {cases} cases");
+            assert!(
+                found.regression <= 0.05,
+                "{found:?} with {cases} {chances:?} cases"
+            );
+            assert!(
+                chances != Chances::Steady || found.inconclusive < 0.01,
+                "{found:?} with {cases} cases"
+            );
         }
     }
 }
@@ -30,9 +46,13 @@ fn unchanged_suites_of_every_kind_seldom_raise_an_alarm_and_steady_ones_pass() {
 #[test]
 fn in_a_small_steady_suite_one_broken_case_never_passes_and_three_are_a_regression() {
     for cases in SMALL_SUITES {
-        let [one, three] =
-            [1, 3].map(|broken| World::new(6).verdicts(Setup::plain(Chances::Steady, cases), broken, 500));
-        assert!(one.passed < 0.01 && three.regression >= 0.95, "{one:?} {three:?} with {cases} cases");
+        let [one, three] = [1, 3].map(|broken| {
+            World::new(6).verdicts(Setup::plain(Chances::Steady, cases), broken, 500)
+        });
+        assert!(
+            one.passed < 0.01 && three.regression >= 0.95,
+            "{one:?} {three:?} with {cases} cases"
+        );
     }
 }
 
@@ -59,6 +79,9 @@ fn a_five_point_drop_is_caught_with_a_fifth_of_the_jobs() {
 fn intervals_hold_the_truth() {
     for (cases, repeats) in [(30, 1), (30, 5), (250, 5)] {
         let (rate, effect) = World::new(4).coverage(cases, repeats, 1500);
-        assert!(rate.min(effect) >= 0.93, "{rate} {effect} with {cases} cases and {repeats} repeats");
+        assert!(
+            rate.min(effect) >= 0.93,
+            "{rate} {effect} with {cases} cases and {repeats} repeats"
+        );
     }
 }

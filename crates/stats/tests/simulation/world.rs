@@ -1,6 +1,8 @@
 //! Noisy suites whose truth is known, put through the gate as the coordinator does it.
 
-use evalfarm_stats::gate::{CaseResult, Evidence, Fresh, Gate, Pairing, Rules, STUCK_TRIALS, SuspectState};
+use evalfarm_stats::gate::{
+    CaseResult, Evidence, Fresh, Gate, Pairing, Rules, STUCK_TRIALS, SuspectState,
+};
 use evalfarm_stats::tally::Verdict;
 use evalfarm_stats::{CaseCounts, Pairs, Trials};
 
@@ -37,11 +39,23 @@ pub struct Setup {
 impl Setup {
     /// One repeat, one earlier run, and nothing set.
     pub fn plain(chances: Chances, cases: usize) -> Self {
-        Self { chances, cases, repeats: 1, earlier_runs: 0, stops_early: false }
+        Self {
+            chances,
+            cases,
+            repeats: 1,
+            earlier_runs: 0,
+            stops_early: false,
+        }
     }
 
     pub fn repeated(cases: usize, earlier_runs: u32) -> Self {
-        Self { chances: Chances::Noisy, cases, repeats: REPEATS, earlier_runs, stops_early: true }
+        Self {
+            chances: Chances::Noisy,
+            cases,
+            repeats: REPEATS,
+            earlier_runs,
+            stops_early: true,
+        }
     }
 }
 
@@ -98,15 +112,22 @@ impl World {
     }
 
     fn trials(&mut self, chance: f64, scored: u32) -> Trials {
-        Trials::new((0..scored).filter(|_| self.0.f64() < chance).count() as u32, scored)
+        Trials::new(
+            (0..scored).filter(|_| self.0.f64() < chance).count() as u32,
+            scored,
+        )
     }
 
     fn case(&mut self, setup: Setup, factor: f64) -> Case {
         let chance = self.chance(setup.chances);
-        let earlier: Vec<_> = (0..setup.earlier_runs).map(|_| self.trials(chance, setup.repeats)).collect();
+        let earlier: Vec<_> = (0..setup.earlier_runs)
+            .map(|_| self.trials(chance, setup.repeats))
+            .collect();
         Case {
             baseline: self.trials(chance, setup.repeats),
-            earlier: earlier.iter().fold(Trials::default(), |sum, &run| sum + run),
+            earlier: earlier
+                .iter()
+                .fold(Trials::default(), |sum, &run| sum + run),
             oldest: earlier.first().copied(),
             chance_now: chance * factor,
         }
@@ -118,7 +139,10 @@ impl World {
 
     fn gate(&mut self, setup: Setup, suite: &[Case]) -> Gated {
         let planned = suite.len() as u64 * u64::from(setup.repeats);
-        let rules = Rules { stops_early: setup.stops_early, ..Rules::for_jobs(planned) };
+        let rules = Rules {
+            stops_early: setup.stops_early,
+            ..Rules::for_jobs(planned)
+        };
         let mut early = rules.early_stop(1);
         let mut pairing = Pairing::default();
         let mut since_older_run: Option<Pairs> = None;
@@ -126,9 +150,17 @@ impl World {
         let mut stopped_early = false;
         for (key, case) in (0..).zip(suite) {
             let now = self.trials(case.chance_now, setup.repeats);
-            let result = |trials| Some(CaseResult { key, first_job: key, trials, ..CaseResult::default() });
+            let result = |trials| {
+                Some(CaseResult {
+                    key,
+                    first_job: key,
+                    trials,
+                    ..CaseResult::default()
+                })
+            };
             pairing.add(result(case.baseline), result(now));
-            case.oldest.inspect(|&oldest| since_older_run.get_or_insert_default().add(oldest, now));
+            case.oldest
+                .inspect(|&oldest| since_older_run.get_or_insert_default().add(oldest, now));
             results.push(now);
             if setup.stops_early {
                 early.observe(now.rate() - case.baseline.rate());
@@ -138,7 +170,12 @@ impl World {
                 break;
             }
         }
-        let evidence = Evidence { pairing, is_complete: !stopped_early, stopped_early, since_older_run };
+        let evidence = Evidence {
+            pairing,
+            is_complete: !stopped_early,
+            stopped_early,
+            since_older_run,
+        };
         let mut gate = Gate::new(rules, vec![evidence]);
         for suspect in &mut gate.suspects {
             suspect.earlier = suite[suspect.case.after.key as usize].earlier;
@@ -146,8 +183,14 @@ impl World {
         while let Some(wave) = gate.next_wave() {
             for &place in &wave.suspects {
                 let suspect = &mut gate.suspects[place];
-                let trials = self.trials(suite[suspect.case.after.key as usize].chance_now, wave.trials);
-                suspect.fresh += Fresh { trials, ..Fresh::default() };
+                let trials = self.trials(
+                    suite[suspect.case.after.key as usize].chance_now,
+                    wave.trials,
+                );
+                suspect.fresh += Fresh {
+                    trials,
+                    ..Fresh::default()
+                };
             }
             gate.spent_jobs += wave.jobs();
         }
@@ -156,7 +199,9 @@ impl World {
         Gated {
             verdict: gate.verdict(),
             jobs: results.len() as u64 * u64::from(setup.repeats) + gate.spent_jobs,
-            confirmed: confirmed.map(|(suspect, _)| suspect.case.after.key).collect(),
+            confirmed: confirmed
+                .map(|(suspect, _)| suspect.case.after.key)
+                .collect(),
             results,
         }
     }
@@ -172,9 +217,14 @@ impl World {
         for _ in 0..times {
             let has_passed = |case: &Case| case.baseline.passed == setup.repeats;
             let mut suites = std::iter::repeat_with(|| self.suite(setup, 1.0));
-            let breakable = suites.find(|suite| suite.iter().filter(|case| has_passed(case)).count() >= broken);
+            let breakable =
+                suites.find(|suite| suite.iter().filter(|case| has_passed(case)).count() >= broken);
             let mut suite = breakable.expect("the suites never end");
-            suite.iter_mut().filter(|case| has_passed(case)).take(broken).for_each(|case| case.chance_now = 0.0);
+            suite
+                .iter_mut()
+                .filter(|case| has_passed(case))
+                .take(broken)
+                .for_each(|case| case.chance_now = 0.0);
             self.0.shuffle(&mut suite);
             let gated = self.gate(setup, &suite);
             *match gated.verdict {
@@ -182,7 +232,8 @@ impl World {
                 Verdict::NoRegression => &mut verdicts.passed,
                 _ => &mut verdicts.inconclusive,
             } += each;
-            verdicts.extra_jobs += each * (gated.jobs as f64 / (setup.cases as f64 * f64::from(setup.repeats)) - 1.0);
+            verdicts.extra_jobs +=
+                each * (gated.jobs as f64 / (setup.cases as f64 * f64::from(setup.repeats)) - 1.0);
         }
         verdicts
     }
@@ -253,7 +304,9 @@ impl World {
                 pairs.add(before, world.trials(chance * FIVE_POINTS_LOWER, repeats));
             }
             effects_covered += u32::from(pairs.effect().is_some_and(|effect| effect.covers(-0.05)));
-            counts.pass_rate().is_some_and(|rate| rate.covers(MEAN_CHANCE))
+            counts
+                .pass_rate()
+                .is_some_and(|rate| rate.covers(MEAN_CHANCE))
         });
         (rates_covered, f64::from(effects_covered) / times as f64)
     }

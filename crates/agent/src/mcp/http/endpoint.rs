@@ -44,12 +44,17 @@ impl Endpoint {
         for (name, setting) in settings {
             let value = http::secret_header(&access.value_for(setting, &url)?);
             let (name, value) = name.parse::<HeaderName>().ok().zip(value).ok_or_else(|| {
-                let problem = format!("has a character in its header `{name}` that HTTP does not allow. Remove it.");
+                let problem = format!(
+                    "has a character in its header `{name}` that HTTP does not allow. Remove it."
+                );
                 server_error(&server.id, ErrorKind::Setup, &problem)
             })?;
             headers.insert(name, value);
         }
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        headers.insert(
+            ACCEPT,
+            HeaderValue::from_static("application/json, text/event-stream"),
+        );
         // A proxy could take it for another server, and pass the token there.
         if oauth.is_some() && headers.contains_key(HOST) {
             return Err(server_error(
@@ -59,9 +64,21 @@ impl Endpoint {
             ));
         }
         let bearer = oauth
-            .map(|oauth| shared.sessions.tokens.bearer(&server.id, &url, oauth, access).map(Arc::new))
+            .map(|oauth| {
+                shared
+                    .sessions
+                    .tokens
+                    .bearer(&server.id, &url, oauth, access)
+                    .map(Arc::new)
+            })
             .transpose()?;
-        Ok(Self { bearer, client: shared.clients.for_url(&url)?, url, headers, limits: shared.limits })
+        Ok(Self {
+            bearer,
+            client: shared.clients.for_url(&url)?,
+            url,
+            headers,
+            limits: shared.limits,
+        })
     }
 
     pub fn request(&self, method: Method) -> Request {
@@ -84,10 +101,16 @@ impl Endpoint {
     }
 
     /// A request that got 401 had no effect, so it is safe to send once more.
-    async fn send_with_token(&self, bearer: &Arc<Bearer>, request: Request) -> Result<Response, Fault> {
+    async fn send_with_token(
+        &self,
+        bearer: &Arc<Bearer>,
+        request: Request,
+    ) -> Result<Response, Fault> {
         let send = |held: &Held| {
             let mut request = request.try_clone().expect("its body is not a stream");
-            request.headers_mut().insert(AUTHORIZATION, held.header.clone());
+            request
+                .headers_mut()
+                .insert(AUTHORIZATION, held.header.clone());
             self.client.execute(request)
         };
         let mut held = bearer.token(None).await.map_err(Fault::Token)?;
@@ -115,8 +138,12 @@ impl Endpoint {
         let first_event = async {
             let response = self.send(self.request(Method::GET)).await.ok()?;
             let events = SseStream::from_bytes_stream(response.bytes_stream().take(OLD_SSE_CHUNKS));
-            std::pin::pin!(events.filter_map(async |event| event.ok()?.event)).next().await
+            std::pin::pin!(events.filter_map(async |event| event.ok()?.event))
+                .next()
+                .await
         };
-        timeout(OLD_SSE_WAIT, first_event).await.is_ok_and(|name| name.as_deref() == Some("endpoint"))
+        timeout(OLD_SSE_WAIT, first_event)
+            .await
+            .is_ok_and(|name| name.as_deref() == Some("endpoint"))
     }
 }

@@ -29,7 +29,12 @@ struct Reading<'a> {
 }
 
 pub async fn answer(link: &HttpLink, id: u64, response: Response) -> Result<Bytes, Fault> {
-    let mut reading = Reading { link, id, last_event: None, pause: RESUME_AFTER };
+    let mut reading = Reading {
+        link,
+        id,
+        last_event: None,
+        pause: RESUME_AFTER,
+    };
     let (mut response, mut tries) = (Some(response), 0);
     loop {
         let before = reading.last_event.clone();
@@ -38,13 +43,24 @@ pub async fn answer(link: &HttpLink, id: u64, response: Response) -> Result<Byte
         {
             return answer;
         }
-        tries = if reading.last_event == before { tries + 1 } else { 0 };
-        let last_event = reading.last_event.clone().filter(|_| tries < RESUME_TRIES).ok_or(Fault::Closed)?;
+        tries = if reading.last_event == before {
+            tries + 1
+        } else {
+            0
+        };
+        let last_event = reading
+            .last_event
+            .clone()
+            .filter(|_| tries < RESUME_TRIES)
+            .ok_or(Fault::Closed)?;
         sleep(reading.pause).await;
         let mut request = link.request(Method::GET);
         request.headers_mut().insert("last-event-id", last_event);
         response = link.endpoint.send(request).await.ok();
-        if response.as_ref().is_some_and(|response| !response.status().is_success()) {
+        if response
+            .as_ref()
+            .is_some_and(|response| !response.status().is_success())
+        {
             return Err(Fault::Closed);
         }
     }
@@ -59,30 +75,47 @@ impl Reading<'_> {
         let bounded = response.bytes_stream().map(move |chunk| {
             let chunk = chunk?;
             received += chunk.len();
-            if received > limit { Err(Fault::TooLarge { limit }) } else { Ok(valid_utf8(&mut decoder, &chunk)) }
+            if received > limit {
+                Err(Fault::TooLarge { limit })
+            } else {
+                Ok(valid_utf8(&mut decoder, &chunk))
+            }
         });
         let mut events = SseStream::from_bytes_stream(bounded).boxed();
         loop {
             let event = match events.next().await? {
                 Ok(event) => event,
-                Err(sse_stream::Error::Body(error)) if matches!(error.downcast_ref(), Some(Fault::TooLarge { .. })) => {
+                Err(sse_stream::Error::Body(error))
+                    if matches!(error.downcast_ref(), Some(Fault::TooLarge { .. })) =>
+                {
                     return Some(Err(Fault::TooLarge { limit }));
                 }
                 Err(_) => return None,
             };
-            self.last_event = event.id.and_then(|id| id.parse().ok()).or(self.last_event.take());
+            self.last_event = event
+                .id
+                .and_then(|id| id.parse().ok())
+                .or(self.last_event.take());
             self.pause = event.retry.map_or(self.pause, Duration::from_millis);
             let is_message = matches!(event.event.as_deref(), None | Some("" | "message"));
-            let Some(data) = event.data.filter(|data| is_message && !data.is_empty()) else { continue };
+            let Some(data) = event.data.filter(|data| is_message && !data.is_empty()) else {
+                continue;
+            };
             let message = Incoming::read(&data.into());
             self.link.signals.note(&message);
             match message {
-                Incoming::Answer { id, outcome } if id.map_or(outcome.is_err(), |id| id == self.id) => {
+                Incoming::Answer { id, outcome }
+                    if id.map_or(outcome.is_err(), |id| id == self.id) =>
+                {
                     tokio::spawn(timeout(END_WAIT, events.count()));
                     return Some(outcome.map_err(Fault::Rpc));
                 }
                 Incoming::Question { reply, .. } => {
-                    _ = self.link.endpoint.send_and_discard(self.link.post(reply)).await;
+                    _ = self
+                        .link
+                        .endpoint
+                        .send_and_discard(self.link.post(reply))
+                        .await;
                 }
                 _ => {}
             }
@@ -92,7 +125,9 @@ impl Reading<'_> {
 
 /// The stream's parser would stop at an invalid byte. The decoder keeps a character that is split between chunks.
 fn valid_utf8(decoder: &mut Decoder, chunk: &[u8]) -> Bytes {
-    let room = decoder.max_utf8_buffer_length(chunk.len()).expect("a chunk is within the size limit");
+    let room = decoder
+        .max_utf8_buffer_length(chunk.len())
+        .expect("a chunk is within the size limit");
     let mut text = String::with_capacity(room);
     _ = decoder.decode_to_string(chunk, &mut text, false);
     text.into()

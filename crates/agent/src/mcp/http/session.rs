@@ -29,7 +29,8 @@ pub async fn initialize(
     request: Request,
     closing: &Closing,
 ) -> Result<(Response, Option<OpenSession>), Fault> {
-    let (endpoint, closing, (mut answer, answered)) = (endpoint.clone(), closing.clone(), oneshot::channel());
+    let (endpoint, closing, (mut answer, answered)) =
+        (endpoint.clone(), closing.clone(), oneshot::channel());
     tokio::spawn(async move {
         let abandoned = async {
             answer.closed().await;
@@ -41,8 +42,19 @@ pub async fn initialize(
         };
         _ = answer.send(sent.map(|response| {
             // Copied, since a header would keep its connection's whole buffer alive.
-            let id = response.headers().get(SESSION).and_then(|id| HeaderValue::from_bytes(id.as_bytes()).ok());
-            (response, id.map(|id| OpenSession { endpoint, closing, id, version: None }))
+            let id = response
+                .headers()
+                .get(SESSION)
+                .and_then(|id| HeaderValue::from_bytes(id.as_bytes()).ok());
+            (
+                response,
+                id.map(|id| OpenSession {
+                    endpoint,
+                    closing,
+                    id,
+                    version: None,
+                }),
+            )
         }));
     });
     answered.await.unwrap_or(Err(Fault::Closed))
@@ -59,11 +71,16 @@ impl OpenSession {
 impl Drop for OpenSession {
     fn drop(&mut self) {
         let endpoint = self.endpoint.clone();
-        let headers = [Some(self.header()), self.version.take().map(|version| (VERSION, version))];
+        let headers = [
+            Some(self.header()),
+            self.version.take().map(|version| (VERSION, version)),
+        ];
         self.closing.spawn(1, async move {
             for _ in 0..CLOSE_TRIES {
                 let mut request = endpoint.request(Method::DELETE);
-                request.headers_mut().extend(headers.iter().flatten().cloned());
+                request
+                    .headers_mut()
+                    .extend(headers.iter().flatten().cloned());
                 let deleted = timeout(CLOSE_TIMEOUT, endpoint.send_and_discard(request)).await;
                 // Only a broken connection is worth another try.
                 if !matches!(deleted, Ok(Err(Fault::Broken(_) | Fault::Unreachable(_)))) {

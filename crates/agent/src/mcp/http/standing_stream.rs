@@ -32,7 +32,11 @@ impl StandingStream {
             Probed::RefusedAt(then) if then.elapsed() < REFUSAL_HOLDS_FOR => false,
             _ => {
                 let is_refused = Box::pin(is_refused(link)).await;
-                *probed = if is_refused { Probed::RefusedAt(Instant::now()) } else { Probed::Offered };
+                *probed = if is_refused {
+                    Probed::RefusedAt(Instant::now())
+                } else {
+                    Probed::Offered
+                };
                 !is_refused
             }
         }
@@ -41,7 +45,9 @@ impl StandingStream {
 
 /// An unclear reply is no refusal, as taking it for one could hide a change of tools.
 async fn is_refused(link: &HttpLink) -> bool {
-    let Ok(Ok(response)) = timeout(PROBE_TIMEOUT, link.endpoint.send(link.request(Method::GET))).await else {
+    let Ok(Ok(response)) =
+        timeout(PROBE_TIMEOUT, link.endpoint.send(link.request(Method::GET))).await
+    else {
         return false;
     };
     match response.status().as_u16() {

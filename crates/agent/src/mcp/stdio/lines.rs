@@ -46,14 +46,21 @@ impl Waiting {
     fn take(&self, id: Option<u64>) -> Option<Waiter> {
         let mut waiters = lock(&self.0);
         let waiters = waiters.as_mut().ok()?;
-        let id = id.or_else(|| waiters.iter().find(|(_, waiter)| waiter.is_initialize).map(|(id, _)| *id))?;
+        let id = id.or_else(|| {
+            waiters
+                .iter()
+                .find(|(_, waiter)| waiter.is_initialize)
+                .map(|(id, _)| *id)
+        })?;
         waiters.remove(&id)
     }
 
     fn end(&self, fault: Fault) {
         let mut state = lock(&self.0);
         if let Ok(waiters) = &mut *state {
-            waiters.drain().for_each(|(_, waiter)| drop(waiter.answer.send(Err(fault.clone()))));
+            waiters
+                .drain()
+                .for_each(|(_, waiter)| drop(waiter.answer.send(Err(fault.clone()))));
             *state = Err(fault);
         }
     }
@@ -61,25 +68,52 @@ impl Waiting {
 
 impl Lines {
     /// The future moves the lines both ways. It reads on after stdin is closed, so that a server can write as it exits.
-    pub fn new(input: ChildStdin, output: ChildStdout, limit: usize) -> (Self, impl Future<Output = ()>) {
-        let ((outgoing, to_write), waiting) = (mpsc::channel(WAITING_LINES), Mutex::new(Ok(HashMap::new())));
-        let lines = Self { signals: Arc::default(), outgoing, waiting: Arc::new(Waiting(waiting)) };
+    pub fn new(
+        input: ChildStdin,
+        output: ChildStdout,
+        limit: usize,
+    ) -> (Self, impl Future<Output = ()>) {
+        let ((outgoing, to_write), waiting) =
+            (mpsc::channel(WAITING_LINES), Mutex::new(Ok(HashMap::new())));
+        let lines = Self {
+            signals: Arc::default(),
+            outgoing,
+            waiting: Arc::new(Waiting(waiting)),
+        };
         let (replies, waiting) = (lines.outgoing.downgrade(), lines.waiting.clone());
         let signals = lines.signals.clone();
         let moving = async move {
-            let reading = async { waiting.end(read(output, limit, &waiting, &signals, replies).await) };
-            let writing = async { write(input, to_write).await.unwrap_or_else(|_| waiting.end(Fault::Closed)) };
+            let reading =
+                async { waiting.end(read(output, limit, &waiting, &signals, replies).await) };
+            let writing = async {
+                write(input, to_write)
+                    .await
+                    .unwrap_or_else(|_| waiting.end(Fault::Closed))
+            };
             tokio::join!(reading, writing);
         };
         (lines, moving)
     }
 
     pub async fn send(&self, message: &Outgoing<'_>) -> Result<Bytes, Fault> {
-        let write = async || self.outgoing.send(message.body.clone()).await.map_err(|_| Fault::Closed);
-        let Some(id) = message.id else { return write().await.map(|()| Bytes::new()) };
+        let write = async || {
+            self.outgoing
+                .send(message.body.clone())
+                .await
+                .map_err(|_| Fault::Closed)
+        };
+        let Some(id) = message.id else {
+            return write().await.map(|()| Bytes::new());
+        };
         let (answer, answered) = oneshot::channel();
-        let waiter = Waiter { is_initialize: message.is_initialize(), answer };
-        lock(&self.waiting.0).as_mut().map_err(|fault| fault.clone())?.insert(id, waiter);
+        let waiter = Waiter {
+            is_initialize: message.is_initialize(),
+            answer,
+        };
+        lock(&self.waiting.0)
+            .as_mut()
+            .map_err(|fault| fault.clone())?
+            .insert(id, waiter);
         let _listed = Listed(&self.waiting, id);
         write().await?;
         answered.await.unwrap_or(Err(Fault::Closed))
@@ -109,9 +143,15 @@ async fn read(
     let mut output = BufReader::with_capacity(READ_BYTES, output);
     loop {
         let mut line = Vec::new();
-        match (&mut output).take(limit as u64 + 1).read_until(b'\n', &mut line).await {
+        match (&mut output)
+            .take(limit as u64 + 1)
+            .read_until(b'\n', &mut line)
+            .await
+        {
             Ok(0) | Err(_) => return Fault::Closed,
-            Ok(length) if length > limit && !line.ends_with(b"\n") => return Fault::TooLarge { limit },
+            Ok(length) if length > limit && !line.ends_with(b"\n") => {
+                return Fault::TooLarge { limit };
+            }
             Ok(_) => {}
         }
         let message = Incoming::read(&line.into());
@@ -119,9 +159,13 @@ async fn read(
         match message {
             // Without an id, a result is some line of a log.
             Incoming::Answer { id, outcome } if id.is_some() || outcome.is_err() => {
-                _ = waiting.take(id).map(|waiter| waiter.answer.send(outcome.map_err(Fault::Rpc)));
+                _ = waiting
+                    .take(id)
+                    .map(|waiter| waiter.answer.send(outcome.map_err(Fault::Rpc)));
             }
-            Incoming::Question { reply, .. } => _ = replies.upgrade().map(|replies| replies.try_send(reply)),
+            Incoming::Question { reply, .. } => {
+                _ = replies.upgrade().map(|replies| replies.try_send(reply))
+            }
             _ => {}
         }
     }

@@ -38,7 +38,12 @@ struct Process {
 }
 
 impl StdioLink {
-    pub fn start(launch: &Launch, limits: &Limits, stderr: &Stderr, closing: Closing) -> Result<Self, Fault> {
+    pub fn start(
+        launch: &Launch,
+        limits: &Limits,
+        stderr: &Stderr,
+        closing: Closing,
+    ) -> Result<Self, Fault> {
         let warden = Command::new("/bin/sh")
             .args(["-c", WARDEN])
             .env_clear()
@@ -48,30 +53,56 @@ impl StdioLink {
             .stderr(Stdio::null())
             .spawn()
             .map_err(|error| cannot_start("/bin/sh", &error))?;
-        let group = warden.id().and_then(|id| id.try_into().ok()).ok_or(Fault::Closed)?;
+        let group = warden
+            .id()
+            .and_then(|id| id.try_into().ok())
+            .ok_or(Fault::Closed)?;
 
         let mut command = Command::new(&launch.command);
-        command.args(&launch.args).env_clear().envs(launch.env.iter().cloned());
+        command
+            .args(&launch.args)
+            .env_clear()
+            .envs(launch.env.iter().cloned());
         command.process_group(group).kill_on_drop(true);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         if let Some(folder) = &launch.cwd {
             command.current_dir(folder);
         }
-        let mut server = command.spawn().map_err(|error| cannot_start(&launch.command, &error))?;
-        let (Some(input), Some(output), Some(errors)) =
-            (server.stdin.take(), server.stdout.take(), server.stderr.take())
-        else {
+        let mut server = command
+            .spawn()
+            .map_err(|error| cannot_start(&launch.command, &error))?;
+        let (Some(input), Some(output), Some(errors)) = (
+            server.stdin.take(),
+            server.stdout.take(),
+            server.stderr.take(),
+        ) else {
             return Err(Fault::Closed);
         };
-        stderr.follow(errors).map_err(|error| cannot_start(&launch.command, &error))?;
+        stderr
+            .follow(errors)
+            .map_err(|error| cannot_start(&launch.command, &error))?;
         let (lines, moving) = Lines::new(input, output, limits.tool_result_bytes);
         let _moving_lines = AbortOnDropHandle::new(tokio::spawn(moving));
-        let process = Process { server, warden, grace: limits.exit_grace, _moving_lines };
-        Ok(Self { lines, process: Mutex::new(Some(process)), closing })
+        let process = Process {
+            server,
+            warden,
+            grace: limits.exit_grace,
+            _moving_lines,
+        };
+        Ok(Self {
+            lines,
+            process: Mutex::new(Some(process)),
+            closing,
+        })
     }
 
     pub fn has_exited(&self) -> bool {
-        lock(&self.process).as_mut().is_some_and(|process| matches!(process.server.try_wait(), Ok(Some(_))))
+        lock(&self.process)
+            .as_mut()
+            .is_some_and(|process| matches!(process.server.try_wait(), Ok(Some(_))))
     }
 }
 
@@ -101,6 +132,13 @@ impl Process {
 
 fn cannot_start(command: &str, error: &io::Error) -> Fault {
     use io::ErrorKind::{InvalidInput, NotADirectory, NotFound, PermissionDenied};
-    let is_lasting = matches!(error.kind(), NotFound | PermissionDenied | NotADirectory | InvalidInput);
-    Fault::CannotStart { command: command.to_owned(), reason: error.to_string(), is_lasting }
+    let is_lasting = matches!(
+        error.kind(),
+        NotFound | PermissionDenied | NotADirectory | InvalidInput
+    );
+    Fault::CannotStart {
+        command: command.to_owned(),
+        reason: error.to_string(),
+        is_lasting,
+    }
 }

@@ -43,7 +43,10 @@ struct Kept {
 }
 
 impl Kept {
-    fn read_with(&mut self, read: impl FnOnce(&mut [u8]) -> io::Result<usize>) -> io::Result<usize> {
+    fn read_with(
+        &mut self,
+        read: impl FnOnce(&mut [u8]) -> io::Result<usize>,
+    ) -> io::Result<usize> {
         let mut chunk = [0; MAX_KEPT_BYTES];
         let length = read(&mut chunk)?;
         let excess = (self.bytes.len() + length).saturating_sub(MAX_KEPT_BYTES);
@@ -57,8 +60,13 @@ impl Kept {
         let is_cut = self.written > self.bytes.len() as u64;
         let text = String::from_utf8_lossy(self.bytes.make_contiguous());
         // The first word may be the rest of a secret, which redaction would not know.
-        let start = text.find(char::is_whitespace).filter(|_| is_cut).unwrap_or(0);
-        access.redact(&text[start..]).replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
+        let start = text
+            .find(char::is_whitespace)
+            .filter(|_| is_cut)
+            .unwrap_or(0);
+        access
+            .redact(&text[start..])
+            .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
     }
 }
 
@@ -66,7 +74,10 @@ impl Tail {
     async fn follow(&self) {
         while self.pipe.readable().await.is_ok() {
             let read = lock(&self.kept).read_with(|chunk| self.pipe.try_read(chunk));
-            if read.map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |length| length == 0) {
+            if read.map_or_else(
+                |error| error.kind() != io::ErrorKind::WouldBlock,
+                |length| length == 0,
+            ) {
                 break;
             }
             tokio::task::yield_now().await;
@@ -91,7 +102,11 @@ impl Stderr {
     /// Keeps reading, so that the server never blocks on a full pipe.
     pub(super) fn follow(&self, pipe: ChildStderr) -> io::Result<()> {
         let pipe = Receiver::from_owned_fd(pipe.into_owned_fd()?)?;
-        let tail = Arc::new(Tail { pipe, kept: Mutex::default(), ended: CancellationToken::new() });
+        let tail = Arc::new(Tail {
+            pipe,
+            kept: Mutex::default(),
+            ended: CancellationToken::new(),
+        });
         *lock(&self.0) = Some(tail.clone());
         tokio::spawn(async move { tail.follow().await });
         Ok(())
@@ -108,7 +123,9 @@ impl Stderr {
 
     /// The last lines, redacted. Empty if nothing has followed the first `written` bytes.
     pub fn last_lines_since(&self, written: u64, access: &dyn Access) -> String {
-        let Some(tail) = self.tail() else { return String::new() };
+        let Some(tail) = self.tail() else {
+            return String::new();
+        };
         // It ends with `WouldBlock` while the server lives.
         _ = tail.catch_up();
         let mut kept = lock(&tail.kept);
@@ -119,13 +136,17 @@ impl Stderr {
     }
 
     pub async fn append_to(&self, mut error: JobError, access: &dyn Access) -> JobError {
-        let Some(tail) = self.tail() else { return error };
+        let Some(tail) = self.tail() else {
+            return error;
+        };
         // A server may write its last lines after its stdout has closed.
         _ = timeout(EXIT_WAIT, tail.ended.cancelled()).await;
         let text = self.last_lines_since(0, access);
         if !text.is_empty() {
             error.message += " Its stderr ended with:\n";
-            let room = MAX_MESSAGE_BYTES.saturating_sub(error.message.len()).max(MIN_QUOTED_BYTES);
+            let room = MAX_MESSAGE_BYTES
+                .saturating_sub(error.message.len())
+                .max(MIN_QUOTED_BYTES);
             error.message += last_lines(&without_stack_frames(&text), room);
         }
         error
@@ -134,8 +155,12 @@ impl Stderr {
 
 /// JavaScript, Java and .NET print these after an error's message, which they would push out of view.
 fn without_stack_frames(text: &str) -> String {
-    let is_frame = |line: &str| line.starts_with([' ', '\t']) && line.trim_start().starts_with("at ");
-    text.lines().filter(|line| !line.is_empty() && !is_frame(line)).collect::<Vec<_>>().join("\n")
+    let is_frame =
+        |line: &str| line.starts_with([' ', '\t']) && line.trim_start().starts_with("at ");
+    text.lines()
+        .filter(|line| !line.is_empty() && !is_frame(line))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// The end of the text, from the start of a line unless that would lose over half of it.

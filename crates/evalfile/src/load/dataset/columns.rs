@@ -18,11 +18,17 @@ pub struct Cell<'a> {
 
 impl<'a> Cell<'a> {
     pub fn text(text: impl Into<Cow<'a, str>>) -> Self {
-        Self { text: text.into(), is_typed: false }
+        Self {
+            text: text.into(),
+            is_typed: false,
+        }
     }
 
     pub fn typed(text: impl Into<Cow<'a, str>>) -> Self {
-        Self { text: text.into(), is_typed: true }
+        Self {
+            text: text.into(),
+            is_typed: true,
+        }
     }
 
     fn of(value: &Json) -> Self {
@@ -38,7 +44,11 @@ pub struct Ambiguous;
 
 impl Ambiguous {
     pub fn fault(name: &str, at: At) -> Fault {
-        Fault::new(at, format!("more than one column is named `{name}`"), "rename or remove all but one")
+        Fault::new(
+            at,
+            format!("more than one column is named `{name}`"),
+            "rename or remove all but one",
+        )
     }
 }
 
@@ -50,14 +60,23 @@ pub struct Source<'n> {
 
 impl<'n> Source<'n> {
     /// A column may itself be named like a path, so the longest name that a column has wins.
-    pub fn find<'c>(name: &'n str, columns: impl Iterator<Item = &'c str> + Clone) -> Result<Option<Self>, Ambiguous> {
+    pub fn find<'c>(
+        name: &'n str,
+        columns: impl Iterator<Item = &'c str> + Clone,
+    ) -> Result<Option<Self>, Ambiguous> {
         if let Some(column) = find_column(name, columns.clone())? {
-            return Ok(Some(Self { column, keys: Vec::new() }));
+            return Ok(Some(Self {
+                column,
+                keys: Vec::new(),
+            }));
         }
         let keys = template::path(name).unwrap_or_default();
         for length in (1..=keys.len()).rev() {
             if let Some(column) = find_column(&keys[..length].join("."), columns.clone())? {
-                return Ok(Some(Self { column, keys: keys[length..].to_vec() }));
+                return Ok(Some(Self {
+                    column,
+                    keys: keys[length..].to_vec(),
+                }));
             }
         }
         Ok(None)
@@ -72,17 +91,25 @@ impl<'n> Source<'n> {
         if self.is_whole_column() {
             return Ok(cell);
         }
-        let whole: Json = cell.text.parse().map_err(|_| "a path needs a list or a map, or JSON in a table's cell")?;
+        let whole: Json = cell
+            .text
+            .parse()
+            .map_err(|_| "a path needs a list or a map, or JSON in a table's cell")?;
         let mut value = &whole;
         for key in &self.keys {
             value = match value {
                 Json::Array(items) => {
                     let item = key.parse().ok().and_then(|index: usize| items.get(index));
-                    item.ok_or_else(|| format!("the list there has {} items, counted from 0", items.len()))?
+                    item.ok_or_else(|| {
+                        format!("the list there has {} items, counted from 0", items.len())
+                    })?
                 }
                 Json::Object(fields) => {
                     let names = fields.keys().map(String::as_str);
-                    let field = find_column(key, names.clone()).ok().flatten().and_then(|at| fields.values().nth(at));
+                    let field = find_column(key, names.clone())
+                        .ok()
+                        .flatten()
+                        .and_then(|at| fields.values().nth(at));
                     field.ok_or_else(|| crate::load::suggest(key, names, "add it"))?
                 }
                 _ => return Err(format!("there is no list or map to take `{key}` from")),
@@ -93,14 +120,26 @@ impl<'n> Source<'n> {
 }
 
 /// The column with exactly this name, else the one that differs only in case, spaces, hyphens and underscores.
-pub fn find_column<'c>(name: &str, columns: impl Iterator<Item = &'c str> + Clone) -> Result<Option<usize>, Ambiguous> {
+pub fn find_column<'c>(
+    name: &str,
+    columns: impl Iterator<Item = &'c str> + Clone,
+) -> Result<Option<usize>, Ambiguous> {
     fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-')).flat_map(char::to_lowercase)
+        name.chars()
+            .filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'))
+            .flat_map(char::to_lowercase)
     }
     let only = |matches: &dyn Fn(&str) -> bool| {
-        let mut found = columns.clone().enumerate().filter(|(_, column)| matches(column));
+        let mut found = columns
+            .clone()
+            .enumerate()
+            .filter(|(_, column)| matches(column));
         let first = found.next().map(|(index, _)| index);
-        if found.next().is_some() { Err(Ambiguous) } else { Ok(first) }
+        if found.next().is_some() {
+            Err(Ambiguous)
+        } else {
+            Ok(first)
+        }
     };
     match only(&|column| column == name)? {
         None => only(&|column| letters(column).eq(letters(name))),

@@ -29,7 +29,15 @@ pub struct QuoteWatcher<R> {
 
 impl<R> QuoteWatcher<R> {
     pub fn new(inner: R, delimiter: u8, header_line: usize) -> Self {
-        Self { inner, delimiter, header_line, place: Place::CellStart, line: 1, opened_on: 0, stray: Rc::default() }
+        Self {
+            inner,
+            delimiter,
+            header_line,
+            place: Place::CellStart,
+            line: 1,
+            opened_on: 0,
+            stray: Rc::default(),
+        }
     }
 
     fn see(&mut self, byte: u8) {

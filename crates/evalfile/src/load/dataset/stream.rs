@@ -17,14 +17,20 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(reader: Box<dyn Read + Send>) -> Self {
-        Self { inner: Box::new(decoded(reader)), after_carriage_return: false, row_bytes: Rc::default() }
+        Self {
+            inner: Box::new(decoded(reader)),
+            after_carriage_return: false,
+            row_bytes: Rc::default(),
+        }
     }
 }
 
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.row_bytes.get() > MAX_ROW_MEBIBYTES << 20 {
-            let message = format!("a row is over the limit of {MAX_ROW_MEBIBYTES} MiB; is a quote left open?");
+            let message = format!(
+                "a row is over the limit of {MAX_ROW_MEBIBYTES} MiB; is a quote left open?"
+            );
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
         loop {

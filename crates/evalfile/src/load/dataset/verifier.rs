@@ -40,7 +40,12 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    pub fn verify<'v>(&mut self, row: &RowSummary, value_of: impl Fn(&str) -> &'v str, report: &mut Report) {
+    pub fn verify<'v>(
+        &mut self,
+        row: &RowSummary,
+        value_of: impl Fn(&str) -> &'v str,
+        report: &mut Report,
+    ) {
         for (index, template) in self.templates.iter().enumerate() {
             let is_settled = match template.slot {
                 Slot::Text | Slot::Json => true,
@@ -48,7 +53,11 @@ impl<'a> Verifier<'a> {
                 Slot::Absent => !row.has_blank && !is_one_placeholder(&template.text),
                 // The pattern around the values has been verified, and they are escaped. Compiling it for each of a
                 // million rows would take minutes.
-                Slot::Pattern => !row.has_blank && row.longest_value < 1000 && !is_one_placeholder(&template.text),
+                Slot::Pattern => {
+                    !row.has_blank
+                        && row.longest_value < 1000
+                        && !is_one_placeholder(&template.text)
+                }
                 _ => false,
             };
             if is_settled {
@@ -56,13 +65,22 @@ impl<'a> Verifier<'a> {
             }
             let filled = template.slot.fill_with(&template.text, &value_of);
             let verified = match template.slot {
-                Slot::Number => Expected::parse(&filled).map_err(SlotError::from).map(|number| {
-                    self.decimal_marks.entry(index).or_default().observe(&number, row.at);
-                }),
+                Slot::Number => Expected::parse(&filled)
+                    .map_err(SlotError::from)
+                    .map(|number| {
+                        self.decimal_marks
+                            .entry(index)
+                            .or_default()
+                            .observe(&number, row.at);
+                    }),
                 Slot::Tool(tools) => tools.names(&filled).map(|names| {
-                    names.into_iter().for_each(|name| self.note_tool(name, tools.is_step(), row.at, report));
+                    names
+                        .into_iter()
+                        .for_each(|name| self.note_tool(name, tools.is_step(), row.at, report));
                 }),
-                Slot::Absent => verify_list_cell(&filled).and_then(|()| Slot::Absent.verify(&filled)),
+                Slot::Absent => {
+                    verify_list_cell(&filled).and_then(|()| Slot::Absent.verify(&filled))
+                }
                 slot => slot.verify(&filled),
             };
             if let Err(error) = verified {
@@ -74,13 +92,23 @@ impl<'a> Verifier<'a> {
     fn note_tool(&mut self, name: String, is_step: bool, at: At, report: &mut Report) {
         let help = "see that the column holds tools' names, and nothing else";
         if name.len() > MAX_TOOL_NAME_BYTES {
-            return report.error(at, format!("this row names a tool in over {MAX_TOOL_NAME_BYTES} bytes"), help);
+            return report.error(
+                at,
+                format!("this row names a tool in over {MAX_TOOL_NAME_BYTES} bytes"),
+                help,
+            );
         }
         let key = (name, is_step);
         if self.tools.len() < MAX_TOOL_NAMES {
             self.tools.entry(key).or_insert(at);
-        } else if !self.tools.contains_key(&key) && !std::mem::replace(&mut self.has_too_many_tools, true) {
-            report.error(at, format!("with this row, the dataset names over {MAX_TOOL_NAMES} different tools"), help);
+        } else if !self.tools.contains_key(&key)
+            && !std::mem::replace(&mut self.has_too_many_tools, true)
+        {
+            report.error(
+                at,
+                format!("with this row, the dataset names over {MAX_TOOL_NAMES} different tools"),
+                help,
+            );
         }
     }
 
@@ -91,12 +119,20 @@ impl<'a> Verifier<'a> {
                 report_row(&self.templates[index], at, &error.into(), report);
             }
         }
-        let described = |((name, is_step), at)| RowTool { name, is_step, row: report.describe(at) };
+        let described = |((name, is_step), at)| RowTool {
+            name,
+            is_step,
+            row: report.describe(at),
+        };
         self.tools.into_iter().map(described).collect()
     }
 }
 
 fn report_row(template: &Template, row: At, error: &SlotError, report: &mut Report) {
     let place = report.describe(template.at);
-    report.error(row, format!("with this row, {} on {place} {error}", template.role), error.help());
+    report.error(
+        row,
+        format!("with this row, {} on {place} {error}", template.role),
+        error.help(),
+    );
 }

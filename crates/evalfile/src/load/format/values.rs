@@ -14,7 +14,12 @@ use crate::load::yaml::{Node, Value};
 
 impl Shape for Provider {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
-        read_choice(node, "provider", &Self::ALL.map(|provider| (provider.name(), provider)), report)
+        read_choice(
+            node,
+            "provider",
+            &Self::ALL.map(|provider| (provider.name(), provider)),
+            report,
+        )
     }
 
     fn schema() -> Json {
@@ -30,9 +35,17 @@ impl Shape for Timeout {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
             Err(_) => humantime::parse_duration(text).ok(),
         });
-        let sensible =
-            duration.filter(|duration| (Duration::from_millis(1)..=Duration::from_hours(24)).contains(duration));
-        sensible.map(Self).or_else(|| mismatch(node, "a time from 1ms to 24h", "write seconds, or 90s or 5m", report))
+        let sensible = duration.filter(|duration| {
+            (Duration::from_millis(1)..=Duration::from_hours(24)).contains(duration)
+        });
+        sensible.map(Self).or_else(|| {
+            mismatch(
+                node,
+                "a time from 1ms to 24h",
+                "write seconds, or 90s or 5m",
+                report,
+            )
+        })
     }
 
     fn schema() -> Json {
@@ -44,14 +57,18 @@ pub struct VariableName(pub String);
 
 impl VariableName {
     pub fn is_valid(name: &str) -> bool {
-        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     }
 }
 
 impl Shape for VariableName {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         let help = "write the bare name, such as SHOP_TOKEN, and keep the value in the environment or in .env";
-        let name = node.text().filter(|name| Self::is_valid(name)).map(|name| Self(name.to_owned()));
+        let name = node
+            .text()
+            .filter(|name| Self::is_valid(name))
+            .map(|name| Self(name.to_owned()));
         name.or_else(|| mismatch(node, "the name of an environment variable", help, report))
     }
 
@@ -80,7 +97,9 @@ pub struct ListOrCell<T>(pub Vec<T>);
 impl<T: Shape> Shape for ListOrCell<T> {
     fn read(node: &Node, report: &mut Report) -> Option<Self> {
         match node.text() {
-            Some(text) if is_one_placeholder(text) => T::read(node, report).map(|item| Self(vec![item])),
+            Some(text) if is_one_placeholder(text) => {
+                T::read(node, report).map(|item| Self(vec![item]))
+            }
             _ => Vec::read(node, report).map(Self),
         }
     }
@@ -123,7 +142,12 @@ impl Shape for Dataset {
             Value::Scalar { text, .. } => Some(Self::File(text.to_string())),
             Value::List(_) => Some(Self::Rows(node.clone())),
             _ if node.get("saved").is_some() => SavedEntry::read(node, report).map(Self::Saved),
-            _ => mismatch(node, "a file's path or a list of rows", "write `dataset: orders.csv`", report),
+            _ => mismatch(
+                node,
+                "a file's path or a list of rows",
+                "write `dataset: orders.csv`",
+                report,
+            ),
         }
     }
 
