@@ -9,6 +9,7 @@ mod migrations;
 mod record;
 mod results;
 mod rollups;
+mod run_rows;
 mod runs;
 mod saved;
 mod table;
@@ -25,7 +26,7 @@ use url::Url;
 
 pub use self::gates::{BaselineRow, PoolEntry};
 pub use self::results::ResultFilter;
-pub use self::runs::{AgentRow, RunKind, RunRow, RunState, StoredRun};
+pub use self::run_rows::{AgentRow, RunKind, RunRow, RunState, StoredRun};
 pub use self::saved::SavedRow;
 pub use self::tokens::TokenRow;
 pub use self::trends::{Dated, MAX_TREND_ROWS};

@@ -217,7 +217,7 @@ impl Rule {
         }
     }
 
-    pub fn content_mut(&mut self) -> Option<&mut ContentRule> {
+    pub(crate) fn content_mut(&mut self) -> Option<&mut ContentRule> {
         match self {
             Self::Response(rule)
             | Self::State { rule, .. }

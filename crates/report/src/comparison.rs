@@ -34,7 +34,7 @@ pub fn shift<T>(before: Option<T>, after: Option<T>, shown: fn(T) -> String) -> 
 }
 
 /// The first few, and how many more there are.
-pub fn some_of(names: &[String], total: u64) -> String {
+pub(crate) fn some_of(names: &[String], total: u64) -> String {
     let shown = &names[..names.len().min(5)];
     match total - shown.len() as u64 {
         0 => shown.join(", "),
@@ -43,7 +43,7 @@ pub fn some_of(names: &[String], total: u64) -> String {
 }
 
 /// Such as `-5.0 (-7.1 to -2.9)`.
-pub fn change_in_points(agent: &AgentComparison) -> String {
+pub(crate) fn change_in_points(agent: &AgentComparison) -> String {
     known(agent.difference.map(|change| {
         format!(
             "{} ({} to {})",
@@ -54,7 +54,7 @@ pub fn change_in_points(agent: &AgentComparison) -> String {
     }))
 }
 
-pub fn p_value(agent: &AgentComparison) -> String {
+pub(crate) fn p_value(agent: &AgentComparison) -> String {
     if agent.p_value < 0.001 {
         "<0.001".to_owned()
     } else {
@@ -62,7 +62,7 @@ pub fn p_value(agent: &AgentComparison) -> String {
     }
 }
 
-pub fn smallest_visible_drop(agent: &AgentComparison) -> String {
+pub(crate) fn smallest_visible_drop(agent: &AgentComparison) -> String {
     agent
         .smallest_detectable_drop
         .map_or("none: too few cases".to_owned(), |drop| {
@@ -84,9 +84,9 @@ fn rates(agent: &AgentComparison) -> [String; 7] {
     ]
 }
 
-pub type Side = fn(&AgentComparison) -> &Option<MovedCases>;
+pub(crate) type Side = fn(&AgentComparison) -> &Option<MovedCases>;
 
-pub fn moved_heading(direction: &str, agents: &[AgentComparison], side: Side) -> String {
+pub(crate) fn moved_heading(direction: &str, agents: &[AgentComparison], side: Side) -> String {
     let (total, beyond_noise) = agents.iter().flat_map(side).fold((0, 0), |sums, moved| {
         (sums.0 + moved.count, sums.1 + moved.beyond_noise)
     });
@@ -266,7 +266,7 @@ pub fn findings(comparison: &Comparison) -> Page {
 }
 
 /// The cases that took no part, and what the others cost.
-pub fn side_notes(agents: &[AgentComparison]) -> Page {
+pub(crate) fn side_notes(agents: &[AgentComparison]) -> Page {
     let mut page = Page::default();
     let apart = agents.iter().flat_map(|agent| {
         let kinds = [
