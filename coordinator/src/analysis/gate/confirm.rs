@@ -47,6 +47,13 @@ fn key_of_waves(gated: &RunRow, side: Side) -> String {
     )
 }
 
+fn side_of_wave(gated: &RunRow, wave: &RunRow) -> Side {
+    match &wave.idempotency_key {
+        Some(key) if key.starts_with(&key_of_waves(gated, Side::Baseline)) => Side::Baseline,
+        _ => Side::Candidate,
+    }
+}
+
 fn move_servers(spec: &mut Spec, urls: Vec<(String, String)>) -> Result<()> {
     for (id, address) in urls {
         match spec
@@ -192,14 +199,8 @@ impl Coordinator {
         reference: &str,
         evidence: &mut [Evidence],
     ) -> Result<()> {
-        let candidate_side = key_of_waves(&pair.before.row, Side::Candidate);
         let mut waves = self.waves(&pair.before.row).await?;
-        waves.retain(|wave| {
-            wave.row
-                .idempotency_key
-                .as_ref()
-                .is_some_and(|key| key.starts_with(&candidate_side))
-        });
+        waves.retain(|wave| side_of_wave(&pair.before.row, &wave.row) == Side::Candidate);
         let has_unscored = evidence
             .iter()
             .any(|found| found.pairing.unscored.count > 0);
@@ -285,17 +286,7 @@ impl Coordinator {
                 }
                 return Ok(false);
             }
-            let old_side = key_of_waves(gated, Side::Baseline);
-            let is_old = wave
-                .row
-                .idempotency_key
-                .as_ref()
-                .is_some_and(|key| key.starts_with(&old_side));
-            let side = if is_old {
-                Side::Baseline
-            } else {
-                Side::Candidate
-            };
+            let side = side_of_wave(gated, &wave.row);
             let results = self.results_in(wave, pair, side, gate).await?;
             for (suspect, result) in gate.suspects.iter_mut().zip(results) {
                 let CaseResult {
