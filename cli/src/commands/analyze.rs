@@ -45,7 +45,7 @@ pub enum Command {
 
 #[derive(clap::Subcommand)]
 pub enum Baseline {
-    /// Make a tag or branch mean this run, until it is cleared
+    /// Make a tag or branch mean this run, until a later run passes a gate on that name
     Accept(Choice),
     /// Let the tag or branch mean its newest good run again
     Clear(Choice),
